@@ -7,6 +7,7 @@ from typing import Any
 
 from toolbay_agent import wire
 from toolbay_agent.errors import Cancelled
+from toolbay_agent.grant import ORDINARY, Grant
 from toolbay_agent.session import Session
 from toolbay_agent.waiting import Flag
 from toolbay_agent.wire import Frame, Kind
@@ -18,10 +19,17 @@ class Call:
     """The session, cancellation, and a stream in each direction. Whatever blocks here raises Cancelled."""
 
     def __init__(
-        self, id_: bytes, session: Session, write: Callable[[bytes], None], *, keeps: bool = False
+        self,
+        id_: bytes,
+        session: Session,
+        write: Callable[[bytes], None],
+        *,
+        keeps: bool = False,
+        grant: Grant = ORDINARY,
     ) -> None:
         self.id = id_
         self.session = session
+        self.grant = grant
         self.cancelled = Flag()
         self.readable = Flag()
         """Set while `receive` would not block."""

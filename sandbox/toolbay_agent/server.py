@@ -9,6 +9,7 @@ from typing import Any
 from toolbay_agent import dispatch, wire
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.grant import ORDINARY, Grant
 from toolbay_agent.session import Session
 from toolbay_agent.wire import Frame, Kind, Streams
 from toolbay_agent.workers import Workers
@@ -102,7 +103,11 @@ class Server:
                 return
             streams = Streams(request.get("streams", Streams.NONE))
             call = Call(
-                id_, self._session, lambda data: self._write(data, epoch), keeps=streams is not Streams.LIVE
+                id_,
+                self._session,
+                lambda data: self._write(data, epoch),
+                keeps=streams is not Streams.LIVE,
+                grant=Grant.from_wire(request["grant"]) if "grant" in request else ORDINARY,
             )
             entry = self._entries[id_] = _Entry(call, epoch, streams, bool(request.get("has_input")))
         self._workers.submit(lambda: self._run(entry, request))

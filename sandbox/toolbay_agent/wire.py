@@ -42,7 +42,7 @@ class Kind(IntEnum):
     WELCOME = 2
     """`{protocol, boot_id, calls}`: an id for this run of the agent, and its unacknowledged calls."""
     CALL = 3
-    """`{operation, arguments, streams, has_input}`. A repeated id runs nothing, and gets the first result."""
+    """`{operation, arguments, streams, has_input, grant?}`. A repeated id only gets the first result."""
     RESULT = 4
     """`{output, error, truncated, data, cwd}`. The last frame of a call."""
     PART = 5

@@ -10,6 +10,7 @@ from pathlib import Path
 from tests.support.box import Result
 from toolbay_agent import dispatch
 from toolbay_agent.call import Call
+from toolbay_agent.grant import ORDINARY
 from toolbay_agent.layout import Kit
 from toolbay_agent.policy import ToolPolicy
 from toolbay_agent.session import Session, Setup
@@ -23,6 +24,7 @@ class Desk:
         self.root = self.directory / "workspace"
         self.root.mkdir()
         self.policy = ToolPolicy(roots=[str(self.root)])
+        self.grant = ORDINARY
         self.restart()
         self.set_policy(**policy)
 
@@ -37,7 +39,7 @@ class Desk:
         self.session.setup = Setup(workspace=str(self.root), policy=self.policy)
 
     def new_call(self):
-        return Call(bytes(16), self.session, lambda data: None)
+        return Call(bytes(16), self.session, lambda data: None, grant=self.grant)
 
     def call(self, tool, **arguments):
         answer = json.loads(dispatch.answer({"operation": tool, "arguments": arguments}, self.new_call()))

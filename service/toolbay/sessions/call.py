@@ -18,6 +18,7 @@ from toolbay.store.records import Claim
 from toolbay.toolbox.definitions import CustomTool
 from toolbay_agent import wire
 from toolbay_agent.definition import Operation, Tool
+from toolbay_agent.grant import ORDINARY, Grant
 from toolbay_agent.raw import custom
 
 
@@ -40,6 +41,7 @@ class Call:
     id: str = field(default_factory=lambda: new_id("call"))
     input: Sequence[bytes] | None = None
     """All that is streamed to a raw operation."""
+    grant: Grant = ORDINARY
     claim: Claim | None = None
     meters: Sequence[Meter] = ()
     warnings: list[CallWarning] = field(default_factory=list)

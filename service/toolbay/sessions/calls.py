@@ -9,7 +9,7 @@ from toolbay.access.rights import Caller, Right
 from toolbay.journal.events import Actor, EventType
 from toolbay.problems import Problem, problem_named
 from toolbay.sessions.call import Call, CallFailed
-from toolbay.sessions.gate import authorize
+from toolbay.sessions.gate import authorize, grant_for
 from toolbay.sessions.idempotency import fingerprint
 from toolbay.sessions.live import LiveSession
 from toolbay.sessions.pipeline import Pipeline
@@ -90,6 +90,7 @@ class Calls:
             definition=definition,
             arguments=arguments,
             actor=Actor.of(self.caller),
+            grant=grant_for(self.caller, self.session),
             meters=meters,
         )
 

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from toolbay.backends.base import Connection
 from toolbay_agent import wire
+from toolbay_agent.grant import ORDINARY, Grant
 from toolbay_agent.wire import Frame, Kind, ProtocolError, Streams
 
 _MAX_BYTES_BEFORE_WELCOME = 4 * wire.MAX_RESULT_BYTES
@@ -202,9 +203,13 @@ class Channel:
         streams: Streams = Streams.NONE,
         *,
         has_input: bool = False,
+        grant: Grant = ORDINARY,
     ) -> Exchange:
         """Send a call, given its arguments as JSON. The caller must close the exchange."""
-        request = b'%b,"arguments":%b}' % (_head(operation, streams, has_input), arguments)
+        head = _head(operation, streams, has_input)
+        if grant != ORDINARY:
+            head += b',"grant":' + wire.dump(grant.to_wire())
+        request = b'%b,"arguments":%b}' % (head, arguments)
         if len(request) <= wire.MAX_PAYLOAD_BYTES:
             return self._finish_sending(id_, wire.encode(Kind.CALL, id_, request), streams)
         # Shielded, since the agent can't take another long message until this one is whole.

@@ -89,7 +89,7 @@ async def _attempt(call: Call, channel: Channel) -> Delivered:
     input_ = None if is_known else call.input
     streams = Streams.NONE if isinstance(call.definition, Tool) else Streams.KEPT
     exchange = call.exchange = await channel.start(
-        call.wire_id, call.runs_as, arguments, streams, has_input=input_ is not None
+        call.wire_id, call.runs_as, arguments, streams, has_input=input_ is not None, grant=call.grant
     )
     if call.stopped:
         exchange.cancel()

@@ -20,7 +20,9 @@ from toolbay.sessions.live import LiveSession
 from toolbay.sessions.replies import adapter
 from toolbay.toolbox.definitions import CustomTool
 from toolbay_agent.definition import Risk, Tool
+from toolbay_agent.grant import Grant
 from toolbay_agent.raw import control
+from toolbay_agent.tools import bash
 
 _INLINE_SCAN_CHARS = 64 * 1024
 
@@ -38,6 +40,12 @@ def may_use(caller: Caller, policy: Layers, preset: Preset, context: Context, to
     except (Problem, CallFailed):
         return False
     return True
+
+
+def grant_for(caller: Caller, session: LiveSession) -> Grant:
+    """What the agent needs to know of a caller's rights."""
+    spec = session.record.spec
+    return Grant(may_run_commands=may_use(caller, session.policy, spec.preset, spec.context, bash.TOOL))
 
 
 def _authorize(caller: Caller, policy: Layers, tool: Tool[Any, Any]) -> None:

@@ -88,7 +88,7 @@ class Stream(Generic[D]):
         arguments = call.json_arguments()
         with self._channel_problems():
             call.exchange = self._exchange = await self._channel.start(
-                call.wire_id, call.name, arguments, Streams.LIVE
+                call.wire_id, call.name, arguments, Streams.LIVE, grant=call.grant
             )
 
     async def send(self, data: bytes) -> None:
