@@ -10,6 +10,7 @@ from toolbay_agent.layout import Kit
 from toolbay_agent.paths import Paths
 from toolbay_agent.policy import ToolPolicy
 from toolbay_agent.records import Record
+from toolbay_agent.text.masking import Masker
 
 STATE_VERSION = 1
 
@@ -27,6 +28,8 @@ class Setup:
     """The session's variables, over the image's."""
     secrets: list[str] = field(default_factory=list)
     """Values that the agent must not write to its state directory."""
+    secret_names: list[str] = field(default_factory=list)
+    """Their names, in the same order."""
     policy: ToolPolicy = field(default_factory=ToolPolicy)
     memory_mb: int | None = None
     """The sandbox's memory limit, if it has one."""
@@ -56,10 +59,22 @@ class Session:
         self._lock = threading.RLock()
         self._parts: dict[object, Any] = {}
         self._place = self.record("place")
+        self._masker = self.setup, Masker({})
 
     @property
     def policy(self) -> ToolPolicy:
         return self.setup.policy
+
+    @property
+    def masker(self) -> Masker:
+        """The masker of the session's secrets, built on first use. It is false if there are none."""
+        setup, masker = self._masker
+        if setup is not self.setup:
+            setup = self.setup
+            names = setup.secret_names or map(str, range(len(setup.secrets)))
+            masker = Masker(dict(zip(names, setup.secrets, strict=True)))
+            self._masker = setup, masker
+        return masker
 
     @property
     def env(self) -> dict[str, str]:

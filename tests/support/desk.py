@@ -19,7 +19,8 @@ from toolbay_agent.session import Session, Setup
 class Desk:
     """Is driven like a Box. Its workspace, `root`, is the only root of its policy."""
 
-    def __init__(self, directory, **policy):
+    def __init__(self, directory, secrets=None, **policy):
+        self.secrets = secrets or {}
         self.directory = Path(tempfile.mkdtemp(dir=directory)).resolve()
         self.root = self.directory / "workspace"
         self.root.mkdir()
@@ -36,7 +37,16 @@ class Desk:
 
     def set_policy(self, **policy):
         self.policy = replace(self.policy, **policy)
-        self.session.setup = Setup(workspace=str(self.root), policy=self.policy)
+        self.session.setup = Setup(
+            workspace=str(self.root),
+            policy=self.policy,
+            secrets=list(self.secrets.values()),
+            secret_names=list(self.secrets),
+        )
+
+    def set_secrets(self, **secrets):
+        self.secrets = secrets
+        self.set_policy()
 
     def new_call(self):
         return Call(bytes(16), self.session, lambda data: None, grant=self.grant)

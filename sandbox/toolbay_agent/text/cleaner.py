@@ -6,7 +6,7 @@ _BLOCK_BYTES = 64 * 1024
 _MAX_ESCAPE_BYTES = 4096
 
 _TO_FIRST_COLUMN = re.compile(rb"\x1b\[[01]?G")
-_ESCAPE = re.compile(
+ESCAPE = re.compile(
     rb"\x1b(?:\[[0-?]*[ -/]*[@-~]?"  # Colours and cursor moves.
     rb"|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)"  # Titles, links and other strings.
     rb"|[ -/]*[0-~]?)"
@@ -80,7 +80,7 @@ def finished_length(data: bytes) -> int:
 
 def _decode(data: bytes) -> str:
     if b"\x1b" in data:
-        data = _ESCAPE.sub(b"", _TO_FIRST_COLUMN.sub(b"\r", data))
+        data = ESCAPE.sub(b"", _TO_FIRST_COLUMN.sub(b"\r", data))
     text = data.translate(None, _BELL_AND_SHIFTS).decode(errors="replace")
     while control := _CONTROL.search(text):
         text = text.replace(control[0], chr(_CONTROL_PICTURES + ord(control[0])))

@@ -363,6 +363,7 @@ class LiveSession:
             default_env=default_environment(self._shared.backend, spec.limits),
             env=spec.env | self.secrets,
             secrets=list(self.secrets.values()),
+            secret_names=list(self.secrets),
             auto_checkpoints=spec.checkpoints is CheckpointMode.AUTO,
             policy=self.policy.for_agent,
             memory_mb=spec.limits.memory_mb if is_limited else None,

@@ -1,0 +1,190 @@
+"""Replaces a session's secrets with placeholders. Mask whole text, before it is cut, paged or encoded."""
+
+import binascii
+import heapq
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+from toolbay_agent.text.cleaner import ESCAPE
+from toolbay_agent.text.needles import Needles
+
+MIN_SECRET_CHARS = 6
+
+_MIN_LINE_CHARS = 8
+_PLACEHOLDER_START = b"[secret:"
+_IGNORED = b"\r\n\0\x07\x0e\x0f"
+"""What may stand inside a form: line breaks, the zeros of UTF-16, and what a terminal does not draw."""
+_GAP = re.compile(b"[%s]+" % _IGNORED)
+_GAP_OR_ESCAPE = re.compile(b"%s|%s" % (_GAP.pattern, ESCAPE.pattern))
+_LINE = re.compile(rb"[^\r\n]+")
+_COMMON_LINE = re.compile(
+    r"-----(BEGIN|END) [A-Z0-9 ]+-----|Proc-Type: 4,ENCRYPTED"
+    r"|b3BlbnNzaC1rZXktdjEAAAAABG5vbmUAAAAEbm9uZQAAAAAAAAAB.{18}"  # The header of an OpenSSH key.
+)
+"""Lines that all keys of a type have, which give nothing away."""
+_URL_SAFE = bytes.maketrans(b"+/", b"-_")
+
+
+class Span(NamedTuple):
+    start: int
+    end: int
+    name: str
+
+
+class Masker:
+    """Finds secrets as they are, line by line, and in their base64, URL and JSON forms.
+
+    It guards against accidents: a command that means to leak a value can always spell it another way.
+    """
+
+    def __init__(self, secrets: Mapping[str, str]) -> None:
+        self.placeholders = {name: f"[secret:{' '.join(name.splitlines())}]" for name in secrets}
+        """By the secret's name."""
+        self._encoded = {name: _encode(text) for name, text in self.placeholders.items()}
+        self._names: dict[bytes, str] = {}
+        self._wrapping: set[bytes] = set()
+        """The forms that may go on in the next line."""
+        # A value that is also a line or an encoding of another secret keeps its own name.
+        for forms in (_plain_forms, _derived_forms):
+            for name, value in secrets.items():
+                for spelling, wraps in forms(value):
+                    if form := spelling.translate(None, _IGNORED):
+                        self._names.setdefault(form, name)
+                        if wraps:
+                            self._wrapping.add(form)
+        self._forms = Needles(self._names)
+        self._masks = Needles(set(self._encoded.values()))
+        self.max_length = 2 * max(map(len, self._names), default=0)
+        """How far to look past a cut for the rest of a secret, in bytes: the longest form, with its gaps."""
+
+    def __bool__(self) -> bool:
+        return bool(self._names)
+
+    def text(self, text: str) -> str:
+        """Mask a string. It keeps its number of lines, and masking it again changes nothing."""
+        if not self:
+            return text
+        data = _encode(text)
+        masked = self.data(data)
+        return text if masked is data else _decode(masked)
+
+    def data(self, data: bytes) -> bytes:
+        """Mask bytes, in which a secret is spelled in UTF-8."""
+        masked, position = bytearray(), 0
+        for start, end, name in self.spans(data):
+            masked += data[position:start] + self._encoded[name]
+            position = end
+        if not position:
+            return data
+        masked += memoryview(data)[position:]
+        return bytes(masked)
+
+    def spans(self, content: str | bytes) -> Iterator[Span]:
+        """Yield what masking replaces, in order. No span overlaps another, or contains a line break."""
+        if not self:
+            return
+        data = _encode(content) if isinstance(content, str) else content
+        spans = (
+            Span(*line.span(), name)
+            for start, end, name in _disjoint(self._outside_placeholders(data))
+            for line in _LINE.finditer(data, start, end)
+        )
+        yield from spans if len(data) == len(content) else _in_characters(spans, data)
+
+    def _outside_placeholders(self, data: bytes) -> Iterator[Span]:
+        """Yield the occurrences of forms, but for those that start or end in a placeholder."""
+        found = self._find(data, data.translate(None, _IGNORED), _GAP)
+        if b"\x1b" in data:
+            # Both ways, since an escape can be inside a secret (a colour) or around it (a link).
+            bare = self._find(data, _GAP_OR_ESCAPE.sub(b"", data), _GAP_OR_ESCAPE)
+            found = heapq.merge(found, bare, key=lambda span: (span.start, -span.end))
+        if _PLACEHOLDER_START not in data:
+            return found
+        taken = bytearray(len(data))
+        for at, mask in self._masks.find(data):
+            taken[at : at + len(mask)] = b"\1" * len(mask)
+        return (span for span in found if not (taken[span.start] or taken[span.end - 1]))
+
+    def _find(self, data: bytes, bare: bytes, gap: re.Pattern[bytes]) -> Iterator[Span]:
+        """Yield the forms in `bare`, which is `data` without its gaps, by their offsets in `data`."""
+        gaps = gap.finditer(data)
+        ahead: re.Match[bytes] | None = None
+        skipped = 0
+        for at, form in self._forms.find(bare):
+            ahead = ahead or next(gaps, None)
+            while ahead and ahead.start() <= at + skipped:
+                skipped += ahead.end() - ahead.start()
+                ahead = next(gaps, None)
+            start = at + skipped
+            end = start + len(form)
+            if ahead and ahead.start() < end:
+                for inner in gap.finditer(data, ahead.start()):
+                    if inner.start() >= end:
+                        break
+                    end += inner.end() - inner.start()
+            if form in self._wrapping or _LINE.fullmatch(data, start, end):
+                yield Span(start, end, self._names[form])
+
+
+def _plain_forms(value: str) -> Iterator[tuple[bytes, bool]]:
+    """Yield the value itself, and whether it may go on in the next line."""
+    yield _encode(value), len(value.strip("\r\n").splitlines()) > 1
+
+
+def _derived_forms(value: str) -> Iterator[tuple[bytes, bool]]:
+    """Yield the value's lines and encodings, each with whether it may go on in the next line."""
+    from urllib.parse import quote_from_bytes  # Slow to import, and most sessions have no secret.
+
+    for line in map(str.strip, value.splitlines()):
+        if len(line) >= _MIN_LINE_CHARS and not _COMMON_LINE.fullmatch(line):
+            yield _encode(line), False
+    yield binascii.b2a_base64(_encode(value)), True
+    # A value that came from a file ends in a line break, which most programs drop.
+    core = value.strip() if len(value.strip()) >= MIN_SECRET_CHARS else value
+    data = _encode(core)
+    url, escaped = quote_from_bytes(data, safe=""), json.dumps(core)[1:-1]
+    urls = url, url.replace("%2F", "/"), url.replace("%20", "+")
+    for form in (*urls, escaped, escaped.replace("/", "\\/"), json.dumps(core, ensure_ascii=False)[1:-1]):
+        yield _encode(form), False
+    for shift in range(3):
+        # Without the characters at either end that also depend on the bytes around the value.
+        encoded = binascii.b2a_base64(bytes(shift) + data)[
+            (shift * 4 + 2) // 3 : (shift + len(data)) * 4 // 3
+        ]
+        yield encoded, True
+        yield encoded.translate(_URL_SAFE), True
+
+
+def _disjoint(spans: Iterable[Span]) -> Iterator[Span]:
+    """Cover the same bytes with no overlap. Overlapping forms of one secret become one span."""
+    last = None
+    for span in spans:
+        if last is None:
+            last = span
+        elif span.end <= last.end:
+            continue
+        elif span.start < last.end and span.name == last.name:
+            last = Span(last.start, span.end, span.name)
+        else:
+            yield last
+            last = Span(max(span.start, last.end), span.end, span.name)
+    if last:
+        yield last
+
+
+def _in_characters(spans: Iterable[Span], data: bytes) -> Iterator[Span]:
+    offset = characters = 0
+    for start, end, name in spans:
+        first = characters + len(_decode(data[offset:start]))
+        offset, characters = end, first + len(_decode(data[start:end]))
+        yield Span(first, characters, name)
+
+
+def _encode(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _decode(data: bytes) -> str:
+    return data.decode(errors="surrogatepass")
