@@ -106,11 +106,11 @@ def stack(tmp_path, base):
             engine().images.remove(stack.project)
 
 
-@pytest.mark.slow
 def test_the_stack_serves_sessions_and_keeps_them_when_its_container_is_replaced(stack):
     stack("up", "--detach")
     stack.wait_until_ready()
-    [key] = re.findall(r"API key .*: (\S+)", stack("logs", "--no-color"))
+    key = stack("exec", "-T", "toolbay", "cat", "/data/api_key").strip()
+    assert key not in stack("logs", "--no-color")
     with stack.client(key) as http:
         box = Box(http, http.post("/v1/sessions", json={}).raise_for_status().json())
         box.ok("write", path="kept.txt", content="before\n")

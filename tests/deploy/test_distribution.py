@@ -50,12 +50,13 @@ def test_an_install_from_git_has_the_wheels_files(wheel, repository, tmp_path):
             assert (tmp_path / name).read_bytes() == archive.read(name), name
 
 
-@pytest.mark.slow
-def test_an_installed_service_runs_a_session(wheel, tmp_path, own_server, open_box):
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_service_runs_a_session(source, wheel, repository, tmp_path, own_server, open_box):
     need_backend("docker")
+    wanted = wheel if source == "wheel" else f"git+{repository.as_uri()}"
     uv("venv", "--python", sys.executable, cwd=tmp_path)
     programs = tmp_path / ".venv" / "bin"
-    uv("pip", "install", "--python", programs / "python", "--constraint", ROOT / "requirements.txt", wheel)
+    uv("pip", "install", "--python", programs / "python", "--constraint", ROOT / "requirements.txt", wanted)
     where = "import toolbay, toolbay_agent; print(toolbay.__file__); print(toolbay_agent.__file__)"
     for path in run(programs / "python", "-c", where, cwd=tmp_path).splitlines():
         assert path.startswith(str(tmp_path))

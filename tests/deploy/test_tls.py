@@ -63,7 +63,6 @@ def test_the_key_may_be_in_the_certificates_file(tmp_path, certificate):
 
 
 @pytest.mark.parametrize("fault", ["absent", "not_pem", "no_key", "another_key", "key_with_passphrase"])
-@pytest.mark.slow
 def test_a_bad_certificate_is_refused_in_one_line(fault, tmp_path, certificate):
     need_backend("local")
     chain, key = certificate.chain, tmp_path / "key.pem"

@@ -233,7 +233,6 @@ def test_the_timeline_catches_up_after_an_outage_and_outlives_its_session(
         expect(console.entry("Session deleted")).to_be_visible()
 
 
-@pytest.mark.slow
 def test_a_long_journal_is_held_a_stretch_at_a_time(console, page, local_server, quick_box):
     def glob(numbers):
         calls = [{"tool": "glob", "arguments": {"pattern": f"n{number}"}} for number in numbers]

@@ -105,7 +105,6 @@ def is_clear(answer, codes=CLEAR_CODES):
 
 
 @pytest.mark.parametrize("fault", [*stand_in.GREETING_FAULTS, *stand_in.CALL_FAULTS])
-@pytest.mark.slow
 def test_an_unsound_agent_ends_its_own_calls_with_a_clear_error(stage, fault):
     # A session for each kind of call, or the first call's end would be the others' too.
     boxes = {kind: stage.session_with(fault) for kind in CALLS}

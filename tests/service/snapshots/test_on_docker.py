@@ -84,7 +84,6 @@ def test_volumes_and_system_files_are_kept_and_nothing_of_the_session_is_baked_i
     assert not own & {volume["Name"] for volume in engine().api.volumes()["Volumes"]}
 
 
-@pytest.mark.slow
 def test_images_go_with_the_last_session_that_rests_on_them(server, snapshot, fork):
     box = server.session(image=busybox_image())
     box.sh("head -c 1048576 /dev/urandom > 1")
@@ -146,7 +145,6 @@ def test_a_snapshot_whose_volume_or_image_was_pruned_says_so(server, snapshot):
     ],
     ids=["while the sandbox is paused", "while the fork is made"],
 )
-@pytest.mark.slow
 def test_a_crash_leaves_nothing_behind_and_the_original_runs_on(server, route, is_far_enough):
     box = server.session(image=image_with_volumes())
     box.sh("echo kept > /data/f; sleep 300 & true")

@@ -90,7 +90,6 @@ async def test_a_check_with_no_engine_names_where_it_looked(tmp_path, host):
     await backend.close()
 
 
-@pytest.mark.slow
 async def test_a_remote_engine_works_over_tls_whatever_the_proxy_variables_say(
     drive, certificates, monkeypatch
 ):
