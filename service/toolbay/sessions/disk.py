@@ -97,7 +97,8 @@ class DiskWatchdog:
             wanted = account.wanted = account.wanted or asyncio.Event()
             self._start_measurements()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(wanted.wait(), _REPORT_WAIT_S)
+                async with asyncio.timeout(_REPORT_WAIT_S):
+                    await wanted.wait()
         return account.use
 
     async def _run(self) -> None:
@@ -244,7 +245,8 @@ async def glance(session: LiveSession, operation: Operation[A, D], arguments: A)
     """The agent's answer, if it gives one soon. A sandbox is never started or restarted for this."""
     with contextlib.suppress(Problem, TimeoutError):
         if session.link.ready:
-            return await asyncio.wait_for(session.ask(operation, arguments), _LOOK_S)
+            async with asyncio.timeout(_LOOK_S):
+                return await session.ask(operation, arguments)
     return None
 
 

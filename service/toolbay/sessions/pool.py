@@ -147,7 +147,8 @@ class Pool:
                 await pooled.link.close()
         removals = [self._backend.remove(sandbox) for sandbox in self.sandboxes | self._leaving]
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(asyncio.gather(*removals, return_exceptions=True), _REMOVAL_S)
+            async with asyncio.timeout(_REMOVAL_S):
+                await asyncio.gather(*removals, return_exceptions=True)
 
     async def _discard(self, pooled: Pooled) -> None:
         """If the back end is away, the sandbox is left to the sweep."""

@@ -127,9 +127,8 @@ class KubernetesBackend:
                     return
                 # A pooled sandbox that could not be resized has just been removed under this name.
                 try:
-                    await asyncio.wait_for(
-                        self._cluster.outlast("persistentvolumeclaims", earlier), _RELEASE_S
-                    )
+                    async with asyncio.timeout(_RELEASE_S):
+                        await self._cluster.outlast("persistentvolumeclaims", earlier)
                 except TimeoutError:
                     raise BackendUnavailable("The cluster is slow to release a volume. Try again.") from None
 
@@ -278,13 +277,15 @@ class KubernetesBackend:
 
     async def _within(self, seconds: float, pod: str, is_reached: Callable[[Json], bool]) -> bool:
         with contextlib.suppress(TimeoutError):
-            return bool(await asyncio.wait_for(self._pods.wait(pod, is_reached), seconds))
+            async with asyncio.timeout(seconds):
+                return bool(await self._pods.wait(pod, is_reached))
         return False
 
 
 async def _first_output(stream: Stream, patience_s: float) -> bytes:
     with contextlib.suppress(TimeoutError):
-        return await asyncio.wait_for(stream.read(), patience_s)
+        async with asyncio.timeout(patience_s):
+            return await stream.read()
     return b""
 
 

@@ -64,7 +64,8 @@ class Pods:
         """
         await self._cluster.delete("pods", pod["metadata"]["name"], pod["metadata"]["uid"])
         try:
-            await asyncio.wait_for(self._cluster.outlast("pods", pod), _END_TIMEOUT_S)
+            async with asyncio.timeout(_END_TIMEOUT_S):
+                await self._cluster.outlast("pods", pod)
         except TimeoutError:
             raise BackendUnavailable(
                 f"The pod {pod['metadata']['name']} has not ended. Its node, {pod['spec'].get('nodeName')}, "
