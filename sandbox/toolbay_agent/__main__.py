@@ -29,8 +29,10 @@ def _protect() -> None:
     import ctypes
     import signal
 
-    # The kernel drops any signal from inside the sandbox for which PID 1 has no handler.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    # The kernel drops any signal from inside the sandbox for which PID 1 has no handler. And commands would
+    # inherit one that is ignored, as these are when the service was started in the background.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
     # Closes /proc/1/fd, /proc/1/mem and ptrace to processes of the same user.
     ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
 

@@ -1,5 +1,7 @@
 import signal
 
+import pytest
+
 from tests.support.parts import eventually
 
 BYTES = bytes(range(256)) * 8000
@@ -25,9 +27,11 @@ def test_a_terminated_run_deletes_its_session(spawn, bay):
     assert bay.list_sessions(label=["test=term"]) == []
 
 
-def test_the_first_ctrl_c_is_the_commands_and_the_second_ends_it(spawn, session):
+@pytest.mark.parametrize("at_start", [signal.SIG_DFL, signal.SIG_IGN], ids=["foreground", "background"])
+def test_the_first_ctrl_c_is_the_commands_and_the_second_ends_it(spawn, session, at_start):
+    command = ["bash", "-c", "trap 'echo caught' INT; echo up; while :; do sleep 1; done"]
     process = spawn(
-        "exec", session.id, "--", "bash", "-c", "trap 'echo caught' INT; echo up; while :; do sleep 1; done"
+        "exec", session.id, "--", *command, preexec_fn=lambda: signal.signal(signal.SIGINT, at_start)
     )
     assert process.stdout.readline() == b"up\n"
     process.send_signal(signal.SIGINT)

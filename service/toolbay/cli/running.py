@@ -139,7 +139,8 @@ def _passing_on_interrupt(session: "Session", process_id: str) -> Iterator[None]
             session.signal_process(process_id, signal="INT")
 
     def on_interrupt(*_: object) -> None:
-        signal.signal(signal.SIGINT, before)
+        # Not `before`, which in a background job is to ignore it.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         # This may have interrupted code that holds the lock of the connection pool.
         threading.Thread(target=send, daemon=True).start()
 
