@@ -1,19 +1,21 @@
 import json
+import os
+import pty
 import re
 import signal
 import stat
 import subprocess
 import sys
 
-from tests.support.parts import eventually
-from tests.support.server import API_KEY
+from tests.support.parts import eventually, need_backend
+from tests.support.server import API_KEY, TOOLBAY
 
 
 def log_lines(server):
     return [json.loads(line) for line in server.log().splitlines() if line.startswith("{")]
 
 
-def test_the_first_start_makes_a_key_and_shows_it_once(own_server):
+def test_the_first_start_makes_a_key_and_keeps_it_out_of_a_log(own_server):
     server = own_server("local", api_key=None)
     key_file = server.data_dir / "api_key"
     key = key_file.read_text().strip()
@@ -23,7 +25,25 @@ def test_the_first_start_makes_a_key_and_shows_it_once(own_server):
     with server.client(key) as http:
         assert http.get("/v1/sessions").status_code == 200
     assert server.http.get("/v1/sessions").status_code == 401
-    assert server.log().count(key) == 1
+    assert (server.log().count(key), server.log().count(str(key_file))) == (0, 1)
+
+
+def test_the_first_start_shows_its_key_on_a_terminal(tmp_path):
+    need_backend("local")
+    screen, terminal = pty.openpty()
+    command = [*TOOLBAY, "serve", "--port=0", "--backend=local", f"--data-dir={tmp_path}"]
+    with open(screen) as lines, subprocess.Popen(command, stdout=terminal) as server:
+        os.close(terminal)
+        try:
+            shown = next(line for line in lines if line.startswith("API key"))
+        finally:
+            server.terminate()
+    assert shown.split()[-1] == (tmp_path / "api_key").read_text().strip()
+
+
+def test_commands_get_the_signals_that_the_service_was_started_ignoring(own_server):
+    server = own_server("local", command=["bash", "-c", "trap '' INT QUIT HUP; exec \"$@\"", "-", *TOOLBAY])
+    assert int(server.session().sh("grep SigIgn /proc/self/status").split()[1], 16) & 0b111 == 0
 
 
 def test_auto_falls_back_to_local_where_no_engine_answers_and_says_so(own_server, tmp_path):
