@@ -78,6 +78,8 @@ class Tool(Generic[A, D]):
     run: Callable[[A, "Call"], Outcome[D]]
     untrusted: bool = True
     """Whether a successful result can hold a sandbox's text or file names."""
+    repeats_calls: bool = False
+    """Whether its result shows what other calls held, and so depends on what its caller may see."""
     time_limit_ms: Callable[[A, "Limits"], int] = lambda arguments, limits: _USUAL_TIME_LIMIT_MS
     """How long a call may take. Soon after, the service cancels it."""
 
@@ -91,5 +93,7 @@ class Operation(Generic[A, D]):
     arguments: type[A]
     data: type[D]
     run: Callable[[A, "Call"], D]
+    risk: Risk | None = None
+    """Set if the right of this name is what it needs, in place of `raw`."""
     time_limit_ms: Callable[[A, "Limits"], int] = lambda arguments, limits: _OPERATION_TIME_LIMIT_MS
     """How long it may take, unless it streams live."""

@@ -1,6 +1,17 @@
-"""A limit on JSON text: millions of tiny values would take gigabytes as Python objects."""
+"""Work on JSON text that needs no parsing."""
 
 MAX_JSON_VALUES = 200_000
+"""Millions of tiny values would take gigabytes as Python objects."""
+
+_LINE_BREAKS = {char.encode(): b"\\u%04x" % ord(char) for char in "\x85\u2028\u2029"}
+
+
+def on_one_line(text: bytes) -> bytes:
+    """Escape the characters that JSON allows in a string, but at which `str.splitlines` splits."""
+    if not text.isascii():
+        for char, escape in _LINE_BREAKS.items():
+            text = text.replace(char, escape)
+    return text
 
 
 def has_too_many_values(text: bytes) -> bool:

@@ -16,6 +16,7 @@ from toolbay.access.vault import Vault, WrongKey
 from toolbay.backends.base import Backend, BackendError, BackendUnavailable, Host, Progress
 from toolbay.backends.choice import choose_backend
 from toolbay.journal.reading import JournalReader
+from toolbay.journal.withholding import Withholding
 from toolbay.journal.writing import JournalWriter
 from toolbay.metrics import Metrics
 from toolbay.network.credentials.store import CredentialRecord, Credentials
@@ -79,6 +80,7 @@ class Service:
     recall: Recall
     pipeline: Pipeline
     journal: JournalReader
+    withholding: Withholding
     metrics: Metrics
     upkeep: Upkeep
     disk: DiskWatchdog
@@ -216,9 +218,10 @@ async def _assemble(settings: Settings, say: Progress, stack: contextlib.AsyncEx
         approvals=approvals,
         egress=egress,
         previews=await Previews.open(settings.previews, database, vault, live, elsewhere, keys),
-        recall=await Recall(settings.recall, database, catalogue, keys, live, elsewhere).open(),
+        recall=await Recall(settings.recall, database, pipeline, live, elsewhere).open(),
         pipeline=pipeline,
         journal=journal,
+        withholding=Withholding(journal),
         metrics=metrics,
         upkeep=Upkeep(shared, sessions, idempotency, database),
         disk=disk,

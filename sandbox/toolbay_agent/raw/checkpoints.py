@@ -10,7 +10,7 @@ from toolbay_agent.checkpoints.going_back import restore
 from toolbay_agent.checkpoints.history import number_of
 from toolbay_agent.checkpoints.keeper import Keeper
 from toolbay_agent.checkpoints.models import ID_PATTERN, MAX_LABEL_CHARS, Changes, Checkpoint
-from toolbay_agent.definition import Arguments, Data, Operation
+from toolbay_agent.definition import Arguments, Data, Operation, Risk
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.processes.masking import masked_start
 from toolbay_agent.raw.files import DownloadStart, Transferred
@@ -135,11 +135,23 @@ def _patch(arguments: CheckpointPatchArguments, call: Call) -> Transferred:
             size += len(chunk)
 
 
-TAKE = Operation(name="checkpoints.take", arguments=CheckpointRequest, data=Checkpoint, run=_take)
-LIST = Operation(name="checkpoints.list", arguments=ListCheckpointsArguments, data=CheckpointPage, run=_list)
-GET = Operation(name="checkpoints.get", arguments=CheckpointArguments, data=Checkpoint, run=_get)
+TAKE = Operation(
+    name="checkpoints.take", arguments=CheckpointRequest, data=Checkpoint, run=_take, risk=Risk.WRITE
+)
+LIST = Operation(
+    name="checkpoints.list",
+    arguments=ListCheckpointsArguments,
+    data=CheckpointPage,
+    run=_list,
+    risk=Risk.READ,
+)
+GET = Operation(
+    name="checkpoints.get", arguments=CheckpointArguments, data=Checkpoint, run=_get, risk=Risk.READ
+)
 RESTORE = Operation(
     name="checkpoints.restore", arguments=CheckpointArguments, data=CheckpointRestored, run=_restore
 )
-REMOVE = Operation(name="checkpoints.remove", arguments=CheckpointArguments, data=Checkpoint, run=_remove)
+REMOVE = Operation(
+    name="checkpoints.remove", arguments=CheckpointArguments, data=Checkpoint, run=_remove, risk=Risk.WRITE
+)
 PATCH = Operation(name="checkpoints.patch", arguments=CheckpointPatchArguments, data=Transferred, run=_patch)

@@ -191,5 +191,6 @@ TOOL = Tool(
     data=OutputData,
     example={"ref": "p3f9a1c07", "pattern": "FAILED|Error"},
     run=_run,
+    repeats_calls=True,
     time_limit_ms=lambda arguments, limits: limits.search_timeout_ms + _SLACK_MS,
 )

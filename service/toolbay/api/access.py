@@ -1,7 +1,7 @@
 """How a route declares who may call it. Every route but the public ones depends on exactly one Guard."""
 
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, cast
 
@@ -9,6 +9,8 @@ from fastapi import Depends, Header, Path
 from starlette.requests import HTTPConnection
 
 from toolbay.access.rights import Caller, Right
+from toolbay.policy.layers import Layers, Policy
+from toolbay.policy.visibility import Visibility
 from toolbay.service import Service
 from toolbay.sessions.calls import Calls
 from toolbay.sessions.streams import Recording, Stream
@@ -100,6 +102,29 @@ Reader = Annotated[Caller, Depends(Needs(Right.READ))]
 Operator = Annotated[Caller, Depends(Needs(Right.MANAGE, operator=True))]
 SessionWriter = Annotated[Calls, Depends(InSession(Right.WRITE))]
 RecordReader = Annotated[SessionRecord, Depends(InRecord(Right.READ))]
+
+
+def visibility_in(service: Service, caller: Caller, record: SessionRecord) -> Callable[[], Visibility]:
+    """Gives what a caller may see of a session's calls at that moment, also after the session's deletion."""
+    tenant, spec = service.tenants[record.tenant], record.spec
+    known: tuple[Policy, Visibility] | None = None
+
+    def current() -> Visibility:
+        nonlocal known
+        policy = tenant.record.policy
+        if known is None or known[0] is not policy:
+            layers = Layers(service.settings.policy, policy, spec.policy, spec.workspace)
+            known = policy, service.pipeline.catalogue.visibility(caller, layers)
+        return known[1]
+
+    return current
+
+
+async def _visibility(record: RecordReader, connection: HTTPConnection) -> Callable[[], Visibility]:
+    return visibility_in(service_of(connection), caller_of(connection), record)
+
+
+RecordVisibility = Annotated[Callable[[], Visibility], Depends(_visibility)]
 
 
 class RawCalls:

@@ -2,14 +2,23 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Path, Query
+from fastapi import Depends, Path, Query, Request
 from sqlalchemy import ColumnElement
 
-from toolbay.access.rights import Right
-from toolbay.api.access import InSession, Reader, RecordReader, TheService
+from toolbay.access.rights import Caller, Right
+from toolbay.api.access import (
+    InSession,
+    Reader,
+    RecordReader,
+    RecordVisibility,
+    TheService,
+    caller_of,
+    visibility_in,
+)
 from toolbay.api.paging import Cursor, page_of
 from toolbay.api.routing import new_router
-from toolbay.policy.approvals import Approval, ApprovalAnswer, ApprovalPage, ApprovalState
+from toolbay.policy.approvals import Approval, ApprovalAnswer, ApprovalPage, ApprovalRecord, ApprovalState
+from toolbay.policy.visibility import Visibility
 from toolbay.service import Service
 from toolbay.sessions.calls import Calls
 
@@ -33,7 +42,9 @@ async def list_approvals(
     limit: Limit = _MAX_PAGE_ITEMS,
 ) -> ApprovalPage:
     """Lists them over all sessions. `state=pending` gives the calls that are waiting."""
-    return await _page(service, service.approvals.rows.c.tenant == caller.tenant, state, cursor, limit)
+    return await _page(
+        service, caller, service.approvals.rows.c.tenant == caller.tenant, state, cursor, limit
+    )
 
 
 @router.get(
@@ -43,19 +54,23 @@ async def list_approvals(
 )
 async def list_session_approvals(
     record: RecordReader,
+    request: Request,
     service: TheService,
     state: StateFilter = None,
     cursor: Cursor = None,
     limit: Limit = _MAX_PAGE_ITEMS,
 ) -> ApprovalPage:
     """They are kept for as long as the session's journal."""
-    return await _page(service, service.approvals.rows.c.session_id == record.id, state, cursor, limit)
+    scope = service.approvals.rows.c.session_id == record.id
+    return await _page(service, caller_of(request), scope, state, cursor, limit)
 
 
 @router.get(_ONE, operation_id="get_approval", summary="Get an approval")
-async def get_approval(record: RecordReader, service: TheService, approval_id: ApprovalId) -> Approval:
+async def get_approval(
+    record: RecordReader, visibility: RecordVisibility, service: TheService, approval_id: ApprovalId
+) -> Approval:
     """Shows what would run, and what became of it."""
-    return await service.approvals.find(record.id, approval_id)
+    return _view(await service.approvals.find(record.id, approval_id), visibility())
 
 
 @router.post(f"{_ONE}/approve", operation_id="approve_call", summary="Let a held call run")
@@ -64,7 +79,9 @@ async def approve_call(
 ) -> Approval:
     """The key that made the call can't approve it."""
     approval = await service.approvals.find(calls.session.id, approval_id)
-    return await service.approvals.decide(approval, calls.caller, ApprovalState.APPROVED, answer.note)
+    return Approval.of(
+        await service.approvals.decide(approval, calls.caller, ApprovalState.APPROVED, answer.note)
+    )
 
 
 @router.post(f"{_ONE}/refuse", operation_id="refuse_call", summary="Refuse a held call")
@@ -73,13 +90,30 @@ async def refuse_call(
 ) -> Approval:
     """The call is answered with `denied` and the note."""
     approval = await service.approvals.find(calls.session.id, approval_id)
-    return await service.approvals.decide(approval, calls.caller, ApprovalState.REFUSED, answer.note)
+    return Approval.of(
+        await service.approvals.decide(approval, calls.caller, ApprovalState.REFUSED, answer.note)
+    )
 
 
 async def _page(
-    service: Service, scope: ColumnElement[bool], state: ApprovalState | None, cursor: str | None, limit: int
+    service: Service,
+    caller: Caller,
+    scope: ColumnElement[bool],
+    state: ApprovalState | None,
+    cursor: str | None,
+    limit: int,
 ) -> ApprovalPage:
     rows = service.approvals.rows
     where = [scope, rows.c.id > (cursor or ""), *([rows.c.state == state] if state else [])]
     page, next_cursor = page_of(await rows.load(*where, limit=limit + 1), lambda one: one.id, None, limit)
-    return ApprovalPage(items=page, next_cursor=next_cursor)
+    visibilities = {
+        session_id: visibility_in(service, caller, await service.sessions.find_record(caller, session_id))()
+        for session_id in {one.session_id for one in page}
+    }
+    items = [_view(one, visibilities[one.session_id]) for one in page]
+    return ApprovalPage(items=items, next_cursor=next_cursor)
+
+
+def _view(record: ApprovalRecord, visibility: Visibility) -> Approval:
+    is_visible = visibility.may_see_approval(record.tool, record.asked_by.key_id)
+    return Approval.of(record, is_withheld=not is_visible)

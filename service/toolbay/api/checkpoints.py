@@ -58,7 +58,7 @@ async def create_checkpoint(
     key: IdempotencyKey = None,
 ) -> Checkpoint:
     """Saves the workspace's files, links and directories, storing only what no checkpoint holds yet."""
-    return (await calls.operation(checkpoints.TAKE, request, key=key, right=Right.WRITE)).data
+    return (await calls.operation(checkpoints.TAKE, request, key=key)).data
 
 
 @router.get("/checkpoints", operation_id="list_checkpoints", summary="List checkpoints")
@@ -67,15 +67,13 @@ async def list_checkpoints(
 ) -> CheckpointPage:
     """Lists manual and automatic checkpoints, and says how much space they take."""
     arguments = checkpoints.ListCheckpointsArguments(cursor=cursor, limit=limit)
-    return (await calls.operation(checkpoints.LIST, arguments, right=Right.READ)).data
+    return (await calls.operation(checkpoints.LIST, arguments)).data
 
 
 @router.get("/checkpoints/{checkpoint_id}", operation_id="get_checkpoint", summary="Describe a checkpoint")
 async def get_checkpoint(calls: SessionReader, checkpoint_id: CheckpointId) -> Checkpoint:
     """Says when and why it was taken, and what it could not hold."""
-    return (
-        await calls.operation(checkpoints.GET, CheckpointArguments(id=checkpoint_id), right=Right.READ)
-    ).data
+    return (await calls.operation(checkpoints.GET, CheckpointArguments(id=checkpoint_id))).data
 
 
 @router.delete(
@@ -88,9 +86,7 @@ async def delete_checkpoint(
     calls: SessionWriter, checkpoint_id: CheckpointId, key: IdempotencyKey = None
 ) -> None:
     """Gives back the space that only this checkpoint needed. The others stay whole."""
-    await calls.operation(
-        checkpoints.REMOVE, CheckpointArguments(id=checkpoint_id), key=key, right=Right.WRITE
-    )
+    await calls.operation(checkpoints.REMOVE, CheckpointArguments(id=checkpoint_id), key=key)
 
 
 @router.post(

@@ -7,7 +7,7 @@ from fastapi import Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from toolbay.api import sse, transfers
-from toolbay.api.access import RecordReader, TheService
+from toolbay.api.access import RecordReader, RecordVisibility, TheService
 from toolbay.api.paging import DEFAULT_LIMIT, Limit
 from toolbay.api.routing import session_router
 from toolbay.journal.events import EventPage, Verification
@@ -29,6 +29,7 @@ _LIVE = {sse.MEDIA_TYPE: {"schema": {"type": "string"}}}
 )
 async def list_events(
     record: RecordReader,
+    visibility: RecordVisibility,
     service: TheService,
     request: Request,
     cursor: Annotated[str | None, Query(description="The `seq` to start after.", pattern=_PLACE)] = None,
@@ -42,12 +43,15 @@ async def list_events(
     ] = None,
 ) -> Response:
     """With `Accept: text/event-stream`, sends the events so far and then each new one, until the session is
-    deleted. Each has its `seq` as its id."""
+    deleted. Each has its `seq` as its id. The contents of calls that the key could not have made are
+    withheld."""
     if tail is not None and cursor is None:
         cursor = str(max(await service.journal.length(record.id) - tail, 0))
     if request.headers.get("accept", "").startswith(sse.MEDIA_TYPE):
-        return sse.EventStream(_live(service.journal.follow(record.id, int(last_event_id or cursor or 0))))
+        stored = service.journal.follow(record.id, int(last_event_id or cursor or 0))
+        return sse.EventStream(_live(service.withholding.lines(record.id, stored, visibility)))
     lines, more = await service.journal.page(record.id, int(cursor or 0), limit)
+    lines = [await service.withholding.line(record.id, line, visibility()) for line in lines]
     next_cursor = f'"{lines[-1].seq}"' if more else "null"
     items = ",".join(line.text for line in lines)
     return Response(f'{{"items":[{items}],"next_cursor":{next_cursor}}}', media_type="application/json")
@@ -60,16 +64,20 @@ async def list_events(
     response_class=StreamingResponse,
     responses={200: transfers.binary("One event on each line.", JSON_LINES)},
 )
-async def export_events(record: RecordReader, service: TheService) -> StreamingResponse:
-    """JSON Lines, byte for byte as they were hashed."""
-    lines = (f"{line.text}\n" async for line in service.journal.all(record.id))
-    return StreamingResponse(lines, media_type=JSON_LINES)
+async def export_events(
+    record: RecordReader, visibility: RecordVisibility, service: TheService
+) -> StreamingResponse:
+    """JSON Lines, byte for byte as they were hashed, up to the first event that is withheld from the key."""
+    lines = service.withholding.lines(record.id, service.journal.all(record.id), visibility)
+    return StreamingResponse((f"{line.text}\n" async for line in lines), media_type=JSON_LINES)
 
 
 @router.get("/events/verify", operation_id="verify_events", summary="Verify the journal")
-async def verify_events(record: RecordReader, service: TheService) -> Verification:
-    """Checks each event's hash, and that none is missing or out of place."""
-    return await service.journal.verify(record.id)
+async def verify_events(
+    record: RecordReader, visibility: RecordVisibility, service: TheService
+) -> Verification:
+    """Checks each event's hash, and that none is missing or out of place. It checks withheld events too."""
+    return await service.withholding.verify(record.id, visibility())
 
 
 async def _live(lines: AsyncIterator[Line]) -> AsyncIterator[sse.ServerEvent]:

@@ -9,6 +9,7 @@ from fastapi.responses import StreamingResponse
 from fastapi.sse import format_sse_event
 
 from toolbay.api.errors import details
+from toolbay.json_values import on_one_line
 from toolbay.problems import Problem
 
 MEDIA_TYPE = "text/event-stream"
@@ -59,4 +60,4 @@ async def _encode(events: AsyncIterator[ServerEvent]) -> AsyncIterator[bytes]:
 
 def _format(event: ServerEvent) -> bytes:
     text = event.data if isinstance(event.data, str) else pydantic_core.to_json(event.data).decode()
-    return format_sse_event(data_str=text, event=event.name, id=event.id)
+    return on_one_line(format_sse_event(data_str=text, event=event.name, id=event.id))

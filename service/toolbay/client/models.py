@@ -183,6 +183,8 @@ class Approval(Model):
     """When it is refused for want of an answer."""
     decided_at: datetime | None
     """When it stopped being pending."""
+    withheld: bool
+    """Whether `arguments`, `reason` and `note` are empty: the key may neither make the call nor approve."""
 
 
 class ApprovalAnswer(Model):
@@ -634,10 +636,12 @@ class Event(Model):
     """That call's tool or raw operation."""
     data: dict[str, Any]
     """The details, which depend on the type. Secrets are masked, and long values are cut."""
+    withheld: bool = False
+    """Set if the reader could not have made the call. `data` then says only how it went."""
     previous_hash: str | None
-    """The `hash` of the event before. Null for the first."""
-    hash: str
-    """SHA-256 of this event's exported line without this field."""
+    """The `hash` of the event before. Null for the first, and where `hash` is."""
+    hash: str | None
+    """SHA-256 of this event's exported line without this field. Null from the first withheld event on."""
 
 
 class EventPage(Model):
@@ -2183,7 +2187,9 @@ class Verification(Model):
     events: int
     """How many were found sound."""
     head_hash: str | None
-    """The `hash` of the last sound one. Keep it elsewhere to notice a journal that was rewritten whole."""
+    """The `hash` of the last sound one. Keep it elsewhere to notice a journal that was rewritten whole.
+    Null if any event is withheld from the reader.
+    """
     fault: str | None
     """What is wrong, and at which event."""
 

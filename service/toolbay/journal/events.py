@@ -8,9 +8,10 @@ from enum import StrEnum
 from typing import Annotated, Any
 
 import pydantic_core
-from pydantic import Field
+from pydantic import ConfigDict, Field
 
 from toolbay.access.rights import Caller, Role
+from toolbay.json_values import on_one_line
 from toolbay.models import Input, Output, Page
 
 FORMAT = 1
@@ -78,6 +79,9 @@ class Actor(Output):
 class Event(Output):
     """One entry of a session's journal."""
 
+    # A stored line has no `withheld`.
+    model_config = ConfigDict(json_schema_serialization_defaults_required=False)
+
     format: int
     """The version of this layout: 1."""
     session_id: str
@@ -96,10 +100,12 @@ class Event(Output):
     """That call's tool or raw operation."""
     data: dict[str, Any]
     """The details, which depend on the type. Secrets are masked, and long values are cut."""
+    withheld: bool = False
+    """Set if the reader could not have made the call. `data` then says only how it went."""
     previous_hash: str | None
-    """The `hash` of the event before. Null for the first."""
-    hash: str
-    """SHA-256 of this event's exported line without this field."""
+    """The `hash` of the event before. Null for the first, and where `hash` is."""
+    hash: str | None
+    """SHA-256 of this event's exported line without this field. Null from the first withheld event on."""
 
 
 class EventPage(Page):
@@ -113,14 +119,15 @@ class Verification(Output):
     events: int
     """How many were found sound."""
     head_hash: str | None
-    """The `hash` of the last sound one. Keep it elsewhere to notice a journal that was rewritten whole."""
+    """The `hash` of the last sound one. Keep it elsewhere to notice a journal that was rewritten whole.
+    Null if any event is withheld from the reader."""
     fault: str | None
     """What is wrong, and at which event."""
 
 
 def seal(fields: dict[str, Any]) -> tuple[str, str]:
     """The line for all of an event's fields but `hash`, and that hash."""
-    body = pydantic_core.to_json(fields, inf_nan_mode="null")
+    body = on_one_line(pydantic_core.to_json(fields, inf_nan_mode="null"))
     digest = hashlib.sha256(body).hexdigest()
     return f'{body[:-1].decode()}{_HASH_FIELD}{digest}"}}', digest
 

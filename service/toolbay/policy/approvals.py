@@ -32,7 +32,7 @@ class ApprovalState(StrEnum):
     WITHDRAWN = "withdrawn"
 
 
-class Approval(Output):
+class ApprovalRecord(Output):
     id: str
     """Names the approval in routes."""
     tenant: str
@@ -65,6 +65,16 @@ class Approval(Output):
     """When it stopped being pending."""
 
 
+class Approval(ApprovalRecord):
+    withheld: bool = False
+    """Whether `arguments`, `reason` and `note` are empty: the key may neither make the call nor approve."""
+
+    @classmethod
+    def of(cls, record: ApprovalRecord, *, is_withheld: bool = False) -> "Approval":
+        blank = {"arguments": {}, "arguments_cut": False, "reason": "", "note": None, "withheld": True}
+        return cls(**(dict(record) | blank if is_withheld else dict(record)))
+
+
 class ApprovalPage(Page):
     items: list[Approval]
     """Oldest first."""
@@ -76,7 +86,7 @@ class ApprovalAnswer(Input):
 
 
 class _Held:
-    def __init__(self, approval: Approval, call: Call) -> None:
+    def __init__(self, approval: ApprovalRecord, call: Call) -> None:
         self.approval = approval
         self.call = call
         self.decided = asyncio.Event()
@@ -85,7 +95,7 @@ class _Held:
 
 class Approvals:
     def __init__(self, database: Database) -> None:
-        self.rows = Rows(database, approvals, Approval)
+        self.rows = Rows(database, approvals, ApprovalRecord)
         self._held: dict[str, _Held] = {}
 
     async def withdraw_stored(self, session_id: str | None = None) -> None:
@@ -94,14 +104,14 @@ class Approvals:
         scope = [] if session_id is None else [approvals.c.session_id == session_id]
         await self.rows.update_where(withdrawn, approvals.c.state == ApprovalState.PENDING, *scope)
 
-    async def ask(self, call: Call, tool: str, arguments: dict[str, Any], reason: str) -> Approval:
+    async def ask(self, call: Call, tool: str, arguments: dict[str, Any], reason: str) -> ApprovalRecord:
         """Hold a call. Returns the approval once it is no longer pending, and that is on record."""
         session = call.session
         if sum(held.call.session is session for held in self._held.values()) >= MAX_PENDING:
             raise Problem(Code.TOO_MANY_CALLS, f"A session holds at most {MAX_PENDING} calls for approval.")
         assert call.actor is not None
         clipper, timeout_s = Clipper(MAX_ARGUMENT_CHARS), session.policy.approval_timeout_s
-        approval = Approval(
+        approval = ApprovalRecord(
             id=new_id("apr"),
             tenant=session.tenant.name,
             session_id=session.id,
@@ -126,15 +136,15 @@ class Approvals:
         finally:
             self._settle(held, ApprovalState.WITHDRAWN)
 
-    async def find(self, session_id: str, approval_id: str) -> Approval:
+    async def find(self, session_id: str, approval_id: str) -> ApprovalRecord:
         found = await self.rows.load(self.rows.c.id == approval_id, self.rows.c.session_id == session_id)
         if not found:
             raise Problem(Code.APPROVAL_NOT_FOUND, f"There is no approval {approval_id}.")
         return found[0]
 
     async def decide(
-        self, approval: Approval, caller: Caller, state: ApprovalState, note: str | None
-    ) -> Approval:
+        self, approval: ApprovalRecord, caller: Caller, state: ApprovalState, note: str | None
+    ) -> ApprovalRecord:
         if approval.asked_by.key_id == caller.key_id:
             raise Problem(Code.FORBIDDEN, "The key that made a call can't decide on it. Use another.")
         if (held := self._held.get(approval.id)) is None:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Container, Mapping
 from typing import Self
 
-from toolbay.access.keys import Keys
+from toolbay.policy.visibility import Visibility
 from toolbay.problems import Problem
 from toolbay.recall.excerpts import Excerpt, excerpt_of
 from toolbay.recall.expanding import expand
@@ -20,13 +20,14 @@ from toolbay.recall.settings import RecallSettings
 from toolbay.recall.sqlite import SqliteIndex
 from toolbay.recall.tool import RECALL, RecallArguments, RecallData
 from toolbay.recall.words import clauses_of
-from toolbay.sessions.call import Call
+from toolbay.sessions.call import Call, CallFailed
 from toolbay.sessions.live import LiveSession
+from toolbay.sessions.pipeline import Pipeline
 from toolbay.store.database import Database
-from toolbay.toolbox.catalogue import Catalogue
 from toolbay_agent.definition import Outcome
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.tools import output
+from toolbay_agent.raw import processes
+from toolbay_agent.tools import output, process
 
 _MAX_CANDIDATES = 200
 
@@ -36,14 +37,14 @@ class Recall:
         self,
         settings: RecallSettings,
         database: Database,
-        catalogue: Catalogue,
-        keys: Keys,
+        pipeline: Pipeline,
         live: Mapping[str, LiveSession],
         elsewhere: Container[str],
     ) -> None:
         self._database = database
-        self._catalogue = catalogue
-        self._keys = keys
+        self._catalogue = pipeline.catalogue
+        self._gate = pipeline.gate
+        self._keys = pipeline.keys
         self._live = live
         self._elsewhere = elsewhere
         self._index: Index = (
@@ -56,6 +57,7 @@ class Recall:
         await self._index.open()
         self._catalogue.serve(RECALL, self._recall)
         self._catalogue.serve(output.TOOL, self._expand, when=lambda given: bool(REF.fullmatch(given.ref)))
+        self._gate.guard(output.TOOL, self._check_process)
         return self
 
     async def keep_tidy(self, interval_s: float) -> None:
@@ -72,12 +74,12 @@ class Recall:
             await asyncio.sleep(interval_s)
 
     async def _recall(self, arguments: RecallArguments, call: Call) -> Outcome[RecallData]:
-        session, tools = call.session, self._visible_tools(call)
+        session, tools = call.session, _searched_tools(self._visibility(call))
         if not (clauses := clauses_of(arguments.query)):
             said = "The query has no word to look for. Punctuation alone is not searched."
             return Outcome(said, RecallData(hits=[], total_matches=0))
         if arguments.tool is not None:
-            tools = {arguments.tool} if tools is None else tools & {arguments.tool}
+            tools = frozenset([arguments.tool]) if tools is None else tools & {arguments.tool}
         past = Past(self._database, session.id)
         async with self._locks[session.id]:
             session.require_usable()
@@ -91,9 +93,9 @@ class Recall:
         return report(found, total, arguments.max_tokens, session.policy.for_agent, caveat)
 
     async def _expand(self, arguments: output.OutputArguments, call: Call) -> Outcome[output.OutputData]:
-        session, tools = call.session, self._visible_tools(call)
+        session, visibility = call.session, self._visibility(call)
         found = await Past(self._database, session.id).find(arguments.ref)
-        if found is None or (tools is not None and found[0].tool not in tools):
+        if found is None or not _may_expand(visibility, found[0]):
             message = f"No earlier call of this session has the ref {arguments.ref}. Search with `recall`."
             raise ToolError(ErrorCode.NOT_FOUND, message)
         earlier, part = found
@@ -113,14 +115,48 @@ class Recall:
                 # A thread can't be cancelled, so it keeps its share until it is done.
                 await asyncio.gather(work, return_exceptions=True)
 
-    def _visible_tools(self, call: Call) -> set[str] | None:
-        """None for all. An API key can read the journal anyway, but a session token can't."""
+    async def _check_process(self, call: Call) -> None:
+        """Refuse `output` for a process to a caller who could not have started it.
+
+        The service decides, since the agent of a running sandbox may be an older one.
+        """
+        session, ref = call.session, call.arguments.ref
+        # With a shell, the kept output of every process can be read from the sandbox's disk.
+        if call.grant.may_run_commands or REF.fullmatch(ref):
+            return
+        visibility = self._visibility(call)
+        if process.TOOL in self._catalogue.usable_in(visibility.caller, session):
+            return
+        await session.channel(call.actor)
+        try:
+            started = await session.ask(processes.GET, processes.IdArguments(id=ref))
+        except Problem as problem:
+            if problem.code != ErrorCode.NOT_FOUND:
+                raise
+        else:
+            tool = await Past(self._database, session.id).tool_of(started.call_id)
+            if visibility.may_see(tool) if tool else visibility.sees_commands:
+                return
+        raise CallFailed(ErrorCode.NOT_FOUND, f"There is no kept output {ref} of a call that you may make.")
+
+    def _visibility(self, call: Call) -> Visibility:
         caller = self._keys.caller(call.actor.key_id) if call.actor else None
         if caller is None:
-            return set()
-        if caller.session_id is None:
-            return None
-        return {tool.name for tool in self._catalogue.usable_in(caller, call.session)}
+            raise CallFailed(ErrorCode.CANCELLED, "The call was cancelled: its caller lost its key.")
+        return self._catalogue.visibility(caller, call.session.policy)
+
+
+def _searched_tools(visibility: Visibility) -> frozenset[str] | None:
+    """None for all. Of the calls of `output`, the index has only those that paged a process."""
+    if visibility.is_total:
+        return None
+    pages = {output.TOOL.name} & visibility.own_tools if visibility.sees_commands else set()
+    return visibility.tools | pages
+
+
+def _may_expand(visibility: Visibility, earlier: PastCall) -> bool:
+    is_searched = earlier.tool in (_searched_tools(visibility) or ()) and not earlier.is_recalling
+    return is_searched or visibility.may_see(earlier.tool, earlier.key_id)
 
 
 async def _best(past: Past, ranking: Ranking, limit: int) -> tuple[list[tuple[PastCall, Excerpt]], int]:

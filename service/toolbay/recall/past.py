@@ -38,6 +38,8 @@ class PastCall:
     """Of the event that ended it."""
     call_id: str
     tool: str
+    key_id: str | None
+    """Of the key that made it."""
     time: datetime
     arguments: dict[str, Any]
     output: str
@@ -95,6 +97,12 @@ class Past:
         calls = await (self.at([int(parts[2])]) if parts[1] else self._calls(events.c.call_id == ref))
         return next(((it, part) for it in reversed(calls) if it.call_id.endswith(parts[3] or "")), None)
 
+    async def tool_of(self, call_id: str) -> str | None:
+        """The tool or raw operation of a call, which may still run. None if it is another session's."""
+        first = select(func.min(events.c.seq)).where(events.c.call_id == call_id).scalar_subquery()
+        found = await self._events(events.c.call_id == call_id, events.c.seq == first)
+        return str(found[0]["tool"]) if found else None
+
     async def latest(self, after: int, max_chars: int) -> list[tuple[int, int]]:
         """The seq and size of each event after a place, oldest first. It stops short at `max_chars`."""
         found: list[tuple[int, int]] = []
@@ -151,6 +159,7 @@ def _call(end: dict[str, Any], arguments: Any) -> PastCall:
         seq=end["seq"],
         call_id=end["call_id"],
         tool=end["tool"],
+        key_id=end["actor"] and end["actor"]["key_id"],
         time=datetime.fromisoformat(end["time"]),
         arguments=arguments if isinstance(arguments, dict) else {},
         output=output if isinstance(output, str) else _WITHHELD,

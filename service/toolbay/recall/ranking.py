@@ -50,7 +50,11 @@ async def rank(
     weights = {}
     passages = coverage.last - coverage.after + coverage.chars / PASSAGE_CHARS
     for clause in clauses:
-        strengths = _strengths(await index.find(session_id, clause.phrases, tools, MAX_MATCHES), 1)
+        strengths: dict[Place, float] = {}
+        # One at a time: SQLite would weigh phrases by how rare they are in calls that this caller can't see.
+        for phrase in clause.phrases:
+            found = _strengths(await index.find(session_id, [phrase], tools, MAX_MATCHES), 1)
+            strengths |= {place: max(strength, strengths.get(place, 0)) for place, strength in found.items()}
         if clause.prefix:
             begun = await index.find(session_id, [(clause.prefix,)], tools, MAX_MATCHES, is_prefix=True)
             strengths = _strengths(begun, _PREFIX_STRENGTH) | strengths

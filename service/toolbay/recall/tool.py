@@ -57,6 +57,7 @@ RECALL = ServiceTool(
         "`output` to read that result again in full. Results are as they were then: files may have changed."
     ),
     risk=Risk.READ,
+    repeats_calls=True,
     arguments=RecallArguments,
     data=RecallData,
     example={"query": "test_login AssertionError"},

@@ -9,7 +9,7 @@ from pydantic import ConfigDict, Field
 from toolbay.models import Input, Output
 from toolbay.problems import Problem
 from toolbay.sessions.calls import Calls
-from toolbay.sessions.idempotency import fingerprint_of
+from toolbay.sessions.idempotency import fingerprint, fingerprint_of
 from toolbay.sessions.results import ToolResult
 from toolbay.store.records import Claim
 from toolbay.toolbox.calling import call_by_name, not_run
@@ -65,7 +65,10 @@ async def run_batch(calls: Calls, request: BatchRequest, key: str | None) -> Bat
         await idempotency.store(claim, result)
         return result
 
-    claim = Claim(scope=calls.session.id, key=key, fingerprint=fingerprint_of(request))
+    asked = fingerprint_of(request)
+    if scope := calls.replay_scope(call.tool for call in request.calls):
+        asked = fingerprint([asked.encode(), scope])
+    claim = Claim(scope=calls.session.id, key=key, fingerprint=asked)
     return BatchResult.model_validate_json(await idempotency.once(claim, work))
 
 

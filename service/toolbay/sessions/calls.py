@@ -1,15 +1,16 @@
 """What a front calls. REST, batches and raw routes all enter the pipeline here."""
 
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from toolbay.access.rights import Caller, Right
 from toolbay.journal.events import Actor, EventType
+from toolbay.policy.visibility import require_tool, right_for
 from toolbay.problems import Problem, problem_named
 from toolbay.sessions.call import Call, CallFailed
-from toolbay.sessions.gate import authorize, grant_for
+from toolbay.sessions.gate import grant_for
 from toolbay.sessions.idempotency import fingerprint
 from toolbay.sessions.live import LiveSession
 from toolbay.sessions.pipeline import Pipeline
@@ -35,7 +36,7 @@ class Calls:
             if isinstance(what, Right):
                 self.caller.require(what)
             else:
-                authorize(self.caller, self.session, what)
+                require_tool(self.caller, self.session.policy, what)
         except Problem as problem:
             if self.session.has_journal and not self.session.is_journal_full:
                 await self.session.record_event(
@@ -57,10 +58,9 @@ class Calls:
         arguments: A,
         input_: Sequence[bytes] | None = None,
         key: str | None = None,
-        right: Right = Right.RAW,
     ) -> Recording[D]:
         """Run a raw operation to its end. Raises a Problem if it failed."""
-        await self.permit(right)
+        await self.permit(right_for(operation))
         call = self._new_call(operation, arguments)
         call.input = input_
         return Recording(await self._run(call, key), operation.data)
@@ -68,7 +68,7 @@ class Calls:
     @contextlib.asynccontextmanager
     async def stream(self, operation: Operation[A, D], arguments: A) -> AsyncIterator[Stream[D]]:
         """Start a raw operation whose bytes pass as they come. It is cancelled when the block ends."""
-        await self.permit(Right.RAW)
+        await self.permit(right_for(operation))
         call = self._new_call(operation, arguments)
         with self.session.activity():
             try:
@@ -82,6 +82,12 @@ class Calls:
                 yield stream
             finally:
                 stream.close()
+
+    def replay_scope(self, names: Iterable[str]) -> bytes:
+        """What a fingerprint takes in, so that an idempotency key replays no result that this caller may not
+        see. It is empty if the caller sees every call of these tools."""
+        visibility = self.pipeline.catalogue.visibility(self.caller, self.session.policy)
+        return b"" if all(map(visibility.may_see, names)) else self.caller.key_id.encode()
 
     def _new_call(self, definition: Tool[A, Any] | Operation[A, Any], arguments: A) -> Call:
         meters = [self.session.meter, *filter(None, [self.pipeline.keys.meter(self.caller)])]
@@ -99,6 +105,8 @@ class Calls:
             return await self.pipeline.run(call)
         self.session.require_usable()
         parts = [call.name.encode(), call.json_arguments(), *(call.input or ())]
+        if isinstance(call.definition, Tool) and call.definition.repeats_calls:
+            parts.append(self.replay_scope([call.name]))
         claim = Claim(scope=self.session.id, key=key, fingerprint=fingerprint(parts))
 
         async def work(claim: Claim) -> bytes:

@@ -1,11 +1,12 @@
 """Decides whether a call may run: hooks first, then the policy on what they made of it."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from pydantic import ValidationError
 
-from toolbay.access.rights import Caller, Right
+from toolbay.access.rights import Caller
 from toolbay.journal.events import EventType
 from toolbay.policy.approvals import Approvals, ApprovalState
 from toolbay.policy.credentials import added_credentials
@@ -14,6 +15,7 @@ from toolbay.policy.judging import Action, judge
 from toolbay.policy.layers import Context, Layers, OnCredential
 from toolbay.policy.presets import Preset
 from toolbay.policy.rules import Decision
+from toolbay.policy.visibility import require_tool
 from toolbay.problems import Code, Problem
 from toolbay.sessions.call import Call, CallFailed
 from toolbay.sessions.live import LiveSession
@@ -27,15 +29,10 @@ from toolbay_agent.tools import bash
 _INLINE_SCAN_CHARS = 64 * 1024
 
 
-def authorize(caller: Caller, session: LiveSession, tool: Tool[Any, Any]) -> None:
-    """Refuse a caller whose key does not reach this tool."""
-    _authorize(caller, session.policy, tool)
-
-
 def may_use(caller: Caller, policy: Layers, preset: Preset, context: Context, tool: Tool[Any, Any]) -> bool:
     """Whether a call of this tool would get as far as the hooks and the rules."""
     try:
-        _authorize(caller, policy, tool)
+        require_tool(caller, policy, tool)
         _check_offered(policy, preset, context, tool)
     except (Problem, CallFailed):
         return False
@@ -48,16 +45,6 @@ def grant_for(caller: Caller, session: LiveSession) -> Grant:
     return Grant(may_run_commands=may_use(caller, session.policy, spec.preset, spec.context, bash.TOOL))
 
 
-def _authorize(caller: Caller, policy: Layers, tool: Tool[Any, Any]) -> None:
-    if caller.tools is not None and tool.name not in caller.tools:
-        raise Problem(Code.FORBIDDEN, f"This session token may not call `{tool.name}`.")
-    if not policy.replaces_right(tool.name):
-        caller.require(Right(tool.risk))
-    for access in policy.access(tool.name):
-        if access.least_role and not caller.role.includes(access.least_role):
-            raise Problem(Code.FORBIDDEN, f"Here `{tool.name}` needs at least the role {access.least_role}.")
-
-
 def denied(reason: str) -> CallFailed:
     return CallFailed("denied", f"Denied by policy: {reason}")
 
@@ -66,6 +53,11 @@ class Gate:
     def __init__(self, hooks: Hooks, approvals: Approvals) -> None:
         self._hooks = hooks
         self._approvals = approvals
+        self._guards: dict[str, Callable[[Call], Awaitable[None]]] = {}
+
+    def guard(self, tool: Tool[Any, Any], check: Callable[[Call], Awaitable[None]]) -> None:
+        """Have each call of a tool checked as the hooks left it. The check refuses with CallFailed."""
+        self._guards[tool.name] = check
 
     async def admit(self, call: Call) -> None:
         """Raises CallFailed unless the call, whose arguments a hook may have changed, can go ahead."""
@@ -73,6 +65,8 @@ class Gate:
             spec = call.session.record.spec
             _check_offered(call.session.policy, spec.preset, spec.context, call.definition)
         await self._pass_hooks(call)
+        if check := self._guards.get(call.name):
+            await check(call)
         if isinstance(call.definition, Tool) and call.definition.risk is Risk.WRITE:
             await _check_credentials(call)
         if call.session.policy.rules:

@@ -8,6 +8,7 @@ from toolbay.access.rights import Caller
 from toolbay.access.tenants import LiveTenant
 from toolbay.policy.layers import Context, Layers, Policy
 from toolbay.policy.presets import Preset
+from toolbay.policy.visibility import Visibility
 from toolbay.sessions.call import Call
 from toolbay.sessions.gate import may_use
 from toolbay.sessions.live import LiveSession
@@ -50,6 +51,10 @@ class Catalogue:
         """The same for a session that is yet to be made, with no policy of its own."""
         policy = Layers(self._operator_policy, tenant.record.policy, Policy(), "/")
         return self._usable(caller, policy, preset, context)
+
+    def visibility(self, caller: Caller, policy: Layers) -> Visibility:
+        """What a caller may see of the calls in a session with this policy."""
+        return Visibility.of(caller, policy, self.of(caller.tenant).values())
 
     def serve(
         self, tool: Tool[A, Any], handler: Handler, when: Callable[[A], bool] = lambda arguments: True

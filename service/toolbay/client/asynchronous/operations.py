@@ -1637,7 +1637,8 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
         self, *, cursor: str | None = None, tail: int | None = None, limit: int | None = None
     ) -> list[models.Event]:
         """With `Accept: text/event-stream`, sends the events so far and then each new one, until the
-        session is deleted. Each has its `seq` as its id.
+        session is deleted. Each has its `seq` as its id. The contents of calls that the key could not
+        have made are withheld.
 
         Args:
             cursor: The `seq` to start after.
@@ -1648,7 +1649,9 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
         return await self._transport.collect(request, models.EventPage, 1000, limit)
 
     async def verify_events(self) -> models.Verification:
-        """Checks each event's hash, and that none is missing or out of place."""
+        """Checks each event's hash, and that none is missing or out of place. It checks withheld events
+        too.
+        """
         request = Request("GET", f"{self._path}/events/verify")
         return await self._transport.fetch(request, models.Verification)
 
