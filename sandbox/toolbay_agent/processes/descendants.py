@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 FIRST_TAG = 1 << 32
 _RLIMIT_LOCKS = 10
+_PF_EXITING = 4
 _LIMIT_LABEL = b"Max file locks"
 _KILL_PATIENCE_S = 5.0
 
@@ -82,6 +83,12 @@ def kill(find: Callable[[Census], set[int]]) -> None:
 def stat_fields(pid: str) -> list[bytes]:
     """Those of /proc/PID/stat that follow the name. Empty if the process is gone."""
     return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
+
+
+def is_exiting(pid: int) -> bool:
+    """Whether a process is gone, or in the kernel on its way out."""
+    fields = stat_fields(str(pid))
+    return not fields or (bool(int(fields[6]) & _PF_EXITING) and int(fields[17]) <= 1)
 
 
 def _live_processes() -> Iterator[_Process]:

@@ -13,7 +13,7 @@ from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.processes.cgroup import Cgroup, Strikes
 from toolbay_agent.processes.children import Child
-from toolbay_agent.processes.descendants import Census
+from toolbay_agent.processes.descendants import Census, is_exiting
 from toolbay_agent.processes.disk import LAST_WORDS_BYTES, failed_for_space
 from toolbay_agent.processes.offline import failed_for_network
 from toolbay_agent.processes.spool import CHUNK_BYTES
@@ -72,6 +72,12 @@ class Job:
 
     def has_processes(self) -> bool:
         return self.child is not None and (self.child.group_lives() or bool(self.processes()))
+
+    def has_leftovers(self) -> bool:
+        """Whether an ended command left processes running. One that is just ending does not count."""
+        if self.status.timed_out or not (self.has_writers or (self.child and self.child.group_lives())):
+            return False
+        return not all(map(is_exiting, self.processes()))
 
     def settled_end(self) -> int:
         """The end of the output, less a character or an escape that is still being written."""

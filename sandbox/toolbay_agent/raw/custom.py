@@ -69,7 +69,7 @@ def _run(arguments: CommandArguments, call: Call) -> Outcome[CustomData]:
                 call.check()
     job, spool = attendant.job, attendant.job.transcript.spool
     status = job.status
-    lingers = not status.timed_out and (job.has_writers or attendant.child.group_lives())
+    lingers = job.has_leftovers()
     view = views.tail(spool, 0, job.settled_end(), call)
     if view.cut or lingers:
         job.polled_offset = view.end

@@ -95,7 +95,7 @@ def _in_foreground(arguments: BashArguments, cwd: str, call: Call) -> Outcome[Ba
                 call.check()
         not_carried = report.apply()
     job, spool = attendant.job, attendant.job.transcript.spool
-    lingers = not job.status.timed_out and (job.has_writers or attendant.child.group_lives())
+    lingers = job.has_leftovers()
     view = views.tail(spool, 0, job.settled_end(), call)
     if view.cut or lingers:
         job.polled_offset = view.end

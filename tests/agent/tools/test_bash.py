@@ -219,3 +219,12 @@ def test_commands_see_none_of_the_agents_variables(box):
 
 def test_commands_are_the_first_to_be_killed_for_memory(box):
     assert box.sh("cat /proc/self/oom_score_adj") == "1000\n"
+
+
+def test_a_child_that_is_just_ending_is_not_left_running(box):
+    # The pipe closes early in an exit, and freeing this much memory keeps the child in it for a while.
+    command = "exec 2>/dev/null; . <(exec >/dev/stdout; x=$(head -c 30000000 /dev/zero | tr '\\0' x); echo :)"
+    for line in [command] * 3 + [". <(echo export A=1)"] * 20:
+        result = box.ok("bash", command=line)
+        assert (result.output, result.data["process_id"]) == (box.sh(":"), None)
+    assert box.ok("bash", command="sleep 30 >/dev/null 2>&1 &").data["process_id"]
