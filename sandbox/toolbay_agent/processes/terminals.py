@@ -7,6 +7,7 @@ import signal
 import struct
 import termios
 import threading
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +15,7 @@ from toolbay_agent.call import Call
 from toolbay_agent.errors import Cancelled, ErrorCode, ToolError
 from toolbay_agent.policy import KIB
 from toolbay_agent.processes.children import Child, Children
+from toolbay_agent.processes.descendants import Census, stat_fields
 from toolbay_agent.processes.launch import bash_argv
 from toolbay_agent.processes.status import timestamp
 from toolbay_agent.session import Session
@@ -26,6 +28,9 @@ SCROLLBACK_BYTES = 256 * KIB
 
 _READ_BYTES = 64 * KIB
 _HANG_UP_PATIENCE_S = 0.5
+_SHELLS = {"ash", "bash", "dash", "fish", "ksh", "sh", "zsh"}
+_INTERACTIVE_OPTIONS = {"-i", "-l", "-il", "-li", "--login", "--norc", "--noprofile"}
+_LOCAL_MODES = 3
 # The leader of a Unix session gets its controlling terminal by opening one by name.
 _TAKE_TERMINAL = 'exec 0<>"$0" 1>&0 2>&0; exec "$@"'
 
@@ -54,6 +59,8 @@ class Terminal:
         """Set once the program has exited and all its output is in the scrollback."""
         self.viewers: list[Viewer] = []
         self.child: Child
+        self.active_at = time.monotonic()
+        """Of its last output, which for a job in the foreground is the next prompt, or of its end."""
         self._lock = threading.Lock()
         self._wake = Flag()
         self._scrollback = bytearray()
@@ -90,6 +97,16 @@ class Terminal:
         self.child.send_signal(signal.SIGHUP)
         wait(self.child.exited, timeout_s=_HANG_UP_PATIENCE_S)
         self.child.kill()
+
+    def has_job(self, census: Census, bash: Sequence[str]) -> bool:
+        """Whether anything runs in it but shells that wait at a prompt. `bash` starts the session's bash."""
+        shells = {_waiting_shell(pid, bash) for pid in self.child.processes(census)}
+        if None in shells:
+            return True
+        # At its prompt bash takes keys one by one. Otherwise it is in a builtin, or between two commands.
+        with self._lock:
+            is_bash = shells == {"bash"} and not self.ended
+            return is_bash and bool(termios.tcgetattr(self._slave)[_LOCAL_MODES] & termios.ICANON)
 
     @contextlib.contextmanager
     def viewed_by(self, call: Call, offset: int) -> Iterator[Viewer]:
@@ -171,6 +188,7 @@ class Terminal:
         with self._lock:
             self._scrollback += data
             self._end += len(data)
+            self.active_at = time.monotonic()
             del self._scrollback[: -min(max(SCROLLBACK_BYTES, self._unseen_bytes()), 2 * SCROLLBACK_BYTES)]
             for viewer in self.viewers:
                 viewer.news.set()
@@ -179,13 +197,29 @@ class Terminal:
         with self._lock:
             os.close(self._master)
             os.close(self._slave)
+            self.active_at = time.monotonic()
             self.ended.set()
+
+
+def _waiting_shell(pid: int, bash: Sequence[str]) -> str | None:
+    """The name of the process's program, if it is an interactive shell that is asleep."""
+    try:
+        with open(f"/proc/{pid}/cmdline", "rb") as file:
+            argv = os.fsdecode(file.read(4 * KIB)).removesuffix("\0").split("\0")
+    except OSError:
+        return None
+    if argv[: len(bash)] == list(bash):
+        argv[: len(bash)] = ["bash"]
+    name = os.path.basename(argv[0]).removeprefix("-")
+    is_shell = name in _SHELLS and _INTERACTIVE_OPTIONS.issuperset(argv[1:])
+    return name if is_shell and stat_fields(str(pid))[:1] == [b"S"] else None
 
 
 class Terminals:
     """A part of the session. A terminal that has ended is kept for a while, for its output and its code."""
 
     def __init__(self, session: Session) -> None:
+        self._session = session
         self._lock = threading.Lock()
         self._by_id: dict[str, Terminal] = {}
 
@@ -198,7 +232,9 @@ class Terminals:
                 message = f"A session has at most {MAX_TERMINALS} running terminals. Rejoin one, or end one."
                 raise ToolError(ErrorCode.LIMIT_REACHED, message)
             for id_ in ended[:-MAX_KEPT_ENDED]:
-                del self._by_id[id_]
+                # A job that outlives its terminal is found through it.
+                if not self._by_id[id_].child.processes():
+                    del self._by_id[id_]
             terminal = Terminal(f"term_{os.urandom(8).hex()}", command, cols, rows)
             yield terminal
             self._by_id[terminal.id] = terminal
@@ -206,6 +242,15 @@ class Terminals:
     def all(self) -> list[Terminal]:
         with self._lock:
             return list(self._by_id.values())
+
+    def idle_s(self) -> float | None:
+        """How long no terminal has had a job or output. None if there is no terminal."""
+        if not (terminals := self.all()):
+            return None
+        census, bash = Census(), bash_argv(self._session)
+        if any(terminal.has_job(census, bash) for terminal in terminals):
+            return 0
+        return time.monotonic() - max(terminal.active_at for terminal in terminals)
 
     def find(self, id_: str) -> Terminal:
         if (terminal := self._by_id.get(id_)) is None:

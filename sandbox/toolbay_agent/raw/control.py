@@ -39,7 +39,7 @@ class Identity(Data):
 @dataclass(frozen=True, kw_only=True)
 class Activity(Data):
     idle_ms: int | None = field(metadata={"ge": 0, "le": 10**12})
-    """How long no command has been running. Null if none has run."""
+    """How long no command has been running, in a terminal or not. Null if none has run."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,8 +80,10 @@ def _known_part(kind: Callable[..., T], fields: dict[str, Any]) -> T:
 
 def _activity(arguments: NoArguments, call: Call) -> Activity:
     from toolbay_agent.processes.jobs import Jobs
+    from toolbay_agent.processes.terminals import Terminals
 
-    idle_s = call.session.part(Jobs).idle_s()
+    spans_s = call.session.part(Jobs).idle_s(), call.session.part(Terminals).idle_s()
+    idle_s = min((each for each in spans_s if each is not None), default=None)
     return Activity(idle_ms=None if idle_s is None else round(idle_s * 1000))
 
 

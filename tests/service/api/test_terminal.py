@@ -254,3 +254,36 @@ def test_terminals_and_connections_are_limited(quick_box, attach):
     for _ in range(3):
         attach(quick_box, command="true").finish()
     assert len(listed(quick_box)) == MAX_KEPT_ENDED + 1
+
+
+def test_a_job_in_a_detached_terminal_is_activity_and_a_prompt_is_not(server, open_box, attach):
+    def detached(typed=None, **query):
+        box = open_box(server)
+        screen = attach(box, **query)
+        if typed:
+            screen.type(f"echo ready-$((1+1)); {typed}\n")
+            screen.expect("ready-2")
+        screen.socket.close()
+        return box
+
+    def state(box):
+        return box.request("GET").json()["state"]
+
+    wait = "until [ -e go ]; do sleep 0.2; done"
+    busy = [
+        detached(wait),
+        detached(f"{wait} &"),
+        detached(f"nohup sh -c '{wait}' & exit"),
+        detached("mkfifo p; until [ -e go ]; do read -t 0.2 <>p; done"),
+        detached(command=wait),
+    ]
+    idle = [detached("true"), detached("sh"), detached(command="bash")]
+    for boxes, seconds in ((busy, 1), (idle, 3)):
+        for box in boxes:
+            box.request("PATCH", json={"idle_timeout_s": seconds}).raise_for_status()
+
+    eventually(lambda: {*map(state, idle)} == {"stopped"})
+    assert [*map(state, busy)] == ["running"] * len(busy)
+    for box in busy:
+        box.put("go", b"")
+    eventually(lambda: {*map(state, busy)} == {"stopped"})
