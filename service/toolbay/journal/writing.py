@@ -22,7 +22,7 @@ from toolbay.store.tables import events, sessions
 
 _WITHHELD = {"withheld": "A persist hook failed."}
 
-SESSION_COLUMNS = ("cwd", "notice", "calls", "command_ms", "active_at", "journal_bytes")
+SESSION_COLUMNS = ("cwd", "notice", "calls", "command_ms", "active_at", "journal_bytes", "is_unchanged")
 """What calls change in a session's row."""
 
 _IS_SESSION = sessions.c.id == bindparam("session")

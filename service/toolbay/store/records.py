@@ -37,6 +37,8 @@ class SessionRecord:
     command_ms: int = 0
     journal_bytes: int = 0
     """An estimate."""
+    is_unchanged: bool = False
+    """True while it is certain that no call has changed its sandbox."""
     created_at: datetime = field(default_factory=now)
     changed_at: datetime = field(default_factory=now)
     """When it entered its state."""

@@ -16,6 +16,7 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    false,
 )
 
 
@@ -65,6 +66,7 @@ sessions = Table(
     Column("journal_bytes", BigInteger, nullable=False),
     Column("journal_seq", BigInteger, nullable=False, server_default="0"),
     Column("journal_hash", String(64)),
+    Column("is_unchanged", Boolean, nullable=False, server_default=false()),
     Index("sessions_by_state", "state", "changed_at"),
 )
 
@@ -84,6 +86,8 @@ snapshots = Table(
     Column("size_bytes", BigInteger, nullable=False),
     Column("created_at", Moment, nullable=False),
 )
+
+deleted_snapshots = Table("deleted_snapshots", metadata, Column("key", String(64), primary_key=True))
 
 replicas = Table(
     "replicas",

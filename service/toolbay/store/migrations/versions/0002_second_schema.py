@@ -1,0 +1,16 @@
+"""The second schema."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    op.add_column(
+        "sessions", sa.Column("is_unchanged", sa.Boolean(), nullable=False, server_default=sa.false())
+    )
+    op.create_table(
+        "deleted_snapshots", sa.Column("key", sa.String(64), nullable=False), sa.PrimaryKeyConstraint("key")
+    )
