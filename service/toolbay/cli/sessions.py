@@ -104,6 +104,7 @@ def list_(label: Labels = None, state: State = None, as_json: AsJson = False) ->
             "CALLS": lambda each: each.used.calls,
             "CREATED": lambda each: relative(each.created_at),
             "ACTIVE": lambda each: relative(each.active_at),
+            "DELETE": lambda each: relative(each.delete_at) or "never",
             "LABELS": lambda each: ",".join(f"{name}={value}" for name, value in each.labels.items()),
         },
         as_json,

@@ -752,6 +752,8 @@ class ForkRequest(Model):
     """How long the fork may be idle before it is stopped."""
     max_lifetime_s: float | None = None
     """How long until the fork is deleted. By default it lives as long in all as the original is to."""
+    stopped_retention_s: float | None = None
+    """How long the fork is kept once it is stopped."""
 
 
 class GlobArguments(Model):
@@ -1844,12 +1846,16 @@ class SessionInfo(Model):
     """What it has used."""
     idle_timeout_s: float
     """How long it may be idle before it is stopped."""
+    stopped_retention_s: float | None
+    """How long it is kept once it is stopped. Null is for good."""
     created_at: datetime
     """When the session was asked for."""
     active_at: datetime
     """When it was last known to be in use."""
     expires_at: datetime | None
-    """When it will be deleted, if it has a lifetime."""
+    """When its lifetime ends, if it has one."""
+    delete_at: datetime | None
+    """When it will be deleted, by its lifetime or its retention, if nobody uses it. Null is never."""
 
 
 class SessionPage(Model):
@@ -1894,6 +1900,8 @@ class SessionRequest(Model):
     """How long it may be idle before it is stopped, with its files kept. 900 by default."""
     max_lifetime_s: float | None = None
     """How long until it is deleted, busy or not. No limit by default."""
+    stopped_retention_s: float | None = None
+    """How long it is kept once it is stopped. For good by default, unless the server has a limit."""
 
 
 class SessionSpending(Model):
@@ -1912,6 +1920,8 @@ class SessionUpdate(Model):
     """Renews the session: it is deleted this long from now."""
     idle_timeout_s: float | None = None
     """How long it may be idle before it is stopped."""
+    stopped_retention_s: float | None = None
+    """How long it is kept once it is stopped. If it is stopped already, this counts from now."""
     labels: dict[str, str] | None = None
     """All of its labels."""
     budget: Budget | None = None

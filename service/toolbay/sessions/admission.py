@@ -1,5 +1,6 @@
 """Holds tenants to their quotas, and the host to its capacity."""
 
+import heapq
 from collections.abc import Callable, Iterable, Sequence
 from typing import Annotated
 
@@ -15,6 +16,14 @@ from toolbay.store.records import SessionRecord
 _HOST_MB_PER_SANDBOX = 32
 _RETRY_AFTER_S = 5
 _AWAKE = (SessionState.CREATING, SessionState.RUNNING)
+_NAMED = 5
+_STOP_ONE = "Stop a running session with `toolbay sessions stop ID` or POST /v1/sessions/ID/stop."
+_DELETE_ONE = (
+    "Delete a session that you don't need with `toolbay sessions delete ID` or DELETE /v1/sessions/ID."
+)
+
+_Need = tuple[str, float | None, float, float]
+"""The unit, the limit, what is used and what is wanted."""
 
 
 class Capacity(Input):
@@ -78,27 +87,37 @@ class Admission:
     def check(self, tenant: str, quota: Quota, limits: Limits, *, is_new: bool) -> None:
         """Refuse to run one more sandbox, new or woken, unless there is room for it."""
         own = self.held(tenant)
-        needs: list[tuple[str, float | None, float, float]] = [
+        running: list[_Need] = [
             ("MiB of memory", quota.memory_mb, own.memory_mb, limits.memory_mb),
             ("CPUs", quota.cpus, own.cpus, limits.cpus),
         ]
-        if is_new:
-            needs += [
-                ("sessions", quota.sessions, own.sessions, 1),
-                ("MiB of disk", quota.disk_mb, own.disk_mb, limits.disk_mb),
-            ]
-        for what, limit, used, wanted in needs:
+        kept: list[_Need] = [
+            ("sessions", quota.sessions, own.sessions, 1),
+            ("MiB of disk", quota.disk_mb, own.disk_mb, limits.disk_mb),
+        ]
+        for need in kept + running if is_new else running:
+            what, limit, used, wanted = need
             if not _fits(limit, used, wanted):
+                advice = self.how_to_free(tenant) if need in kept else _STOP_ONE
                 raise Problem(
                     Code.QUOTA_EXCEEDED,
                     f"This tenant's quota is {limit:g} {what}. It uses {used:g}, "
-                    f"and this session needs {wanted:g}.",
+                    f"and this session needs {wanted:g}. {advice}",
                     retry_after_s=_RETRY_AFTER_S,
                 )
         if not self._host_holds(limits, 1):
             raise Problem(
                 Code.AT_CAPACITY, "The host has no room for this session now.", retry_after_s=_RETRY_AFTER_S
             )
+
+    def how_to_free(self, tenant: str) -> str:
+        """Advice for a full quota of sessions or disk, which names the sessions stopped longest ago."""
+        stopped = (it for it in self._records() if it.tenant == tenant and it.state not in _AWAKE)
+        oldest = heapq.nsmallest(_NAMED, stopped, key=lambda record: record.changed_at)
+        named = ", ".join(f"{it.id} (since {it.changed_at:%Y-%m-%d %H:%M} UTC)" for it in oldest)
+        return (
+            f"Stopped sessions count too, and the oldest are {named}. {_DELETE_ONE}" if named else _DELETE_ONE
+        )
 
     def has_room(self, limits: Limits, count: int) -> bool:
         """Whether so many pooled sandboxes fit beside the sessions."""

@@ -147,6 +147,8 @@ class SessionRequest(Input):
     """How long it may be idle before it is stopped, with its files kept. 900 by default."""
     max_lifetime_s: Seconds | None = None
     """How long until it is deleted, busy or not. No limit by default."""
+    stopped_retention_s: Seconds | None = None
+    """How long it is kept once it is stopped. For good by default, unless the server has a limit."""
 
 
 class SessionUpdate(Input):
@@ -158,6 +160,8 @@ class SessionUpdate(Input):
     """Renews the session: it is deleted this long from now."""
     idle_timeout_s: Seconds | None = None
     """How long it may be idle before it is stopped."""
+    stopped_retention_s: Seconds | None = None
+    """How long it is kept once it is stopped. If it is stopped already, this counts from now."""
     labels: Labels | None = None
     """All of its labels."""
     budget: Budget | None = None
@@ -187,6 +191,8 @@ class SessionSpec(Input):
     checkpoints: CheckpointMode = CheckpointMode.MANUAL
     budget: Budget
     idle_timeout_s: float
+    stopped_retention_s: float | None = None
+    """As the caller asked. `Lifetimes.retention` gives the one that applies."""
 
 
 class SessionUse(Output):
@@ -237,12 +243,16 @@ class Session(Output):
     """What it has used."""
     idle_timeout_s: float
     """How long it may be idle before it is stopped."""
+    stopped_retention_s: float | None = None
+    """How long it is kept once it is stopped. Null is for good."""
     created_at: datetime
     """When the session was asked for."""
     active_at: datetime
     """When it was last known to be in use."""
     expires_at: datetime | None
-    """When it will be deleted, if it has a lifetime."""
+    """When its lifetime ends, if it has one."""
+    delete_at: datetime | None = None
+    """When it will be deleted, by its lifetime or its retention, if nobody uses it. Null is never."""
 
 
 class SessionPage(Page):

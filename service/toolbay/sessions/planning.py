@@ -26,6 +26,7 @@ class Planner:
         """Everything but the image, which may take long to get."""
         network = request.network or Network()
         self._check_supported(request, network)
+        self.settings.lifetimes.check_retention(request.stopped_retention_s)
         named = request.policy.tools if request.policy else None
         require_tools(named, "body.policy.tools", self.settings.custom_tools, tenant.name)
         quota = tenant.record.quota
@@ -48,6 +49,7 @@ class Planner:
             budget=request.budget or Budget(),
             network=network,
             idle_timeout_s=self.settings.lifetimes.idle(request.idle_timeout_s),
+            stopped_retention_s=request.stopped_retention_s,
         )
 
     async def complete(self, spec: SessionSpec, tenant: LiveTenant) -> SessionSpec:

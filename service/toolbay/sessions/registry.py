@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 from collections.abc import Iterable
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from toolbay.access.keys import Keys
 from toolbay.access.rights import Caller
@@ -18,6 +18,7 @@ from toolbay.problems import Code, Problem
 from toolbay.replicas.cluster import ADMISSION, session_moved
 from toolbay.sessions.failures import backend_problems
 from toolbay.sessions.idempotency import Idempotency, fingerprint_of
+from toolbay.sessions.lifetimes import Lifetimes
 from toolbay.sessions.live import LiveSession, Shared
 from toolbay.sessions.models import Session, SessionRequest, SessionState, SessionUpdate, SessionUse
 from toolbay.sessions.planning import Planner, sandbox_spec
@@ -133,6 +134,7 @@ class Sessions:
             self._shared.egress.admit(update.network, session.tenant, record.spec.network)
         if "idle_timeout_s" in changes:
             lifetimes.idle(update.idle_timeout_s)
+        lifetimes.check_retention(update.stopped_retention_s)
         if changes.pop("max_lifetime_s", None) is not None:
             record.expires_at = lifetimes.end(record.created_at, update.max_lifetime_s)
         record.spec, record.active_at = record.spec.model_copy(update=changes), now()
@@ -174,11 +176,15 @@ class Sessions:
 
     def _view(self, record: SessionRecord, meter: Meter, secret_names: Iterable[str]) -> Session:
         spec, is_limited = record.spec, Capability.LIMITS in self._shared.backend.capabilities
+        lifetimes = self._shared.settings.lifetimes
+        deadlines = (record.expires_at, retention_end(record, lifetimes))
         return Session(
             **{name: value for name, value in (*vars(record).items(), *spec) if name in Session.model_fields}
             | {
                 "limits": spec.limits if is_limited else None,
                 "budget": meter.budget,
+                "stopped_retention_s": lifetimes.retention(spec.stopped_retention_s),
+                "delete_at": min(filter(None, deadlines), default=None),
                 "secrets": sorted(secret_names),
                 "used": SessionUse(calls=meter.calls, command_ms=meter.command_ms),
             }
@@ -278,6 +284,17 @@ class Sessions:
             await session.link.close()
             with contextlib.suppress(BackendError):
                 await self._shared.backend.remove(session.record.sandbox)
+
+
+def retention_end(record: SessionRecord, lifetimes: Lifetimes) -> datetime | None:
+    """When the session's retention runs out if nobody uses it. A running one first has to become idle."""
+    if (retention_s := lifetimes.retention(record.spec.stopped_retention_s)) is None:
+        return None
+    if record.state in (SessionState.STOPPED, SessionState.LOST):
+        start = max(record.changed_at, record.active_at)
+    else:
+        start = max(record.active_at + timedelta(seconds=record.spec.idle_timeout_s), now())
+    return start + timedelta(seconds=retention_s)
 
 
 def creation_scope(tenant: str) -> str:

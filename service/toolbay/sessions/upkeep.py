@@ -15,7 +15,7 @@ from toolbay.sessions.idempotency import Idempotency
 from toolbay.sessions.link import ask
 from toolbay.sessions.live import LiveSession, Shared
 from toolbay.sessions.models import SessionState
-from toolbay.sessions.registry import Sessions
+from toolbay.sessions.registry import Sessions, retention_end
 from toolbay.store.database import Database
 from toolbay_agent.raw import control
 
@@ -75,11 +75,9 @@ class Upkeep:
             return None
         if record.expires_at is not None and record.expires_at <= moment:
             return "It reached the end of its lifetime."
-        retention_s = self._lifetimes.stopped_retention_s
-        if (
-            record.state is not SessionState.RUNNING
-            and record.changed_at + timedelta(seconds=retention_s) <= moment
-        ):
+        end = retention_end(record, self._lifetimes)
+        if end is not None and end <= moment and not session.is_busy:
+            retention_s = self._lifetimes.retention(record.spec.stopped_retention_s)
             return f"It was {record.state} for {retention_s:g} s."
         return None
 

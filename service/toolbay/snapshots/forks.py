@@ -55,11 +55,13 @@ class Forks:
         record = source.record
         is_limited = Capability.LIMITS in self.shared.backend.capabilities
         lifetime = record.expires_at and record.expires_at - record.created_at
+        retention_s = record.spec.stopped_retention_s
         fields = {name: value for name, value in record.spec if name in SessionRequest.model_fields} | {
             "snapshot": None,
             "secrets": source.secrets,
             "network": source.gateway.network_for_a_fork(),
             "limits": LimitsRequest(**dict(record.spec.limits)) if is_limited else None,
             "max_lifetime_s": lifetime and lifetime.total_seconds(),
+            "stopped_retention_s": retention_s and self.shared.settings.lifetimes.retention(retention_s),
         }
         return SessionRequest().model_copy(update=fields | request.model_dump(exclude_none=True))

@@ -34,6 +34,8 @@ class ForkRequest(Input):
     """How long the fork may be idle before it is stopped."""
     max_lifetime_s: Seconds | None = None
     """How long until the fork is deleted. By default it lives as long in all as the original is to."""
+    stopped_retention_s: Seconds | None = None
+    """How long the fork is kept once it is stopped."""
 
 
 class Snapshot(Output):

@@ -255,10 +255,13 @@ class Snapshots:
             ("MiB of disk", quota.disk_mb, held.disk_mb, size_mb),
         ):
             if wanted and limit is not None and used + wanted > limit:
+                advice = "Delete snapshots that you don't need."
+                if what != "snapshots":
+                    advice += f" {self._shared.admission.how_to_free(tenant.name)}"
                 raise Problem(
                     Code.QUOTA_EXCEEDED,
                     f"This tenant's quota is {limit} {what}. It uses {used}, "
-                    f"and has no room for {wanted} more. Delete what you don't need.",
+                    f"and has no room for {wanted} more. {advice}",
                     retry_after_s=_RETRY_AFTER_S,
                 )
 

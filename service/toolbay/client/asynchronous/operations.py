@@ -75,6 +75,7 @@ class AsyncServerOperations(ABC, Generic[S]):
         budget: models.Budget | Mapping[str, Any] | None = None,
         idle_timeout_s: float | None = None,
         max_lifetime_s: float | None = None,
+        stopped_retention_s: float | None = None,
         idempotency_key: str | None = None,
     ) -> S:
         """Starts a private sandbox, and answers once it is ready for use.
@@ -101,6 +102,8 @@ class AsyncServerOperations(ABC, Generic[S]):
             idle_timeout_s: How long it may be idle before it is stopped, with its files kept. 900 by
                 default.
             max_lifetime_s: How long until it is deleted, busy or not. No limit by default.
+            stopped_retention_s: How long it is kept once it is stopped. For good by default, unless the
+                server has a limit.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
         request = Request(
@@ -124,6 +127,7 @@ class AsyncServerOperations(ABC, Generic[S]):
                     "budget": budget,
                     "idle_timeout_s": idle_timeout_s,
                     "max_lifetime_s": max_lifetime_s,
+                    "stopped_retention_s": stopped_retention_s,
                 }
             ),
             takes_key=True,
@@ -1178,6 +1182,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
         *,
         max_lifetime_s: float | None = None,
         idle_timeout_s: float | None = None,
+        stopped_retention_s: float | None = None,
         labels: Mapping[str, str] | None = None,
         budget: models.Budget | Mapping[str, Any] | None = None,
         network: models.Network | Mapping[str, Any] | None = None,
@@ -1187,6 +1192,8 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
         Args:
             max_lifetime_s: Renews the session: it is deleted this long from now.
             idle_timeout_s: How long it may be idle before it is stopped.
+            stopped_retention_s: How long it is kept once it is stopped. If it is stopped already, this
+                counts from now.
             labels: All of its labels.
             budget: Its whole budget, within what its tenant's sessions may have. What is used stays
                 used.
@@ -1199,6 +1206,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
                 {
                     "max_lifetime_s": max_lifetime_s,
                     "idle_timeout_s": idle_timeout_s,
+                    "stopped_retention_s": stopped_retention_s,
                     "labels": labels,
                     "budget": budget,
                     "network": network,
@@ -1585,6 +1593,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
         labels: Mapping[str, str] | None = None,
         idle_timeout_s: float | None = None,
         max_lifetime_s: float | None = None,
+        stopped_retention_s: float | None = None,
         idempotency_key: str | None = None,
     ) -> Self:
         """Makes an independent session with the same files, working directory, exports and settings, and
@@ -1595,13 +1604,19 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
             idle_timeout_s: How long the fork may be idle before it is stopped.
             max_lifetime_s: How long until the fork is deleted. By default it lives as long in all as
                 the original is to.
+            stopped_retention_s: How long the fork is kept once it is stopped.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
         request = Request(
             "POST",
             f"{self._path}/fork",
             body=given(
-                {"labels": labels, "idle_timeout_s": idle_timeout_s, "max_lifetime_s": max_lifetime_s}
+                {
+                    "labels": labels,
+                    "idle_timeout_s": idle_timeout_s,
+                    "max_lifetime_s": max_lifetime_s,
+                    "stopped_retention_s": stopped_retention_s,
+                }
             ),
             takes_key=True,
             key=idempotency_key,

@@ -35,7 +35,7 @@ export function detailsTab({ session }) {
       ["Created", moment(session.created_at)],
       ["Last active", moment(session.active_at)],
       ["Stops when idle for", duration(session.idle_timeout_s * 1000)],
-      ["Expires", session.expires_at ? moment(session.expires_at) : "never"],
+      ["Deleted if unused", session.delete_at ? moment(session.delete_at) : "never"],
       ["Calls", spent("calls", number)],
       ["Command time", spent("command_ms", duration)],
     ]),

@@ -43,6 +43,11 @@ export function sessionsView({ me, signal }) {
       { title: "Memory", kind: "minor", cell: (each) => trend(each, "memory_bytes", 64 * MIB, bytes) },
       { title: "Calls", kind: "number minor", cell: ({ used }) => number(used.calls) },
       { title: "Active", kind: "number", cell: ({ active_at }) => moment(active_at) },
+      {
+        title: "Deleted",
+        kind: "number minor",
+        cell: ({ delete_at }) => (delete_at ? moment(delete_at) : "never"),
+      },
     ],
     ({ id }) => id,
   );
