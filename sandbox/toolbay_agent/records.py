@@ -68,7 +68,9 @@ class Record:
     def _save(self, line: bytes) -> None:
         try:
             self._lines += 1
-            if self._fd is None or self._lines > 2 * len(self._entries) + _SLACK_LINES:
+            # A thread that acts as another user can append, but can't replace the file.
+            is_long = self._lines > 2 * len(self._entries) + _SLACK_LINES
+            if self._fd is None or (is_long and os.access(os.path.dirname(self._path), os.W_OK)):
                 self._rewrite()
             elif os.write(self._fd, line) < len(line):
                 self._close()

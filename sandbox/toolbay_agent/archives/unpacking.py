@@ -10,7 +10,7 @@ from toolbay_agent.archives.members import Member, members
 from toolbay_agent.archives.source import InvalidArchive, Source, plain
 from toolbay_agent.definition import MAX_PATH_CHARS
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.files.saving import temporary_name
+from toolbay_agent.files.staging import Temporary
 from toolbay_agent.paths import is_under
 
 MAX_DEPTH = 256
@@ -98,9 +98,11 @@ class _Writer:
         _make_target(job.root)
         self._job = job
         self._descent = Descent(job.root)
-        self._draft = temporary_name("")
+        self._temporary = Temporary()
+        self._draft = self._temporary.name
 
     def close(self) -> None:
+        self._temporary.close()
         self._descent.close()
 
     def write(self, member: Member) -> bool:
@@ -115,7 +117,9 @@ class _Writer:
                 self._enter(names, member)
                 self._descent.describe(mode, mtime_ns)
             else:
-                self._replace(self._enter(names[:-1], member), names[-1], member, mode, mtime_ns)
+                parent = self._enter(names[:-1], member)
+                self._temporary.place_in(os.path.join(self._job.root, *names[:-1]))
+                self._replace(parent, names[-1], member, mode, mtime_ns)
         except IsADirectoryError:
             message = f"The member {member.name!r} would replace a directory."
             raise ToolError(ErrorCode.IS_A_DIRECTORY, message) from None

@@ -12,6 +12,7 @@ from toolbay_agent.checkpoints.comparing import Change
 from toolbay_agent.checkpoints.ignoring import IGNORE_FILE
 from toolbay_agent.checkpoints.store import Damaged, Store
 from toolbay_agent.checkpoints.trees import Entry, Reason, blocks_of, content_of
+from toolbay_agent.files.staging import Temporary
 
 _DRAFT = b".toolbay-0.tmp"
 """Always the same, so that the one that an interrupted restore left can be found."""
@@ -46,6 +47,7 @@ class Restore:
     """Whether something that the tree lacks is to stay. Asked once the ignore files are the tree's."""
     failures: dict[bytes, str] = field(default_factory=dict)
     """Each path that could not be restored, with the reason. The others still are."""
+    _draft: Temporary = field(default_factory=lambda: Temporary(_DRAFT.decode()))
     _open: list[tuple[bytes, Directory]] = field(default_factory=list)
 
     def run(self, changes: list[Change]) -> None:
@@ -78,6 +80,7 @@ class Restore:
                 if _is_directory(new) and not _lies_in(path + b"/", self.failures):
                     self._try(self._set_mode, path, new)
         finally:
+            self._draft.close()
             self._close_down_to(0)
 
     def _try(self, step: Callable[[int, bytes, Entry], None], path: bytes, entry: Entry | None) -> None:
@@ -85,6 +88,7 @@ class Restore:
         *parents, name = path.split(b"/")
         try:
             if entry:
+                self._draft.place_in(os.fsdecode(os.path.join(self.workspace, *parents)))
                 step(self._directory(parents), name, entry)
         except OSError as error:
             if not (error.errno == errno.ENOENT and step in (self._remove, self._make_way)):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from toolbay_agent.files.opening import chunks_of, open_regular
 from toolbay_agent.files.removing import remove
-from toolbay_agent.files.saving import Steps, temporary_name
+from toolbay_agent.files.saving import Steps
 
 
 def move(source: str, destination: str, check: Callable[[], None]) -> None:
@@ -26,7 +26,7 @@ def move(source: str, destination: str, check: Callable[[], None]) -> None:
             return
         if not os.access(os.path.dirname(source), os.W_OK):
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), source)
-        draft = temporary_name(os.path.dirname(destination))
+        draft = steps.temporary_path(os.path.dirname(destination))
         steps.on_failure(lambda: remove(draft))
         _copy_tree(source, draft, check)
         os.rename(draft, destination)

@@ -16,6 +16,7 @@ from typing import BinaryIO, Self
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.locking import locked
 from toolbay_agent.files.opening import CHUNK_BYTES, require_regular
+from toolbay_agent.files.staging import Temporary
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _NOT_ALLOWED = (errno.EACCES, errno.EPERM, errno.EROFS)
@@ -75,16 +76,13 @@ def translated(shown: str) -> Iterator[None]:
         raise ToolError(failure.code, f"{failure.message} Nothing was changed.{advice}") from None
 
 
-def temporary_name(directory: str) -> str:
-    return os.path.join(directory, f".toolbay-{os.urandom(8).hex()}.tmp")
-
-
 class Steps:
     """Changes to the file system that are all taken back if the block fails. No undoing needs new space."""
 
     def __init__(self) -> None:
         self._undo: list[Callable[[], object]] = []
         self._finish: list[Callable[[], object]] = []
+        self._names = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
         return self
@@ -93,12 +91,17 @@ class Steps:
         for action in reversed(self._undo) if failure else self._finish:
             with contextlib.suppress(OSError):
                 action()
+        self._names.close()
 
     def on_failure(self, action: Callable[[], object]) -> None:
         self._undo.append(action)
 
     def on_success(self, action: Callable[[], object]) -> None:
         self._finish.append(action)
+
+    def temporary_path(self, directory: str, *, original: str | None = None) -> str:
+        """A path for a temporary file, which is on record until every action of the block has run."""
+        return self._names.enter_context(Temporary()).place_in(directory, original=original)
 
     def make_parents(self, real: str) -> None:
         missing = []
@@ -126,6 +129,7 @@ class Draft:
         self._size = 0
         self._content: BinaryIO = io.BytesIO()
         self._path: str | None = None
+        self._temporary = Temporary()
         self._files = contextlib.ExitStack()
 
     def __enter__(self) -> Self:
@@ -133,6 +137,7 @@ class Draft:
 
     def __exit__(self, *_: object) -> None:
         self._discard()
+        self._temporary.close()
 
     def fill(self, chunks: Iterable[bytes]) -> int:
         """Stage the content, and return its size."""
@@ -169,7 +174,7 @@ class Draft:
         directory = os.path.dirname(self._real)
         while not os.path.isdir(directory):
             directory = os.path.dirname(directory)
-        path = temporary_name(directory)
+        path = self._temporary.place_in(directory)
         fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
         self._path = path
         self._content = self._files.enter_context(io.FileIO(fd, "r+"))
@@ -206,18 +211,19 @@ class Draft:
         """Rename the draft over the file. Returns False, with nothing changed, where that can't be done."""
         if self._path is None:
             return False
-        backup = temporary_name(os.path.dirname(self._real))
+        backup = steps.temporary_path(os.path.dirname(self._real)) if reversible else None
         try:
             _copy_metadata(self._real, status, self._content.fileno(), mode)
-            if reversible:
+            if backup:
                 os.link(self._real, backup)
             os.rename(self._path, self._real)
         except OSError:
-            with contextlib.suppress(OSError):
-                os.unlink(backup)
+            if backup:
+                with contextlib.suppress(OSError):
+                    os.unlink(backup)
             return False
         self._release()
-        if reversible:
+        if backup:
             steps.on_failure(lambda: os.rename(backup, self._real))
             steps.on_success(lambda: os.unlink(backup))
         return True

@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import errno
 import os
-import re
 import struct
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Literal, NamedTuple
 
 from toolbay_agent.definition import Data
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.files.staging import TEMPORARY_NAME
 from toolbay_agent.paths import is_under
 from toolbay_agent.waiting import wait
 
@@ -23,8 +23,6 @@ _RECORD = struct.Struct("iIII")
 _READ_BYTES = 64 * 1024
 _MOVE_PATIENCE_S = 0.01
 _MAX_NAMED_GAPS = 100
-_DRAFT = re.compile(r"\.toolbay-[0-9a-f]+\.tmp")
-"""What `saving.temporary_name` makes. Drafts are no news: the file shows up once it is whole."""
 
 ChangeType = Literal["ready", "created", "modified", "deleted", "moved", "overflow", "unwatched"]
 
@@ -119,7 +117,8 @@ class Watcher:
         return os.path.join(self._paths[record.watch], record.name)
 
     def _hides(self, name: str) -> bool:
-        return name in self._exclude or bool(_DRAFT.fullmatch(name))
+        # A temporary file is no news: the file shows up once it is whole.
+        return name in self._exclude or bool(TEMPORARY_NAME.fullmatch(name))
 
     def _single(self, record: _Record) -> Iterator[FileChange]:
         is_directory = bool(record.mask & _IS_DIRECTORY)

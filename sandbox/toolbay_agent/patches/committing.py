@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.opening import chunks_of, open_regular
-from toolbay_agent.files.saving import Draft, Steps, temporary_name, translated
+from toolbay_agent.files.saving import Draft, Steps, translated
 from toolbay_agent.patches.planning import Entry, is_directory
 from toolbay_agent.paths import Paths, is_under
 
@@ -56,7 +56,7 @@ class _Commit:
             if self._entries.get(parent):  # This directory is to become a file.
                 home = os.path.dirname(parent)
             parent = os.path.dirname(parent)
-        aside = self._aside[real] = temporary_name(home)
+        aside = self._aside[real] = self._steps.temporary_path(home, original=real)
         self._rename(real, aside)
         self._steps.on_success(lambda: os.unlink(aside))
 
