@@ -33,6 +33,14 @@ class Span(NamedTuple):
     name: str
 
 
+class Occurrence(NamedTuple):
+    start: int
+    end: int
+    name: str
+    is_value: bool
+    """False for an encoding of the secret, and for one of its lines."""
+
+
 class Masker:
     """Finds secrets as they are, line by line, and in their base64, URL and JSON forms.
 
@@ -46,17 +54,16 @@ class Masker:
         self._names: dict[bytes, str] = {}
         self._wrapping: set[bytes] = set()
         """The forms that may go on in the next line."""
-        # A value that is also a line or an encoding of another secret keeps its own name.
-        for forms in (_plain_forms, _derived_forms):
-            for name, value in secrets.items():
-                for spelling, wraps in forms(value):
-                    if form := spelling.translate(None, _IGNORED):
-                        self._names.setdefault(form, name)
-                        if wraps:
-                            self._wrapping.add(form)
+        # Values first, so that one which is also a line of another secret keeps its own name.
+        for name, value in secrets.items():
+            self._add(name, _encode(value), wraps=len(value.strip("\r\n").splitlines()) > 1)
+        self._values = set(self._names)
+        for name, value in secrets.items():
+            for spelling, wraps in _derived_forms(value):
+                self._add(name, spelling, wraps=wraps)
         self._forms = Needles(self._names)
         self._masks = Needles(set(self._encoded.values()))
-        self.max_length = 2 * max(map(len, self._names), default=0)
+        self.max_length = 2 * self._forms.longest
         """How far to look past a cut for the rest of a secret, in bytes: the longest form, with its gaps."""
 
     def __bool__(self) -> bool:
@@ -69,6 +76,20 @@ class Masker:
         data = _encode(text)
         masked = self.data(data)
         return text if masked is data else _decode(masked)
+
+    def head(self, text: str, chars: int) -> str:
+        """Mask the first `chars` characters, reading little more. A secret across the cut is masked whole."""
+        pieces, position = [], 0
+        for start, end, name in self.spans(text[: chars + self.max_length]):
+            if start >= chars:
+                break
+            pieces += [text[position:start], self.placeholders[name]]
+            position = end
+        return "".join([*pieces, text[position:chars]])
+
+    def shortened(self, text: str, chars: int) -> str:
+        """The same as `head`, with an ellipsis if there is more."""
+        return self.head(text, chars) + "…" * (len(text) > chars)
 
     def data(self, data: bytes) -> bytes:
         """Mask bytes, in which a secret is spelled in UTF-8."""
@@ -87,32 +108,50 @@ class Masker:
             return
         data = _encode(content) if isinstance(content, str) else content
         spans = (
-            Span(*line.span(), name)
-            for start, end, name in _disjoint(self._outside_placeholders(data))
-            for line in _LINE.finditer(data, start, end)
+            Span(*line.span(), found.name)
+            for found in disjoint(self.occurrences(data))
+            for line in _LINE.finditer(data, found.start, found.end)
         )
         yield from spans if len(data) == len(content) else _in_characters(spans, data)
 
-    def _outside_placeholders(self, data: bytes) -> Iterator[Span]:
-        """Yield the occurrences of forms, but for those that start or end in a placeholder."""
-        found = self._find(data, data.translate(None, _IGNORED), _GAP)
-        if b"\x1b" in data:
-            # Both ways, since an escape can be inside a secret (a colour) or around it (a link).
-            bare = self._find(data, _GAP_OR_ESCAPE.sub(b"", data), _GAP_OR_ESCAPE)
-            found = heapq.merge(found, bare, key=lambda span: (span.start, -span.end))
+    def replacement(self, occurrence: bytes, name: str) -> bytes:
+        """A placeholder for each line of an occurrence."""
+        return _LINE.sub(lambda _: self._encoded[name], occurrence)
+
+    def occurrences(self, data: bytes) -> Iterator[Occurrence]:
+        """Yield each form in the data, in order, unless it starts or ends in a placeholder."""
+        searches = [self._locate(data, gap, self._forms.find(bare)) for bare, gap in _without_gaps(data)]
+        found = searches[0]
+        if len(searches) > 1:
+            found = heapq.merge(*searches, key=lambda each: (each.start, -each.end))
         if _PLACEHOLDER_START not in data:
             return found
         taken = bytearray(len(data))
         for at, mask in self._masks.find(data):
             taken[at : at + len(mask)] = b"\1" * len(mask)
-        return (span for span in found if not (taken[span.start] or taken[span.end - 1]))
+        return (each for each in found if not (taken[each.start] or taken[each.end - 1]))
 
-    def _find(self, data: bytes, bare: bytes, gap: re.Pattern[bytes]) -> Iterator[Span]:
-        """Yield the forms in `bare`, which is `data` without its gaps, by their offsets in `data`."""
+    def unfinished(self, data: bytes) -> int:
+        """The offset of the first form that the data ends in the middle of, or else the data's length."""
+        searches = (
+            self._locate(data, gap, self._forms.unfinished(bare)) for bare, gap in _without_gaps(data)
+        )
+        return min((found.start for search in searches if (found := next(search, None))), default=len(data))
+
+    def _add(self, name: str, spelling: bytes, *, wraps: bool) -> None:
+        if form := spelling.translate(None, _IGNORED):
+            self._names.setdefault(form, name)
+            if wraps:
+                self._wrapping.add(form)
+
+    def _locate(
+        self, data: bytes, gap: re.Pattern[bytes], found: Iterator[tuple[int, bytes]]
+    ) -> Iterator[Occurrence]:
+        """Give forms that were found in the data without its gaps their offsets in the data itself."""
         gaps = gap.finditer(data)
         ahead: re.Match[bytes] | None = None
         skipped = 0
-        for at, form in self._forms.find(bare):
+        for at, form in found:
             ahead = ahead or next(gaps, None)
             while ahead and ahead.start() <= at + skipped:
                 skipped += ahead.end() - ahead.start()
@@ -125,12 +164,32 @@ class Masker:
                         break
                     end += inner.end() - inner.start()
             if form in self._wrapping or _LINE.fullmatch(data, start, end):
-                yield Span(start, end, self._names[form])
+                yield Occurrence(start, end, self._names[form], form in self._values)
 
 
-def _plain_forms(value: str) -> Iterator[tuple[bytes, bool]]:
-    """Yield the value itself, and whether it may go on in the next line."""
-    yield _encode(value), len(value.strip("\r\n").splitlines()) > 1
+def disjoint(occurrences: Iterable[Occurrence]) -> Iterator[Occurrence]:
+    """Cover the same bytes with no overlap. Overlapping forms of one secret become one."""
+    last = None
+    for found in occurrences:
+        if last is None:
+            last = found
+        elif found.end <= last.end:
+            continue
+        elif found.start < last.end and found.name == last.name:
+            last = last._replace(end=found.end)
+        else:
+            yield last
+            last = found if found.start >= last.end else found._replace(start=last.end)
+    if last:
+        yield last
+
+
+def _without_gaps(data: bytes) -> Iterator[tuple[bytes, re.Pattern[bytes]]]:
+    """Yield each way to read the data, with what it leaves out."""
+    yield data.translate(None, _IGNORED), _GAP
+    if b"\x1b" in data:
+        # Both ways, since an escape can be inside a secret (a colour) or around it (a link).
+        yield _GAP_OR_ESCAPE.sub(b"", data), _GAP_OR_ESCAPE
 
 
 def _derived_forms(value: str) -> Iterator[tuple[bytes, bool]]:
@@ -155,23 +214,6 @@ def _derived_forms(value: str) -> Iterator[tuple[bytes, bool]]:
         ]
         yield encoded, True
         yield encoded.translate(_URL_SAFE), True
-
-
-def _disjoint(spans: Iterable[Span]) -> Iterator[Span]:
-    """Cover the same bytes with no overlap. Overlapping forms of one secret become one span."""
-    last = None
-    for span in spans:
-        if last is None:
-            last = span
-        elif span.end <= last.end:
-            continue
-        elif span.start < last.end and span.name == last.name:
-            last = Span(last.start, span.end, span.name)
-        else:
-            yield last
-            last = Span(max(span.start, last.end), span.end, span.name)
-    if last:
-        yield last
 
 
 def _in_characters(spans: Iterable[Span], data: bytes) -> Iterator[Span]:

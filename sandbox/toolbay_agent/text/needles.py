@@ -11,13 +11,15 @@ _FEW = 12
 """So many calls of `bytes.find` cost about as much as one pass over the words of a text."""
 _WORDS: dict[int, Literal["Q", "I"]] = {8: "Q", 4: "I"}
 """The formats of machine words by their size, the largest first."""
+_HEAD_BYTES = 2 * max(_WORDS) - 1
 
 
 class Needles:
     """A set of byte strings, none of them empty, to search for."""
 
     def __init__(self, needles: Iterable[bytes]) -> None:
-        rest = sorted(needles)
+        self._sorted = rest = sorted(needles)
+        self.longest = max(map(len, rest), default=0)
         self._indexes: list[_Index] = []
         for width in _WORDS:
             if len(rest) > _FEW and (long := [needle for needle in rest if len(needle) >= 2 * width - 1]):
@@ -32,6 +34,20 @@ class Needles:
         if len(searches) < 2:
             return itertools.chain(*searches)
         return heapq.merge(*searches, key=lambda found: (found[0], -len(found[1])))
+
+    def unfinished(self, data: bytes) -> Iterator[tuple[int, bytes]]:
+        """Yield each needle that the data ends in the middle of, with the offset where it starts, in order."""
+        offset = max(len(data) - self.longest, 0)
+        tail = data[offset:]
+        starts = set(range(max(len(tail) - _HEAD_BYTES, 0), len(tail)))
+        starts.update(at for needle in self._few for at, _ in _occurrences(tail, needle[:_HEAD_BYTES]))
+        starts.update(at for index in self._indexes for at in index.starts(tail))
+        for start in sorted(starts):
+            begun = tail[start:]
+            for place in range(bisect.bisect_right(self._sorted, begun), len(self._sorted)):
+                if not self._sorted[place].startswith(begun):
+                    break
+                yield offset + start, self._sorted[place]
 
 
 class _Index:
@@ -54,14 +70,19 @@ class _Index:
                 self._prefixes[needle] = prefix
 
     def find(self, data: bytes) -> Iterator[tuple[int, bytes]]:
+        for start in self.starts(data):
+            window = data[start : start + self._longest]
+            if after := bisect.bisect_right(self._needles, window):
+                yield from ((start, found) for found in self._chain(self._needles[after - 1], window))
+
+    def starts(self, data: bytes) -> Iterator[int]:
+        """Yield the offsets at which the first `2 * width - 1` bytes of some needle are."""
         width = self._width
         words = memoryview(data)[: len(data) - len(data) % width].cast(_WORDS[width])
         for at in itertools.compress(range(0, len(data), width), map(self._words.__contains__, words)):
             for start in range(max(at - width + 1, 0), at + 1):
                 if data[start : start + 2 * width - 1] in self._heads:
-                    window = data[start : start + self._longest]
-                    if after := bisect.bisect_right(self._needles, window):
-                        yield from ((start, found) for found in self._chain(self._needles[after - 1], window))
+                    yield start
 
     def _chain(self, needle: bytes, text: bytes) -> Iterator[bytes]:
         """Yield the needles that `text` starts with, given the last one that does not sort after it."""

@@ -94,3 +94,17 @@ def test_masking_twice_changes_nothing_more(pieces):
 def test_a_masker_with_no_secrets_is_false():
     assert not Masker({})
     assert Masker({}).text("text") == "text"
+
+
+@given(st.sets(st.text("ab", min_size=1, max_size=24).map(str.encode), min_size=1, max_size=40), st.data())
+def test_every_needle_that_a_text_ends_in_the_middle_of_is_found(needles, data):
+    text = b"ab" + data.draw(st.sampled_from(sorted(needles)))[: data.draw(st.integers(0, 24))]
+    ends = [(at, text[at:]) for at in range(len(text))]
+    expected = [(at, n) for at, end in ends for n in sorted(needles) if n.startswith(end) and n != end]
+    assert list(Needles(needles).unfinished(text)) == expected
+
+
+def test_a_cut_leaves_no_part_of_a_secret(masker):
+    text = f"{TOKEN} {TOKEN} and more"
+    cuts = {masker.shortened(text, chars) for chars in range(1, 2 * len(TOKEN))}
+    assert cuts == {"[secret:T]…", "[secret:T] …", "[secret:T] [secret:T]…"}
