@@ -36,7 +36,7 @@ class Needles:
         return heapq.merge(*searches, key=lambda found: (found[0], -len(found[1])))
 
     def unfinished(self, data: bytes) -> Iterator[tuple[int, bytes]]:
-        """Yield each needle that the data ends in the middle of, with the offset where it starts, in order."""
+        """Yield each needle that the data ends in the middle of, with its offset, in order."""
         offset = max(len(data) - self.longest, 0)
         tail = data[offset:]
         starts = set(range(max(len(tail) - _HEAD_BYTES, 0), len(tail)))
