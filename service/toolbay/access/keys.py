@@ -184,6 +184,11 @@ class Keys:
     def visible_to(self, caller: Caller) -> list[Key]:
         return [key.view() for _, key in sorted(self._by_id.items()) if _is_visible(key.record, caller)]
 
+    def tokens_of(self, session_id: str) -> list[Key]:
+        """A session's live tokens, oldest first."""
+        own = (key for key in self._by_id.values() if key.record.session_id == session_id)
+        return sorted((key.view() for key in own if not _has_expired(key.record)), key=lambda key: key.id)
+
     def find(self, caller: Caller, key_id: str, session_id: str | None = None) -> Key:
         """With `session_id`, only a token of that session."""
         key = self._by_id.get(key_id)

@@ -6,7 +6,7 @@ from fastapi import Depends, Path, Query
 
 from toolbay.access.models import Key, KeyPage, KeyRequest, NewKey, TenantName, TokenRequest
 from toolbay.access.rights import Caller, Right
-from toolbay.api.access import InSession, Needs, SessionWriter, TheService
+from toolbay.api.access import InSession, Needs, TheService
 from toolbay.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of
 from toolbay.api.routing import new_router
 from toolbay.journal.events import Actor, EventType
@@ -17,6 +17,7 @@ from toolbay.toolbox.custom.settings import require_tools
 router = new_router("keys")
 
 Manager = Annotated[Caller, Depends(Needs(Right.MANAGE))]
+SessionReader = Annotated[Calls, Depends(InSession(Right.READ))]
 KeyId = Annotated[str, Path(description="The key's id.", max_length=64)]
 TokenId = Annotated[str, Path(description="The token's id.", max_length=64)]
 
@@ -62,9 +63,7 @@ async def revoke_key(caller: Manager, service: TheService, key_id: KeyId) -> Non
     operation_id="create_token",
     summary="Make a session token",
 )
-async def create_token(
-    calls: Annotated[Calls, Depends(InSession(Right.READ))], service: TheService, request: TokenRequest
-) -> NewKey:
+async def create_token(calls: SessionReader, service: TheService, request: TokenRequest) -> NewKey:
     """A short-lived key that makes calls in this session, at most those that the calling key may, and can
     do nothing else."""
     calls.session.require_usable()
@@ -76,13 +75,25 @@ async def create_token(
     return token
 
 
+@router.get("/sessions/{session_id}/tokens", operation_id="list_tokens", summary="List session tokens")
+async def list_tokens(
+    calls: SessionReader, service: TheService, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
+) -> KeyPage:
+    """Lists the session's tokens that have not expired or been revoked, without their secrets."""
+    page, next_cursor = page_of(service.keys.tokens_of(calls.session.id), lambda key: key.id, cursor, limit)
+    return KeyPage(items=page, next_cursor=next_cursor)
+
+
 @router.delete(
     "/sessions/{session_id}/tokens/{token_id}",
     status_code=204,
     operation_id="revoke_token",
     summary="Revoke a session token",
 )
-async def revoke_token(calls: SessionWriter, service: TheService, token_id: TokenId) -> None:
-    """Also ends its requests and streams."""
-    await service.keys.revoke(service.keys.find(calls.caller, token_id, calls.session.id).id)
+async def revoke_token(calls: SessionReader, service: TheService, token_id: TokenId) -> None:
+    """Also ends its requests and streams. A token that another key made takes the `write` right."""
+    token = service.keys.find(calls.caller, token_id, calls.session.id)
+    if token.made_by != calls.caller.key_id:
+        await calls.permit(Right.WRITE)
+    await service.keys.revoke(token.id)
     await calls.session.record_event(EventType.TOKEN_REVOKED, {"id": token_id}, actor=Actor.of(calls.caller))

@@ -100,6 +100,24 @@ def test_a_token_ends_when_it_is_revoked_or_its_session_deleted(local_accounts, 
     assert second.request("GET").status_code == 401
 
 
+def test_a_viewer_lists_live_tokens_and_revokes_those_that_it_made(local_accounts, quick_box, open_box):
+    viewer = Box(local_accounts.key("default", "viewer"), quick_box.session)
+    own, other = local_accounts.token(viewer), local_accounts.token(quick_box, name="model")
+    brief = local_accounts.token(quick_box, expires_in_s=1)
+    local_accounts.token(open_box(local_accounts.server))
+    eventually(lambda: brief.request("GET").status_code == 401)
+
+    first = viewer.request("GET", "/tokens", params={"limit": 1}).json()
+    second = viewer.request("GET", "/tokens", params={"cursor": first["next_cursor"]}).json()
+    made = [{name: value for name, value in it.http.key.items() if name != "key"} for it in (own, other)]
+    assert (first["items"] + second["items"], second["next_cursor"]) == (made, None)
+
+    assert refusal(viewer.request("DELETE", f"/tokens/{other.http.key['id']}")) == (403, "forbidden")
+    assert viewer.request("DELETE", f"/tokens/{own.http.key['id']}").status_code == 204
+    assert (own.request("GET").status_code, other.request("GET").status_code) == (401, 200)
+    assert viewer.request("GET", "/tokens").json()["items"] == made[1:]
+
+
 def test_a_call_with_an_idempotency_key_ends_with_its_key(local_accounts, quick_box):
     token = local_accounts.token(quick_box)
     body, headers = {"command": "echo $$ > pid; sleep 300"}, {"Idempotency-Key": "k"}

@@ -63,9 +63,10 @@ ROUTES_BY_NEED = {
         list_snapshots get_snapshot list_checkpoints get_checkpoint
         list_sessions create_token list_events export_events verify_events list_approvals
         list_session_approvals get_approval get_usage list_credentials get_credential
+        list_tokens revoke_token
     """,
     Need("write"): """
-        create_session update_session delete_session stop_session start_session revoke_token
+        create_session update_session delete_session stop_session start_session
         fork_session create_snapshot delete_snapshot create_checkpoint delete_checkpoint restore_checkpoint
     """,
     Need("shell"): "create_preview list_previews revoke_preview",
@@ -148,6 +149,8 @@ def expected(holder, route, session_id):
         need.right not in holder.rights
         or (holder.session_id and not need.tokens)
         or (need.operator and not holder.is_operator)
+        # The token is another key's.
+        or (route.name == "revoke_token" and "write" not in holder.rights)
     ):
         return "403 forbidden"
     if "key_id" in route.parameters and holder.tenant != "home" and not holder.is_operator:
