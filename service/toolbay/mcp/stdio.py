@@ -8,7 +8,7 @@ import secrets
 import signal
 import sys
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import httpx
 from mcp import MCPError, types
@@ -19,6 +19,7 @@ from mcp.types.version import LATEST_HANDSHAKE_VERSION
 
 from toolbay import __version__
 from toolbay.client.connecting import CONNECT_TIMEOUT_S, transport_options
+from toolbay.json_values import on_one_line
 from toolbay.mcp.identity import CONNECTION_HEADER, INSTRUCTIONS, NAME, TITLE
 
 _LEAVE_S = 10
@@ -66,8 +67,18 @@ async def serve(url: httpx.URL, key: str, query: Mapping[str, str]) -> None:
 
 async def _run(server: Server[Any]) -> None:
     with contextlib.suppress(BrokenPipeError):
-        async with stdio_server() as (incoming, outgoing):
+        async with stdio_server(stdout=cast(Any, _Lines())) as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
+
+
+class _Lines:
+    """Standard output in UTF-8, with no character inside a message that a host could take for its end."""
+
+    async def write(self, text: str) -> None:
+        await asyncio.to_thread(sys.stdout.buffer.write, on_one_line(text.encode()))
+
+    async def flush(self) -> None:
+        await asyncio.to_thread(sys.stdout.buffer.flush)
 
 
 class _Relay:
