@@ -76,6 +76,19 @@ def test_logs_outlast_the_session_and_keep_its_text_harmless(cli, session):
         assert "session.deleted" in last
 
 
+def test_logs_say_what_is_withheld_and_keep_each_event_on_its_line(cli, bay, session, monkeypatch):
+    session.bash("echo quokka; false")
+    session.write("f", "a\u2028b\x85c")
+    monkeypatch.setenv("TOOLBAY_API_KEY", bay.create_key("admin").key)
+    _, started, finished, *_ = cli("logs", session.id).stdout.splitlines()
+    assert started.endswith("  bash  [withheld from this key]")
+    assert "bash command_failed in " in finished
+    printed = cli("logs", session.id, "--json").stdout
+    events = [json.loads(line) for line in printed.splitlines()]
+    assert [bool(event["withheld"]) for event in events] == [False, True, True, False, False]
+    assert "quokka" not in printed
+
+
 def test_diff_is_a_patch_for_git_and_a_restore_takes_it_back(cli, session, tmp_path):
     assert "no checkpoint" in cli("diff", session.id, code=1).stderr
     cli("checkpoints", "create", session.id, "start")

@@ -74,6 +74,8 @@ def _find(bay: "Toolbay", approval_id: str) -> "models.Approval":
 
 
 def _call_of(approval: "models.Approval") -> str:
+    if approval.withheld:
+        return f"{approval.tool} [withheld from this key]"
     arguments = {name: value for name, value in approval.arguments.items() if value is not None}
     return f"{approval.tool} {one_line(arguments)}{' (cut)' * approval.arguments_cut}"
 

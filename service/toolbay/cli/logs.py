@@ -27,7 +27,9 @@ def logs(
     full: Annotated[bool, typer.Option("--full", help="Show whole arguments and output.")] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print each event as a line of JSON.")] = False,
 ) -> None:
-    """Show a session's calls, results and decisions. They outlast the session."""
+    """Show a session's calls, results and decisions. They outlast the session.
+
+    The contents of a call that your key could not have made are withheld."""
     with connect() as bay:
         session = bay.get_session(session_id, check=False)
         for event in _events(session, follow, tail):
@@ -57,7 +59,8 @@ def _lines(event: "models.Event", full: bool) -> Iterator[str]:
         colour = "yellow" if event.type.startswith(("approval.", "call.", "request.")) else "cyan"
     time = typer.style(event.time.astimezone().strftime("%m-%d %H:%M:%S"), dim=True)
     title = typer.style(one_line(title), fg=colour, bold=colour is None)
-    yield f"{time}  {title}  {_brief(details, full)}".rstrip()
+    withheld = typer.style("[withheld from this key]", dim=True) if event.withheld else ""
+    yield "  ".join(filter(None, [time, title, _brief(details, full), withheld]))
     if event.type == "call.finished":
         lines = harmless(str(data.get("output") or "")).splitlines()
         if not full and len(lines) > _OUTPUT_LINES:

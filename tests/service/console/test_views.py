@@ -77,6 +77,24 @@ def test_a_viewer_is_offered_only_what_it_may_do_until_it_is_revoked(
     expect(page.get_by_role("alert")).to_contain_text("expired or was revoked")
 
 
+def test_a_viewer_is_told_which_calls_are_withheld(console, page, local_server, guarded, accounts):
+    agent, pool = guarded
+    agent.sh("echo quokka")
+    agent.call("bash", command="echo quokka; false")
+    agent.call("bash", command="curl quokka")
+    agent.ok("ls", path="/tmp")
+    pool.submit(agent.call, "bash", command="touch quokka")
+    console.sign_in(local_server.url, f"sessions/{agent.id}", accounts.key("default", "viewer").key["key"])
+    expect(console.entry("Withheld from this key")).to_have_count(4)
+    for text in ("command failed", "denied", "needs approval", "/tmp"):
+        expect(console.entry(text)).to_have_count(1)
+    for text in ("command failed", "needs approval"):
+        console.entry(text).locator("summary").click()
+        expect(console.entry(text)).to_contain_text("could have made itself")
+    assert "quokka" not in page.content()
+    agent.delete()
+
+
 def test_calls_arrive_with_their_output_diffs_and_denials(console, page, local_server, guarded):
     agent, pool = guarded
     console.sign_in(local_server.url, f"sessions/{agent.id}")

@@ -1742,8 +1742,18 @@ class SessionOperations(AbstractContextManager[Any]):
         )
         return self._transport.fetch(request, models.NewKey)
 
+    def list_tokens(self, *, cursor: str | None = None, limit: int | None = None) -> list[models.Key]:
+        """Lists the session's tokens that have not expired or been revoked, without their secrets.
+
+        Args:
+            cursor: The `next_cursor` of the page before.
+            limit: The most to return. By default, all.
+        """
+        request = Request("GET", f"{self._path}/tokens", query={"cursor": cursor})
+        return self._transport.collect(request, models.KeyPage, 1000, limit)
+
     def revoke_token(self, token_id: str) -> None:
-        """Also ends its requests and streams.
+        """Also ends its requests and streams. A token that another key made takes the `write` right.
 
         Args:
             token_id: The token's id.

@@ -13,6 +13,9 @@ const LINES_IN_SIGHT = 12;
 
 export const approvalPath = (sessionId, id) => `${sessionPath(sessionId)}/approvals/${id}`;
 
+export const withheldNotice = () =>
+  notice("info", "A key sees only the contents of calls that it could have made itself.");
+
 export function approvalCard(me, approval, title = null) {
   const path = approvalPath(approval.session_id, approval.id);
   const deadline = h("span.muted.deadline", "Expires ", moment(approval.expires_at));
@@ -22,6 +25,7 @@ export function approvalCard(me, approval, title = null) {
     "article.approval",
     { "aria-label": `Held call of ${approval.tool}`, tabindex: -1, "data-row": Boolean(title) },
     h("header", title, h("p.reason", literal(approval.reason)), deadline),
+    approval.withheld && withheldNotice(),
     given.filter((pair) => !isFlag(pair)).map(argument),
     given.some(isFlag) &&
       h(

@@ -26,7 +26,7 @@ export class Entries {
       });
     }
     const entry = this.all.get(key);
-    if (isOfCall) Object.assign(entry, progress(event));
+    if (isOfCall) Object.assign(entry, progress(event), { withheld: event.withheld });
     entry.chars += event.chars;
     this.#chars += event.chars;
     this.#changed.add(entry);

@@ -5,7 +5,7 @@ import { fill, h, icon } from "../core/dom.js";
 import { actorName, duration } from "../core/format.js";
 import { refreshPending } from "../core/pending.js";
 import { clockTime } from "../core/time.js";
-import { approvalCard, approvalPath, outcome } from "../parts/approval.js";
+import { approvalCard, approvalPath, outcome, withheldNotice } from "../parts/approval.js";
 import { badge, notice } from "../parts/controls.js";
 import { load } from "../parts/states.js";
 import { diffBlock, linesOf, literal, literalName, textBlock } from "../parts/text.js";
@@ -68,8 +68,8 @@ export function searchText({ tool, arguments: given, result, error, event }) {
   return [tool, event?.type, result?.output, error?.message, ...values].join("\n").toLowerCase();
 }
 
-function isWorthOpening({ state, tool, result, error }) {
-  if (state === "cancelled") return false;
+function isWorthOpening({ state, tool, result, error, withheld }) {
+  if (state === "cancelled" || withheld) return false;
   return Boolean(state === "held" || error || result?.changes || (result && OPEN_AT_FIRST.includes(tool)));
 }
 
@@ -79,12 +79,16 @@ function callLine(entry) {
   return [
     h("span.mark", { "data-tone": tone, "data-state": state, role: "img", "aria-label": state }, icon(name)),
     h("span.tool", tool),
-    h("code.subject.clip", literal(subjectOf(entry).slice(0, SUBJECT_CHARS).replaceAll("\n", " ↵ "))),
+    entry.withheld
+      ? withheldSubject()
+      : h("code.subject.clip", literal(subjectOf(entry).slice(0, SUBJECT_CHARS).replaceAll("\n", " ↵ "))),
     verdict(entry),
     h("span.actor.clip.minor", actorName(entry.actor)),
-    h("span.took", result && duration(result.duration_ms)),
+    h("span.took", result?.duration_ms != null && duration(result.duration_ms)),
   ];
 }
+
+const withheldSubject = () => h("span.subject.clip.muted", "Withheld from this key");
 
 function subjectOf({ arguments: given = {}, result }) {
   const files = Array.isArray(result?.data?.files)
@@ -112,6 +116,7 @@ function verdict({ state, error, result, decision }) {
 function callBody(entry, context) {
   if (entry.state === "held") return heldCall(entry, context);
   const { tool, arguments: given, original, result, error, decision } = entry;
+  if (entry.withheld) return [decision && outcome(decision), withheldNotice()];
   const command =
     typeof given?.command === "string" && (given.command.includes("\n") || given.command.length > 60);
   return [
@@ -175,7 +180,7 @@ function heldCall({ approvalId }, { me, sessionId, signal, keepingEnd }) {
   return place;
 }
 
-function eventLine({ type, data }) {
+function eventLine({ type, data, withheld }) {
   const title =
     type === "call.input" ? "Typed" : type[0].toUpperCase() + type.slice(1).replaceAll(/[._]/g, " ");
   const host = data.host && [data.host, data.port].filter(Boolean).join(":");
@@ -189,7 +194,7 @@ function eventLine({ type, data }) {
   return [
     h("span.mark", { "data-tone": isBad ? "bad" : null }, icon(isBad ? "denied" : "dot")),
     h("span.tool", title),
-    h("span.subject.clip", literal(subject.trimEnd().slice(0, SUBJECT_CHARS))),
+    withheld ? withheldSubject() : h("span.subject.clip", literal(subject.trimEnd().slice(0, SUBJECT_CHARS))),
   ];
 }
 
@@ -199,6 +204,9 @@ const asKeys = (input) =>
     ?.replace(/[\r\n]+$/, "")
     .replace(/[^ -\u{10ffff}]|\x7f/gu, (char) => `^${String.fromCharCode(char.charCodeAt(0) ^ 0x40)}`);
 
-const eventBody = ({ actor, data }) => [json(data), h("p.about", `By ${actorName(actor)}`)];
+const eventBody = ({ actor, data, withheld }) => [
+  withheld ? withheldNotice() : json(data),
+  h("p.about", `By ${actorName(actor)}`),
+];
 
 const json = (value) => textBlock(JSON.stringify(value, null, 2));
