@@ -3,14 +3,20 @@
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from toolbay_agent import wire
 from toolbay_agent.errors import Cancelled
 from toolbay_agent.grant import ORDINARY, Grant
+from toolbay_agent.paths import Paths
+from toolbay_agent.rules.access import Access
 from toolbay_agent.session import Session
 from toolbay_agent.waiting import Flag
 from toolbay_agent.wire import Frame, Kind
+
+if TYPE_CHECKING:
+    from toolbay_agent.rules.path_rules import PathRules
 
 _FRAME_COST = wire.MAX_PAYLOAD_BYTES + wire.cost(b"")
 
@@ -47,6 +53,20 @@ class Call:
         self._inbox: deque[Frame] = deque()
         self._credit: float = wire.WINDOW_BYTES
         self._owed = 0
+
+    def paths(self, access: Access = Access.ALL) -> Paths:
+        """The session's paths, under this call's rules. By default those for all that its tool does."""
+        return self.session.paths(self.rules, access)
+
+    @cached_property
+    def rules(self) -> "PathRules | None":
+        """The rules for the files that it meets, if there are any."""
+        if not self.grant.path_rules:
+            return None
+        from toolbay_agent.rules.path_rules import PathRules
+
+        home = self.session.paths().absolute("~")
+        return PathRules(self.grant.path_rules, home=home, workspace=self.session.setup.workspace)
 
     def check(self) -> None:
         """Raise Cancelled if the call was cancelled. Long loops call this."""

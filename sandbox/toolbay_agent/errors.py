@@ -21,6 +21,7 @@ class ErrorCode(StrEnum):
     USER_UNAVAILABLE = "user_unavailable"
     NO_SPACE = "no_space"
     PATH_BLOCKED = "path_blocked"
+    DENIED = "denied"
     STALE_READ = "stale_read"
     READ_REQUIRED = "read_required"
     NO_MATCH = "no_match"

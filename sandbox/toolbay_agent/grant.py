@@ -1,8 +1,25 @@
 """What the service allows one call. It travels in the CALL message, beside the arguments."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypedDict
+
+
+class PathRule(TypedDict):
+    path: str | None
+    """A glob. None for a rule on the call as such, or a layer's default."""
+    decision: str
+    """`allow`, `deny` or `ask`. An `ask` that has been approved comes as `allow`."""
+    reason: str | None
+
+
+class PathLayer(TypedDict):
+    name: str
+    """Whose rules they are: operator, tenant or session."""
+    access: int
+    """The `Access` that they hold for."""
+    rules: list[PathRule]
+    """The highest rank first."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -11,6 +28,8 @@ class Grant:
 
     may_run_commands: bool = True
     """Whether the caller could call `bash` in this session."""
+    path_rules: Sequence[PathLayer] = ()
+    """The rules for the files that the call meets. Every layer must allow a file."""
 
     @classmethod
     def from_wire(cls, fields: Mapping[str, Any]) -> "Grant":

@@ -4,11 +4,15 @@ import os
 import stat
 from collections.abc import Sequence
 from functools import cached_property
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.policy import ToolPolicy
+from toolbay_agent.rules.access import Access
 from toolbay_agent.trail import Trail
+
+if TYPE_CHECKING:
+    from toolbay_agent.rules.path_rules import PathRules
 
 
 def is_under(path: str, directory: str) -> bool:
@@ -84,9 +88,19 @@ class _Bounds:
 
 class Paths:
     def __init__(
-        self, *, cwd: str, home: str, workspace: str, policy: ToolPolicy, added_roots: Sequence[str]
+        self,
+        *,
+        cwd: str,
+        home: str,
+        workspace: str,
+        policy: ToolPolicy,
+        added_roots: Sequence[str],
+        rules: "PathRules | None" = None,
+        access: Access = Access.ALL,
     ) -> None:
         self.cwd = cwd
+        self.rules = rules
+        self._access = access
         self._home = home
         self._workspace = workspace
         self._policy = policy
@@ -99,7 +113,7 @@ class Paths:
         return _anchor(path, self.cwd, self._home)
 
     def resolve(self, path: str, *, follow: bool = True, writing: bool = False) -> str:
-        """The real path, if the policy allows it. With `follow` off, a final link stands for itself."""
+        """The real path, if the policy and the rules allow it. Without `follow`, a last link is itself."""
         real = real_path(self.absolute(path), follow=follow)
         if not path.startswith(("/", "~")) and not os.path.isdir(self.cwd):
             raise ToolError(
@@ -107,16 +121,26 @@ class Paths:
                 f"The working directory, {self.cwd}, no longer exists. Give an absolute path; "
                 f"the workspace is {self._workspace}.",
             )
-        reason = self.denial(real)
+        reason = self._policy_denial(real)
         if reason is None and writing and ".git" in real.lower().split("/"):
             reason = "the file tools don't write inside .git; use git for that"
         if reason is not None:
             named = path if real == os.path.normpath(self.absolute(path)) else f"{path}, which is {real},"
             raise ToolError(ErrorCode.PATH_BLOCKED, f"{named} is denied by the path policy: {reason}.")
+        if self.rules:
+            self.rules.admit(real, self.absolute(path), self._access)
         return real
 
-    def denial(self, real: str) -> str | None:
-        """Why the policy denies a real path, or None."""
+    def denial(self, real: str, *, named: bool = False) -> str | None:
+        """Why the policy or a rule denies a real path, or None. `named` if it stands for a caller's path."""
+        return self._policy_denial(real) or self.rule_against(real, named=named)
+
+    def rule_against(self, real: str, *, named: bool = False) -> str | None:
+        """Why a rule keeps this call from a real path, or None."""
+        objection = self.rules and self.rules.objection(real, self._access, named=named)
+        return objection.reason if objection else None
+
+    def _policy_denial(self, real: str) -> str | None:
         if reason := self.blocking(real):
             return reason
         if not any(is_under(real, root) for root in self.roots):

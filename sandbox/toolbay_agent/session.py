@@ -4,12 +4,16 @@ import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from toolbay_agent.layout import Kit
 from toolbay_agent.paths import Paths
 from toolbay_agent.policy import ToolPolicy
 from toolbay_agent.records import Record
+from toolbay_agent.rules.access import Access
+
+if TYPE_CHECKING:
+    from toolbay_agent.rules.path_rules import PathRules
 from toolbay_agent.text.masking import Masker
 
 STATE_VERSION = 1
@@ -99,14 +103,16 @@ class Session:
     def added_roots(self, roots: list[str]) -> None:
         self._place.set("added_roots", roots)
 
-    def paths(self) -> Paths:
-        """The working directory and the path policy as they are now. Take it once for each call."""
+    def paths(self, rules: "PathRules | None" = None, access: Access = Access.ALL) -> Paths:
+        """The working directory and the path policy as they are now. A tool takes `Call.paths` instead."""
         return Paths(
             cwd=self.cwd,
             home=self.setup.env.get("HOME") or self.home,
             workspace=self.setup.workspace,
             policy=self.policy,
             added_roots=self.added_roots,
+            rules=rules,
+            access=access,
         )
 
     def record(self, name: str, max_entries: int | None = None) -> Record:

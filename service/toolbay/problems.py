@@ -126,6 +126,8 @@ def _message(fault: Any) -> str:
 
 def problem_named(code: str, detail: str) -> Problem:
     """The problem whose `code` this is."""
+    if code == ErrorCode.DENIED:
+        return Problem(Code.DENIED, detail)
     return Problem(ErrorCode.__members__.get(code.upper()) or Code[code.upper()], detail)
 
 

@@ -19,12 +19,13 @@ from toolbay_agent.checkpoints.comparing import Change, by_file, compare
 from toolbay_agent.checkpoints.history import Saved
 from toolbay_agent.checkpoints.keeper import Keeper, Sight
 from toolbay_agent.checkpoints.models import AUTO_SCAN_S, Changes
-from toolbay_agent.checkpoints.reporting import policy_of, report
+from toolbay_agent.checkpoints.reporting import policy_of, report, rules_of
 from toolbay_agent.checkpoints.trees import Entry
 from toolbay_agent.definition import Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.paths import is_under, real_path
 from toolbay_agent.processes.jobs import Jobs
+from toolbay_agent.rules.access import Access
 from toolbay_agent.session import Session
 
 _CHANGING_OPERATIONS = {
@@ -129,7 +130,9 @@ class Observer:
             changes,
             before=watch.before.id,
             checkpoint=after.id,
-            allows=policy_of(call.session.paths(), workspace) if is_tool else None,
+            allows=policy_of(call.paths(Access.NAME), workspace)
+            if is_tool
+            else rules_of(call, workspace, Access.NAME),
             overlapped=watch.overlapped and not watch.named,
         )
 

@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Literal
 
+from toolbay_agent.call import Call
 from toolbay_agent.checkpoints.comparing import Change
 from toolbay_agent.checkpoints.models import MAX_LISTED, ChangeCounts, Changes
 from toolbay_agent.definition import MAX_PATH_CHARS
 from toolbay_agent.paths import Paths
+from toolbay_agent.rules.access import Access
 from toolbay_agent.search.report import printable
 
 Status = Literal["added", "changed", "removed"]
@@ -36,6 +38,13 @@ def name_of(change: Change) -> str:
 def policy_of(paths: Paths, workspace: bytes) -> Allows:
     """A tree's paths hold no links, so they are real paths as they stand."""
     return lambda path: paths.denial(os.fsdecode(workspace + path)) is None
+
+
+def rules_of(call: Call, workspace: bytes, access: Access) -> Allows | None:
+    """For a raw operation, which rules apply to and the path policy does not."""
+    if (rules := call.rules) is None:
+        return None
+    return lambda path: rules.objection(os.fsdecode(workspace + path), access) is None
 
 
 def count(changes: Iterable[Change]) -> ChangeCounts:

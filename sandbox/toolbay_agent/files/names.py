@@ -99,7 +99,7 @@ def _split_at_missing(real: str) -> tuple[str, list[str]]:
 
 
 def _is_allowed(path: str, paths: Paths) -> bool:
-    return paths.denial(path) is None and paths.denial(os.path.realpath(path)) is None
+    return not any(paths.denial(each, named=True) for each in (path, os.path.realpath(path)))
 
 
 def _listing(directory: str) -> list[str]:

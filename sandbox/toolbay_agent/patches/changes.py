@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.rules.access import Access
 from toolbay_agent.text.numbering import clipped
 
 LINK_MODE = 0o120000
@@ -70,6 +71,13 @@ class FileChange:
     @property
     def paths(self) -> list[str]:
         return [path for path in (self.source, self.target) if path is not None]
+
+    @property
+    def source_access(self) -> Access:
+        """What it does with its source."""
+        if self.is_copy:
+            return Access.READ
+        return Access.READ | (Access.WRITE if self.source == self.target else Access.REMOVE)
 
 
 Batch = list[FileChange]

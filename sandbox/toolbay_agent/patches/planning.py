@@ -14,6 +14,7 @@ from toolbay_agent.patches.changes import LINK_MODE, Batch, FileChange
 from toolbay_agent.patches.hunks import Patched, apply_hunks
 from toolbay_agent.paths import Paths
 from toolbay_agent.policy import MIB
+from toolbay_agent.rules.access import Access
 from toolbay_agent.text.encodings import Document
 
 MAX_HELD_BYTES = 512 * MIB
@@ -109,6 +110,7 @@ class Plan:
             return None, Entry(content=b"")
         in_place = path == change.target
         real = self._resolve(path, follow=in_place and change.old_mode != LINK_MODE)
+        self._require_allowed(real, path, change.source_access)
         entry = self._entries[real] if real in self._entries else self._from_disk(real, path, change)
         if entry is None and in_place and _only_fills(change):
             return None, Entry(content=b"")
@@ -135,6 +137,7 @@ class Plan:
 
     def _target(self, path: str) -> str:
         real = self._resolve(path, follow=False)
+        self._require_allowed(real, path, Access.WRITE)
         if path.endswith("/"):
             raise ToolError(ErrorCode.NOT_A_FILE, f"{path} names a directory, not a regular file.")
         if real in self._entries:
@@ -148,6 +151,10 @@ class Plan:
                 f"{path} already exists. Update it instead, or delete it earlier in the same patch.",
             )
         return real
+
+    def _require_allowed(self, real: str, path: str, access: Access) -> None:
+        if self._paths.rules:
+            self._paths.rules.admit(real, self._paths.absolute(path), access)
 
     def _under_removed(self, real: str) -> bool:
         while (real := os.path.dirname(real)) != "/":

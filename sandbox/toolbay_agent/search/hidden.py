@@ -140,7 +140,7 @@ def _look(walk: Walk, lifted: dict[str, Any], search: Callable[[Walk], Found]) -
     deadline = min(walk.deadline, time.monotonic() + _PATIENCE_S)
     try:
         filters = dataclasses.replace(walk.scope.filters, **lifted)
-        scope = Scope(walk.call.session.paths(), filters) if lifted else walk.scope
+        scope = Scope(walk.call.paths(), filters) if lifted else walk.scope
         return search(Walk(walk.call, scope, deadline))
     except Cancelled:
         raise

@@ -82,7 +82,7 @@ class Lister:
 
     def __init__(self, call: Call, path: str | None, ignore: list[str]) -> None:
         self._call = call
-        self._paths = call.session.paths()
+        self._paths = call.paths()
         self._top = starting_directory(path, self._paths)
         self._blocked = set(self._paths.blocked)
         self._exclusions = Exclusions(filter(None, ignore), self._top) if ignore else None
@@ -124,7 +124,7 @@ class Lister:
 
     def _admits(self, entry: os.DirEntry[str], parent: str) -> bool:
         self._call.check()
-        if entry.path in self._blocked:
+        if entry.path in self._blocked or self._paths.rule_against(entry.path):
             self.denied += 1
             return False
         if self._exclusions:

@@ -18,7 +18,7 @@ _ESCAPES = {"\n": r"\n", "\t": r"\t", "\r": r"\r", "\\": r"\\", "'": r"\'"}
 @dataclass(frozen=True, kw_only=True)
 class SkippedEntries(Data):
     denied: int = 0
-    """Entries that the path policy blocks. A directory counts once."""
+    """Entries that the path policy or a rule denies. A directory counts once."""
     unreadable: int = 0
     """Files and directories that could not be opened."""
     binary: int | None = None

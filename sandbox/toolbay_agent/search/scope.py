@@ -48,10 +48,15 @@ class Scope:
             if not self.file and not any(path != other and is_under(path, other) for other in inside)
         ]
         self._blocked_prefixes = tuple(os.fsencode(f"{path}/") for path in self._blocked)
+        self._prefix = prefix
+        self._ruled_out: set[str] = set()
+        self.has_rules = paths.rules is not None and not self.file
+        self.is_listed = False
+        """Whether `admits` has been asked about every file, so that `denied` is whole."""
 
     @property
     def denied(self) -> int:
-        return len(self._blocked)
+        return len(self._blocked) + len(self._ruled_out)
 
     def way_down(self) -> str:
         """The end of `directory` that a walk should itself go down, to meet the ignore files above."""
@@ -81,7 +86,7 @@ class Scope:
     @property
     def admits_all(self) -> bool:
         """Whether `admits` need not be asked."""
-        return not (self._glob or self._exclusions or self._blocked)
+        return not (self._glob or self._exclusions or self._blocked or self.has_rules)
 
     def admits(self, relative: bytes) -> bool:
         if self.is_blocked(relative):
@@ -92,7 +97,19 @@ class Scope:
         return self._glob is None or self._glob.matches(path)
 
     def is_blocked(self, relative: bytes) -> bool:
-        return (relative + b"/").startswith(self._blocked_prefixes)
+        if (relative + b"/").startswith(self._blocked_prefixes):
+            return True
+        if not (self.has_rules and self._paths.rule_against(path := self._prefix + os.fsdecode(relative))):
+            return False
+        # A directory counts once.
+        while len(parent := path.rpartition("/")[0]) > len(self._prefix) and self._paths.rule_against(parent):
+            path = parent
+        self._ruled_out.add(path)
+        return True
+
+    def recount(self) -> None:
+        """Forget the denied entries that were met so far."""
+        self._ruled_out.clear()
 
     def display(self, relative: bytes = b"") -> str:
         path = f"{self.directory.rstrip('/')}/{os.fsdecode(relative)}" if relative else self.directory

@@ -51,7 +51,10 @@ class Walk:
 
     def files(self, keep: int, *, newest_first: bool = False) -> Found:
         """The files in scope."""
-        return self._collect(_Errand(["--files"], _listed, keep, rank=self._age if newest_first else None))
+        self.scope.recount()
+        found = self._collect(_Errand(["--files"], _listed, keep, rank=self._age if newest_first else None))
+        self.scope.is_listed = True
+        return found
 
     def matching(self, query: Query, keep: int, *options: str) -> Found:
         """The files in scope that match."""
@@ -59,6 +62,9 @@ class Walk:
         return self._collect(_Errand(counting, _counted, keep, query))
 
     def skipped(self, found: Found, binary: int | None = None) -> SkippedEntries:
+        if self.scope.has_rules and not self.scope.is_listed:
+            # A count of only the denied files that match would tell what they hold.
+            self.files(0)
         return SkippedEntries(denied=self.scope.denied, unreadable=found.unreadable, binary=binary)
 
     def _collect(self, errand: _Errand) -> Found:

@@ -14,6 +14,7 @@ from toolbay_agent.files.locking import locked
 from toolbay_agent.files.removing import remove
 from toolbay_agent.paths import Paths, is_under
 from toolbay_agent.policy import MAX_TIMEOUT_MS
+from toolbay_agent.rules.access import Access
 from toolbay_agent.text.budget import with_notices
 from toolbay_agent.text.numbering import counted
 
@@ -39,7 +40,7 @@ class DeleteData(Data):
 
 
 def _run(arguments: DeleteArguments, call: Call) -> Outcome[DeleteData]:
-    path, session, paths = arguments.path, call.session, call.session.paths()
+    path, session, paths = arguments.path, call.session, call.paths()
     real = paths.resolve(path, follow=False, writing=True)
     held_cwd = is_under(os.path.realpath(paths.cwd), real)
     with locked(real):
@@ -50,6 +51,8 @@ def _run(arguments: DeleteArguments, call: Call) -> Outcome[DeleteData]:
         _require_unprotected(path, real, paths, session.setup.workspace)
         if kind == "directory":
             _require_meant(arguments)
+            if call.rules:
+                call.rules.admit_tree(real, Access.REMOVE, call.check, "Delete the other entries instead.")
         try:
             entries = remove(real, call.check)
         except OSError as error:

@@ -69,7 +69,7 @@ class DiffData(Data):
 
 
 def _run(arguments: DiffArguments, call: Call) -> Outcome[DiffData]:
-    paths = call.session.paths()
+    paths = call.paths()
     with call.session.part(Keeper).using(call.check) as keeper:
         workspace, store = keeper.workspace, keeper.store
         scope = paths.resolve(arguments.path, follow=False) if arguments.path else "/"

@@ -54,7 +54,7 @@ class EditData(Data):
 
 
 def _run(arguments: EditArguments, call: Call) -> Outcome[EditData]:
-    path, paths, ledger = arguments.path, call.session.paths(), Ledger(call)
+    path, paths, ledger = arguments.path, call.paths(), Ledger(call)
     real = paths.resolve(path, writing=True)
     if meant := names.shown_as(real, paths):
         real = paths.resolve(meant, writing=True)
@@ -104,7 +104,7 @@ def _insert(
     splice, diff = Splice(document, new, arguments.path), Diff(document.text, call.session.policy)
     _replace(splice, [(at, at)], len(document.text), diff, call)
     _save(document.encode(text := splice.text()), real, arguments.path, call)
-    shown = call.session.paths().display(real)
+    shown = call.paths().display(real)
     heading = f"Edited {shown}: {counted(lines, 'line')} inserted at line {after + 1}."
     page, shown_diff, cut = _render(heading, diff, text, shown, call)
     data = EditData(path=shown, match="exact", replacements=0, first_line=after + 1, diff=shown_diff)

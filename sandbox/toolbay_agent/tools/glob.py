@@ -49,7 +49,7 @@ class GlobData(Data):
 
 
 def _run(arguments: GlobArguments, call: Call) -> Outcome[GlobData]:
-    policy, paths, offset = call.session.policy, call.session.paths(), arguments.offset
+    policy, paths, offset = call.session.policy, call.paths(), arguments.offset
     if arguments.path:
         starting_directory(arguments.path, paths)
     filters = Filters(path=arguments.path, glob=arguments.pattern, include_ignored=arguments.include_ignored)

@@ -112,9 +112,7 @@ def _run(arguments: GrepArguments, call: Call) -> Outcome[GrepData]:
         file_type=arguments.type,
         include_ignored=arguments.include_ignored,
     )
-    walk = Walk(
-        call, Scope(call.session.paths(), filters), time.monotonic() + policy.search_timeout_ms / 1000
-    )
+    walk = Walk(call, Scope(call.paths(), filters), time.monotonic() + policy.search_timeout_ms / 1000)
     size = page_size(policy.grep_limit if arguments.limit is None else arguments.limit, policy)
     in_lines = arguments.output_mode == "content"
     results = (_lines if in_lines else _files)(arguments, walk, query, size)

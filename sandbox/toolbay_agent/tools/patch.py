@@ -15,6 +15,7 @@ from toolbay_agent.patches.committing import commit, prune
 from toolbay_agent.patches.parsing import parse
 from toolbay_agent.patches.planning import Action, Effect, Plan
 from toolbay_agent.paths import Paths, real_path
+from toolbay_agent.rules.access import Access
 from toolbay_agent.text.budget import Page, with_notices
 from toolbay_agent.text.numbering import counted
 
@@ -49,7 +50,8 @@ class PatchData(Data):
 
 
 def _run(arguments: PatchArguments, call: Call) -> Outcome[PatchData]:
-    paths = call.session.paths()
+    # The plan adds the rules for what happens to each file.
+    paths = call.paths(Access.NAME)
     try:
         plan = _apply(anchored(parse(arguments.patch), paths), call, paths)
     except (ToolError, OSError) as error:

@@ -101,7 +101,7 @@ class _Shown:
 
 
 def _run(arguments: ReadArguments, call: Call) -> Outcome[ReadData]:
-    paths, ledger = call.session.paths(), Ledger(call)
+    paths, ledger = call.paths(), Ledger(call)
     real, notice = _locate(arguments.path, paths, ledger)
     with locked(real):
         file = open_regular(real, arguments.path)

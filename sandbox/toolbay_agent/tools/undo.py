@@ -36,7 +36,7 @@ class UndoData(Data):
 def _run(arguments: UndoArguments, call: Call) -> Outcome[UndoData]:
     cwd = call.session.cwd
     with call.session.part(Keeper).using(call.check) as keeper:
-        allows = policy_of(call.session.paths(), keeper.workspace)
+        allows = policy_of(call.paths(), keeper.workspace)
         if arguments.checkpoint:
             done = restore(keeper, call, keeper.history.find(arguments.checkpoint), allows=allows)
         elif found := last_change(keeper, call):

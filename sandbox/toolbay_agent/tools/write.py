@@ -50,7 +50,7 @@ class _Encoded(NamedTuple):
 
 
 def _run(arguments: WriteArguments, call: Call) -> Outcome[WriteData]:
-    path, paths, ledger = arguments.path, call.session.paths(), Ledger(call)
+    path, paths, ledger = arguments.path, call.paths(), Ledger(call)
     real = paths.resolve(path, writing=True)
     if path.endswith(("/", "/.")):
         raise ToolError(

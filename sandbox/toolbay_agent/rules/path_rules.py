@@ -1,0 +1,165 @@
+"""Applies a call's rules to the files that it meets: behind a link, or in a walk.
+
+The service has judged the paths that the call names, as they are written.
+"""
+
+import functools
+import operator
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.files.removing import bottom_up
+from toolbay_agent.grant import PathLayer, PathRule
+from toolbay_agent.paths import is_under, real_path
+from toolbay_agent.rules.access import Access
+from toolbay_agent.rules.globs import Automaton, path_steps
+
+_MAX_KEPT_CELLS = 100_000
+"""Bounds the memory of one call's states: their integers and their transitions together."""
+
+
+class Objection(NamedTuple):
+    reason: str
+    is_ask: bool
+    """Whether a call that names the path could be approved."""
+
+    def error(self, subject: str, advice: str = "") -> ToolError:
+        if self.is_ask:
+            advice = f"To ask for approval, name that path itself. {advice}"
+        return ToolError(ErrorCode.DENIED, f"{subject}: {self.reason}. {advice}".rstrip())
+
+
+class _State(dict[str, "_State"]):
+    """The steps that a path has reached in every glob. It maps each next character to the next state.
+
+    States are made when first needed, so that most characters cost one lookup however many rules there are.
+    """
+
+    def __init__(self, reached: tuple[int, ...], following: Callable[["_State", str], "_State"]) -> None:
+        self.reached = reached
+        self.verdicts: dict[tuple[Access, bool], Objection | None] = {}
+        self._following = following
+
+    def __missing__(self, char: str) -> "_State":
+        return self._following(self, char)
+
+
+class PathRules:
+    """For one call. Every path here is absolute and normalised."""
+
+    def __init__(self, layers: Sequence[PathLayer], *, home: str, workspace: str) -> None:
+        self._layers = layers
+        keys = dict.fromkeys(_key(rule) for layer in layers for rule in layer["rules"] if rule["path"])
+        self._places = {key: place for place, key in enumerate(keys)}
+        self._globs = [_glob(pattern, home, below) for pattern, below in keys]
+        self._states: dict[tuple[int, ...], _State] = {}
+        self._room = _MAX_KEPT_CELLS
+        self._start = _State(tuple(glob.start for glob in self._globs), self._following)
+        bases = map(os.path.normpath, (workspace, home))
+        self._bases = [(real, path) for path in bases if (real := real_path(path)) != path]
+        """The directories that rules are written for, where they are links: the real path, and theirs."""
+        self._walked: list[tuple[str, str]] = []
+        """The same for the directories that the call has been admitted to."""
+
+    def objection(self, real: str, access: Access, *, named: bool = False) -> Objection | None:
+        """What keeps the call from a real path, if anything does.
+
+        A file that a walk meets is covered by the walk's own admission, unless a rule on a path objects. One
+        that is `named` stands for a path of the caller's, and must be allowed as if the caller had given it.
+        """
+        for path in _spellings(real, [*self._bases, *self._walked]):
+            if found := self._judge(path, access, with_defaults=False):
+                return found
+        if not named or any(is_under(real, directory) for directory, _ in self._walked):
+            return None
+        verdicts = [self._judge(path, access, with_defaults=True) for path in _spellings(real, self._bases)]
+        return verdicts[0] if all(verdicts) else None
+
+    def admit(self, real: str, given: str, access: Access) -> None:
+        """Raise unless the call may use `real`, which is what the absolute path `given` leads to."""
+        given = os.path.normpath(given)
+        if found := self.objection(real, access, named=True):
+            raise found.error(
+                f"{given} is denied" if given == real else f"{given} is {real}, which is denied"
+            )
+        if os.path.isdir(real) and (real, given) not in self._walked:
+            self._walked.append((real, given))
+
+    def admit_tree(self, real: str, access: Access, check: Callable[[], None], advice: str = "") -> None:
+        """Raise if a directory holds anything that the call may not use."""
+        for entry in bottom_up(real):
+            check()
+            self.admit_entry(entry.path(real), real, access, advice)
+
+    def admit_entry(self, real: str, top: str, access: Access, advice: str = "") -> None:
+        """Raise if the call may not use an entry under `top`, naming nothing inside a denied directory."""
+        if found := self.objection(real, access):
+            raise found.error(f"{top} holds {self.outermost(real, top, access)}, which is denied", advice)
+
+    def outermost(self, real: str, top: str, access: Access) -> str:
+        """A denied path, or the highest denied directory that it lies in under `top`."""
+        while len(parent := real.rpartition("/")[0]) > len(top) and self.objection(parent, access):
+            real = parent
+        return real
+
+    def _judge(self, path: str, access: Access, *, with_defaults: bool) -> Objection | None:
+        state: _State = functools.reduce(operator.getitem, path.rstrip("/") + "/", self._start)
+        if (key := (access, with_defaults)) not in state.verdicts:
+            layers = (layer for layer in self._layers if layer["access"] & (access | Access.NAME))
+            found = filter(None, (self._verdict(layer, state, with_defaults) for layer in layers))
+            state.verdicts[key] = min(found, key=lambda each: each.is_ask, default=None)
+        return state.verdicts[key]
+
+    def _verdict(self, layer: PathLayer, state: _State, with_defaults: bool) -> Objection | None:
+        for rule in layer["rules"]:
+            if rule["path"]:
+                place = self._places[_key(rule)]
+                applies = bool(state.reached[place] & self._globs[place].ends)
+            else:
+                applies = with_defaults or rule["decision"] == "allow"
+            if applies:
+                return None if rule["decision"] == "allow" else _objection(layer, rule)
+        return None
+
+    def _following(self, state: _State, char: str) -> _State:
+        pairs = zip(self._globs, state.reached, strict=True)
+        reached = tuple(steps and glob.advance(steps, char) for glob, steps in pairs)
+        following = self._states.get(reached)
+        if following is None:
+            following = _State(reached, self._following)
+            self._room -= len(reached) + 16
+        if self._room > 0:
+            self._states[reached] = state[char] = following
+            self._room -= 1
+        return following
+
+
+def _key(rule: PathRule) -> tuple[str, bool]:
+    """Its glob, and whether it covers all under a match, as a deny or an ask rule does."""
+    return rule["path"] or "", rule["decision"] != "allow"
+
+
+@functools.lru_cache(maxsize=1024)
+def _glob(pattern: str, home: str, below: bool) -> Automaton:
+    return Automaton(path_steps(pattern, home, below=below))
+
+
+def _spellings(real: str, aliases: Sequence[tuple[str, str]]) -> Iterator[str]:
+    """The paths by which a rule may know a file."""
+    yield real
+    for directory, alias in aliases:
+        if directory != alias and is_under(real, directory):
+            yield alias.rstrip("/") + real[len(directory.rstrip("/")) :]
+    if not real.isascii():
+        import unicodedata
+
+        yield unicodedata.normalize("NFC", real)
+
+
+def _objection(layer: PathLayer, rule: PathRule) -> Objection:
+    is_ask = rule["decision"] == "ask"
+    what = f"a rule on `{rule['path']}`" if rule["path"] else "no rule that allows it"
+    reason = f"the {layer['name']}'s policy has {what}"
+    return Objection(f"{reason} ({rule['reason'].rstrip('.')})" if rule["reason"] else reason, is_ask)
