@@ -6,6 +6,7 @@ from enum import StrEnum
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from toolbay_agent.errors import ToolError
+from toolbay_agent.rules.access import Access
 
 if TYPE_CHECKING:
     from toolbay_agent.call import Call
@@ -76,6 +77,10 @@ class Tool(Generic[A, D]):
     example: Mapping[str, Any]
     """Typical arguments."""
     run: Callable[[A, "Call"], Outcome[D]]
+    access: Access = Access.NONE
+    """What it does with the paths that a call names. Rules on the tools that do the same hold for it too."""
+    walk: Access = Access.NONE
+    """The same for the files that it meets under a directory."""
     untrusted: bool = True
     """Whether a successful result can hold a sandbox's text or file names."""
     repeats_calls: bool = False
@@ -93,6 +98,9 @@ class Operation(Generic[A, D]):
     arguments: type[A]
     data: type[D]
     run: Callable[[A, "Call"], D]
+    access: Access = Access.NONE
+    """As for a tool."""
+    walk: Access = Access.NONE
     risk: Risk | None = None
     """Set if the right of this name is what it needs, in place of `raw`."""
     time_limit_ms: Callable[[A, "Limits"], int] = lambda arguments, limits: _OPERATION_TIME_LIMIT_MS

@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.opening import CHUNK_BYTES, open_regular
 from toolbay_agent.files.streaming import changed, steady_chunks
+from toolbay_agent.rules.access import Access
+from toolbay_agent.rules.path_rules import PathRules
 
 _MAX_REMEMBERED_LINKS = 50_000
 """Past this many files with hard links, the further ones are packed as copies."""
@@ -32,6 +34,7 @@ class Packing:
     """Names to leave out, at any depth."""
     check: Callable[[], None]
     """Raises to stop the work."""
+    rules: PathRules | None = None
     _first_names: dict[tuple[int, int], str] = field(default_factory=dict)
     _proc_device: int = field(default_factory=lambda: os.stat("/proc").st_dev)
 
@@ -59,6 +62,8 @@ class Packing:
             self.check()
             name = pending.pop()
             path = os.path.join(base, name)
+            if self.rules:
+                self.rules.admit_entry(path, self.root, Access.READ, "Leave it out with `exclude`.")
             try:
                 status = self._admitted(os.lstat(path), path)
                 if stat.S_ISDIR(status.st_mode):

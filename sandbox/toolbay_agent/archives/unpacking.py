@@ -11,7 +11,9 @@ from toolbay_agent.archives.source import InvalidArchive, Source, plain
 from toolbay_agent.definition import MAX_PATH_CHARS
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.staging import Temporary
-from toolbay_agent.paths import is_under
+from toolbay_agent.paths import is_under, real_path
+from toolbay_agent.rules.access import Access
+from toolbay_agent.rules.path_rules import PathRules
 
 MAX_DEPTH = 256
 _PERMISSION_BITS = 0o777
@@ -40,6 +42,7 @@ class Unpacking:
     max_bytes: int
     check: Callable[[], None]
     """Raises to stop the work."""
+    rules: PathRules | None = None
 
     def run(self, upload: Iterable[bytes]) -> Tally:
         """Each member takes its place whole or not at all. A ToolError says how many had done so."""
@@ -110,6 +113,7 @@ class _Writer:
         names = self._names(member.name)
         if not names or member.kind == "device":
             return False
+        self._require_allowed(names, member)
         mode = member.mode & _PERMISSION_BITS
         mtime_ns = min(max(member.mtime_ns, -_MAX_TIME_NS), _MAX_TIME_NS)
         try:
@@ -135,6 +139,16 @@ class _Writer:
         if len(names) > MAX_DEPTH:
             raise InvalidArchive(f"The name {path[:200]!r} is over {MAX_DEPTH} directories deep.")
         return [name for name in names[self._job.strip_components :] if name != "."]
+
+    def _require_allowed(self, names: list[str], member: Member) -> None:
+        if (rules := self._job.rules) is None:
+            return
+        root = self._job.root
+        real = real_path(os.path.join(root, *names), follow=member.kind == "directory")
+        rules.admit_entry(real, root, Access.WRITE)
+        if member.kind == "hard_link":
+            source = real_path(os.path.join(root, *self._names(member.link)), follow=False)
+            rules.admit_entry(source, root, Access.READ | Access.WRITE)
 
     def _enter(self, names: list[str], member: Member) -> int:
         try:

@@ -13,6 +13,8 @@ from toolbay_agent.definition import Data
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.staging import TEMPORARY_NAME
 from toolbay_agent.paths import is_under
+from toolbay_agent.rules.access import Access
+from toolbay_agent.rules.path_rules import PathRules
 from toolbay_agent.waiting import wait
 
 _MODIFY, _ATTRIB, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x2, 0x4, 0x40, 0x80, 0x100, 0x200
@@ -54,7 +56,15 @@ class _Record(NamedTuple):
 
 
 class Watcher:
-    def __init__(self, root: str, *, recursive: bool, exclude: Collection[str], max_directories: int) -> None:
+    def __init__(
+        self,
+        root: str,
+        *,
+        recursive: bool,
+        exclude: Collection[str],
+        max_directories: int,
+        rules: PathRules | None = None,
+    ) -> None:
         self.ended = False
         """Set once the root itself is gone."""
         self._root = root
@@ -62,6 +72,8 @@ class Watcher:
         self._recursive = recursive
         self._exclude = exclude
         self._max_directories = max_directories
+        self._rules = rules
+        self._has_denied = self._said_denied = False
         self._paths: dict[int, str] = {}
         self._libc = ctypes.CDLL(None, use_errno=True)
         self.fd: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -76,7 +88,7 @@ class Watcher:
         """Put the watch in place. Raises if the root itself can't be watched."""
         self._add(self._root)
         gaps = list(self._descend(self._root, announce=False))
-        return [FileChange(type="ready", path=self._root), *gaps]
+        return [FileChange(type="ready", path=self._root), *gaps, *self._denial()]
 
     def changes(self) -> Iterator[FileChange]:
         """What has happened since the last call. Call it when `fd` is readable."""
@@ -95,6 +107,7 @@ class Watcher:
                     continue
             if record not in paired and not self.ended:
                 yield from self._single(record)
+        yield from self._denial()
 
     def check_root(self) -> list[FileChange]:
         """Call this when idle: inotify is silent if a parent moves, or while a removed root is in use."""
@@ -112,13 +125,24 @@ class Watcher:
         return records
 
     def _path_of(self, record: _Record) -> str | None:
-        if record.watch not in self._paths or not record.name or self._hides(record.name):
+        if record.watch not in self._paths or not record.name:
             return None
-        return os.path.join(self._paths[record.watch], record.name)
+        path = os.path.join(self._paths[record.watch], record.name)
+        return None if self._hides(record.name, path) else path
 
-    def _hides(self, name: str) -> bool:
+    def _hides(self, name: str, path: str) -> bool:
         # A temporary file is no news: the file shows up once it is whole.
-        return name in self._exclude or bool(TEMPORARY_NAME.fullmatch(name))
+        if name in self._exclude or TEMPORARY_NAME.fullmatch(name):
+            return True
+        is_denied = bool(self._rules and self._rules.objection(path, Access.NAME))
+        self._has_denied |= is_denied
+        return is_denied
+
+    def _denial(self) -> Iterator[FileChange]:
+        """Say once that the feed has met a path that it may not report."""
+        if self._has_denied and not (self._said_denied or self.ended):
+            self._said_denied = True
+            yield FileChange(type="unwatched", path=self._root, reason="A rule denies some paths in it.")
 
     def _single(self, record: _Record) -> Iterator[FileChange]:
         is_directory = bool(record.mask & _IS_DIRECTORY)
@@ -177,7 +201,7 @@ class Watcher:
             try:
                 is_new = self._add(directory)
                 with os.scandir(directory) as entries:
-                    for entry in (entry for entry in entries if not self._hides(entry.name)):
+                    for entry in (entry for entry in entries if not self._hides(entry.name, entry.path)):
                         is_directory = entry.is_dir(follow_symlinks=False)
                         if announce and is_new:
                             yield FileChange(type="created", path=entry.path, is_directory=is_directory)

@@ -8,6 +8,7 @@ from toolbay_agent.call import Call
 from toolbay_agent.definition import Data, Operation
 from toolbay_agent.raw.files import MAX_UPLOAD_BYTES, PathArguments, Transferred, send_download
 from toolbay_agent.raw.locating import locate
+from toolbay_agent.rules.access import Access
 
 MAX_MEMBERS = 1_000_000
 
@@ -32,13 +33,14 @@ class Unpacked(Data):
 
 
 def _unpack(arguments: UnpackArguments, call: Call) -> Unpacked:
-    root = locate(arguments.path, call)
+    root = locate(arguments.path, call, access=Access.WRITE)
     tally = Unpacking(
         root=root,
         strip_components=arguments.strip_components,
         max_members=MAX_MEMBERS,
         max_bytes=MAX_UPLOAD_BYTES,
         check=call.check,
+        rules=call.rules,
     ).run(call.chunks())
     return Unpacked(path=root, members=tally.written, skipped=tally.skipped, size_bytes=tally.size_bytes)
 
@@ -50,11 +52,27 @@ class PackArguments(PathArguments):
 
 
 def _pack(arguments: PackArguments, call: Call) -> Transferred:
-    packing = Packing(root=locate(arguments.path, call), exclude=set(arguments.exclude), check=call.check)
+    packing = Packing(
+        root=locate(arguments.path, call), exclude=set(arguments.exclude), check=call.check, rules=call.rules
+    )
     packing.survey()
     chunks = gathered(packing.chunks())
     return send_download(packing.root, None, gzipped(chunks) if arguments.gzip else chunks, call)
 
 
-UNPACK = Operation(name="archive.unpack", arguments=UnpackArguments, data=Unpacked, run=_unpack)
-PACK = Operation(name="archive.pack", arguments=PackArguments, data=Transferred, run=_pack)
+UNPACK = Operation(
+    name="archive.unpack",
+    arguments=UnpackArguments,
+    data=Unpacked,
+    run=_unpack,
+    access=Access.WRITE,
+    walk=Access.READ | Access.WRITE,
+)
+PACK = Operation(
+    name="archive.pack",
+    arguments=PackArguments,
+    data=Transferred,
+    run=_pack,
+    access=Access.READ,
+    walk=Access.READ,
+)

@@ -1,19 +1,22 @@
 """Checkpoints for a program: take, list, restore, delete, and a whole patch."""
 
 import contextlib
+import os
 import re
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
-from toolbay_agent.checkpoints.comparing import by_file, compare
+from toolbay_agent.checkpoints.comparing import Change, by_file, compare
 from toolbay_agent.checkpoints.going_back import restore
 from toolbay_agent.checkpoints.history import number_of
 from toolbay_agent.checkpoints.keeper import Keeper
 from toolbay_agent.checkpoints.models import ID_PATTERN, MAX_LABEL_CHARS, Changes, Checkpoint
+from toolbay_agent.checkpoints.reporting import rules_of
 from toolbay_agent.definition import Arguments, Data, Operation, Risk
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.processes.masking import masked_start
 from toolbay_agent.raw.files import DownloadStart, Transferred
+from toolbay_agent.rules.access import Access
 from toolbay_agent.wire import MAX_PAYLOAD_BYTES
 
 
@@ -65,7 +68,7 @@ class CheckpointRestored(Data):
     changes: Changes
     """What the restore did. Restoring `changes.before` takes it back."""
     denied: int
-    """Paths that stay as they are, because the path policy denies them. Always 0 with the `raw` right."""
+    """Paths that stay as they are: those that a rule denies and, without `raw`, the path policy."""
 
 
 def _take(arguments: CheckpointRequest, call: Call) -> Checkpoint:
@@ -98,7 +101,12 @@ def _get(arguments: CheckpointArguments, call: Call) -> Checkpoint:
 
 def _restore(arguments: CheckpointArguments, call: Call) -> CheckpointRestored:
     with call.session.part(Keeper).using(call.check) as keeper:
-        done = restore(keeper, call, keeper.history.find(arguments.id))
+        done = restore(
+            keeper,
+            call,
+            keeper.history.find(arguments.id),
+            allows=rules_of(call, keeper.workspace, Access.REMOVE),
+        )
     return CheckpointRestored(id=done.target, changes=done.changes, denied=done.denied)
 
 
@@ -108,6 +116,13 @@ def _remove(arguments: CheckpointArguments, call: Call) -> Checkpoint:
         keeper.history.remove(removed.id)
         keeper.collect()
     return removed
+
+
+def _require_readable(changes: list[Change], workspace: bytes, call: Call) -> None:
+    if call.rules:
+        top, advice = os.fsdecode(workspace), "The `diff` tool gives a patch of the other files."
+        for change in changes:
+            call.rules.admit_entry(top + os.fsdecode(change.path), top.rstrip("/"), Access.READ, advice)
 
 
 def _patch(arguments: CheckpointPatchArguments, call: Call) -> Transferred:
@@ -120,7 +135,8 @@ def _patch(arguments: CheckpointPatchArguments, call: Call) -> Transferred:
             new = keeper.history.find(arguments.to) if arguments.to else keeper.look(call.check, like=old)
             pins.enter_context(keeper.pinned(old.tree, new.tree))
             store = keeper.store
-            changes = filter(fits_a_patch, by_file(store, compare(store, old.tree, new.tree)))
+            changes = list(filter(fits_a_patch, by_file(store, compare(store, old.tree, new.tree))))
+            _require_readable(changes, keeper.workspace, call)
             pieces = (piece for change in changes for piece in patch_of(store, change, call.check))
         call.emit(DownloadStart(size_bytes=None))
         while True:
@@ -149,9 +165,19 @@ GET = Operation(
     name="checkpoints.get", arguments=CheckpointArguments, data=Checkpoint, run=_get, risk=Risk.READ
 )
 RESTORE = Operation(
-    name="checkpoints.restore", arguments=CheckpointArguments, data=CheckpointRestored, run=_restore
+    name="checkpoints.restore",
+    arguments=CheckpointArguments,
+    data=CheckpointRestored,
+    run=_restore,
+    walk=Access.REMOVE,
 )
 REMOVE = Operation(
     name="checkpoints.remove", arguments=CheckpointArguments, data=Checkpoint, run=_remove, risk=Risk.WRITE
 )
-PATCH = Operation(name="checkpoints.patch", arguments=CheckpointPatchArguments, data=Transferred, run=_patch)
+PATCH = Operation(
+    name="checkpoints.patch",
+    arguments=CheckpointPatchArguments,
+    data=Transferred,
+    run=_patch,
+    walk=Access.READ,
+)

@@ -18,6 +18,7 @@ from toolbay_agent.paths import is_under
 from toolbay_agent.policy import MIB
 from toolbay_agent.raw.acting import acting_as
 from toolbay_agent.raw.locating import check_opened, locate
+from toolbay_agent.rules.access import Access
 
 MAX_UPLOAD_BYTES = 16 * 1024 * MIB
 MODE_PATTERN = "^[0-7]{3,4}$"
@@ -226,14 +227,25 @@ class FilePage(Data):
     """In the order of their names' bytes."""
     next_cursor: str | None
     """The `cursor` of the next page. Null on the last."""
+    denied: int = 0
+    """Entries of the whole directory that no page has, because a rule denies them."""
 
 
 def _list(arguments: ListArguments, call: Call) -> FilePage:
     real = locate(arguments.path, call)
     after = bytes.fromhex(arguments.cursor or "")
+    denied = 0
+
+    def admits(entry: os.DirEntry[bytes]) -> bool:
+        nonlocal denied
+        if call.rules and call.rules.objection(os.fsdecode(entry.path), Access.NAME):
+            denied += 1
+            return False
+        return entry.name > after
+
     try:
         with os.scandir(os.fsencode(real)) as entries:
-            names = heapq.nsmallest(arguments.limit + 1, (e.name for e in entries if e.name > after))
+            names = heapq.nsmallest(arguments.limit + 1, (entry.name for entry in filter(admits, entries)))
     except OSError as error:
         raise ToolError.from_os(error, arguments.path) from None
     page, items = names[: arguments.limit], []
@@ -242,7 +254,9 @@ def _list(arguments: ListArguments, call: Call) -> FilePage:
             items.append(_entry(os.path.join(real, os.fsdecode(name))))
         except FileNotFoundError:
             continue
-    return FilePage(items=items, next_cursor=page[-1].hex() if len(names) > len(page) else None)
+    return FilePage(
+        items=items, next_cursor=page[-1].hex() if len(names) > len(page) else None, denied=denied
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -286,7 +300,7 @@ class MoveArguments(UserArguments):
 
 def _move(arguments: MoveArguments, call: Call) -> FileEntry:
     source = locate(arguments.source, call, follow=False)
-    destination = locate(arguments.destination, call, follow=False)
+    destination = locate(arguments.destination, call, follow=False, access=Access.WRITE)
     moves_directory = stat.S_ISDIR(os.lstat(source).st_mode)
     _refuse_foundations(source, arguments.source, call)
     if is_under(destination, source):
@@ -305,6 +319,11 @@ def _move(arguments: MoveArguments, call: Call) -> FileEntry:
         if moves_directory:
             message = f"{arguments.destination} is not a directory, so a directory can't replace it."
             raise ToolError(ErrorCode.NOT_A_DIRECTORY, message)
+    if moves_directory and call.rules:
+        for entry in removing.bottom_up(source):
+            call.check()
+            call.rules.admit_entry(entry.path(source), source, Access.ALL)
+            call.rules.admit_entry(entry.path(destination), destination, Access.WRITE)
     moving.move(source, destination, call.check)
     return _entry(destination)
 
@@ -328,6 +347,8 @@ def _remove(arguments: RemoveArguments, call: Call) -> Removed:
                 raise ToolError(ErrorCode.NOT_EMPTY, f"{arguments.path} is not empty. Set `recursive`.")
         os.rmdir(real)
         return Removed(entries=1)
+    if call.rules and stat.S_ISDIR(os.lstat(real).st_mode):
+        call.rules.admit_tree(real, Access.REMOVE, call.check, "Remove the other entries instead.")
     return Removed(entries=removing.remove(real, call.check))
 
 
@@ -335,19 +356,26 @@ A = TypeVar("A", bound=UserArguments)
 D = TypeVar("D", bound=Data)
 
 
-def _operation(name: str, arguments: type[A], data: type[D], run: Callable[[A, Call], D]) -> Operation[A, D]:
+def _operation(
+    name: str,
+    arguments: type[A],
+    data: type[D],
+    run: Callable[[A, Call], D],
+    access: Access = Access.NAME,
+    walk: Access = Access.NONE,
+) -> Operation[A, D]:
     def run_as_user(given: A, call: Call) -> D:
         with acting_as(given.user, call.session):
             return run(given, call)
 
-    return Operation(name=name, arguments=arguments, data=data, run=run_as_user)
+    return Operation(name=name, arguments=arguments, data=data, run=run_as_user, access=access, walk=walk)
 
 
-UPLOAD = _operation("files.upload", UploadArguments, Transferred, _upload)
-DOWNLOAD = _operation("files.download", FileArguments, Transferred, _download)
+UPLOAD = _operation("files.upload", UploadArguments, Transferred, _upload, Access.WRITE)
+DOWNLOAD = _operation("files.download", FileArguments, Transferred, _download, Access.READ)
 STAT = _operation("files.stat", StatArguments, FileEntry, _stat)
 REALPATH = _operation("files.realpath", FileArguments, RealPath, _realpath)
-LIST = _operation("files.list", ListArguments, FilePage, _list)
-MKDIR = _operation("files.mkdir", MakeDirectoryArguments, FileEntry, _mkdir)
-MOVE = _operation("files.move", MoveArguments, FileEntry, _move)
-REMOVE = _operation("files.remove", RemoveArguments, Removed, _remove)
+LIST = _operation("files.list", ListArguments, FilePage, _list, walk=Access.NAME)
+MKDIR = _operation("files.mkdir", MakeDirectoryArguments, FileEntry, _mkdir, Access.WRITE)
+MOVE = _operation("files.move", MoveArguments, FileEntry, _move, Access.ALL, walk=Access.ALL)
+REMOVE = _operation("files.remove", RemoveArguments, Removed, _remove, Access.REMOVE, walk=Access.REMOVE)

@@ -6,6 +6,7 @@ import re
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.paths import real_path
+from toolbay_agent.rules.access import Access
 from toolbay_agent.session import Session
 
 _IN_A_PROCESS = re.compile(r"/proc/(\d+)/([^/]+)")
@@ -20,10 +21,12 @@ def anchor(path: str, session: Session) -> str:
     return paths.absolute(path)
 
 
-def locate(path: str, call: Call, *, follow: bool = True) -> str:
-    """The real path, which need not exist. With `follow` off, a final link stands for itself."""
-    real = real_path(anchor(path, call.session), follow=follow)
+def locate(path: str, call: Call, *, follow: bool = True, access: Access = Access.ALL) -> str:
+    """The real path, which need not exist, if the rules allow it. Without `follow`, a last link is itself."""
+    real = real_path(given := anchor(path, call.session), follow=follow)
     _refuse_the_agent(real, path)
+    if call.rules:
+        call.rules.admit(real, given, access)
     return real
 
 

@@ -10,6 +10,7 @@ from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.watching import Watcher
 from toolbay_agent.raw.files import PathArguments
 from toolbay_agent.raw.locating import locate
+from toolbay_agent.rules.access import Access
 from toolbay_agent.session import Session
 from toolbay_agent.waiting import wait
 
@@ -49,6 +50,7 @@ def _follow(arguments: WatchArguments, call: Call) -> WatchEnded:
             recursive=arguments.recursive,
             exclude=set(arguments.exclude),
             max_directories=MAX_DIRECTORIES,
+            rules=call.rules,
         )
         stack.callback(watcher.close)
         for change in watcher.start():
@@ -61,4 +63,11 @@ def _follow(arguments: WatchArguments, call: Call) -> WatchEnded:
     return WatchEnded()
 
 
-FOLLOW = Operation(name="watch.follow", arguments=WatchArguments, data=WatchEnded, run=_follow)
+FOLLOW = Operation(
+    name="watch.follow",
+    arguments=WatchArguments,
+    data=WatchEnded,
+    run=_follow,
+    access=Access.NAME,
+    walk=Access.NAME,
+)

@@ -96,7 +96,7 @@ class PathRules:
     def admit_entry(self, real: str, top: str, access: Access, advice: str = "") -> None:
         """Raise if the call may not use an entry under `top`, naming nothing inside a denied directory."""
         if found := self.objection(real, access):
-            raise found.error(f"{top} holds {self.outermost(real, top, access)}, which is denied", advice)
+            raise found.error(f"{self.outermost(real, top, access)}, in {top}, is denied", advice)
 
     def outermost(self, real: str, top: str, access: Access) -> str:
         """A denied path, or the highest denied directory that it lies in under `top`."""

@@ -109,6 +109,8 @@ TOOL = Tool(
     data=DeleteData,
     example={"path": "build", "recursive": True},
     run=_run,
+    access=Access.REMOVE,
+    walk=Access.REMOVE,
     untrusted=False,
     time_limit_ms=lambda arguments, limits: MAX_TIMEOUT_MS,
 )

@@ -18,6 +18,7 @@ from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.paths import is_under
 from toolbay_agent.policy import MAX_TIMEOUT_MS
+from toolbay_agent.rules.access import Access
 from toolbay_agent.search.report import fill_page, printable, some_of
 from toolbay_agent.text.budget import keep_head, with_notices
 from toolbay_agent.text.numbering import counted
@@ -211,5 +212,7 @@ TOOL = Tool(
     data=DiffData,
     example={"checkpoint": "cp_1", "format": "patch"},
     run=_run,
+    access=Access.READ,
+    walk=Access.READ,
     time_limit_ms=lambda arguments, limits: MAX_TIMEOUT_MS,
 )

@@ -12,6 +12,7 @@ from toolbay_agent.files.ledger import Ledger
 from toolbay_agent.files.locking import locked
 from toolbay_agent.files.opening import read_for_change
 from toolbay_agent.files.saving import save
+from toolbay_agent.rules.access import Access
 from toolbay_agent.text import matching
 from toolbay_agent.text.budget import Page, with_notices
 from toolbay_agent.text.diffs import Diff
@@ -245,4 +246,5 @@ TOOL = Tool(
     data=EditData,
     example={"path": "src/app.py", "old_string": "retries = 1", "new_string": "retries = 3"},
     run=_run,
+    access=Access.READ | Access.WRITE,
 )

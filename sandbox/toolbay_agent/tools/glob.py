@@ -7,6 +7,7 @@ from typing import Literal
 from toolbay_agent.call import Call
 from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
 from toolbay_agent.policy import DEFAULTS
+from toolbay_agent.rules.access import Access
 from toolbay_agent.search.firsts import OFFSET
 from toolbay_agent.search.globs import GLOB
 from toolbay_agent.search.hidden import why_no_files
@@ -93,5 +94,7 @@ TOOL = Tool(
     data=GlobData,
     example={"pattern": "src/**/*.py"},
     run=_run,
+    access=Access.NAME,
+    walk=Access.NAME,
     time_limit_ms=lambda arguments, limits: limits.search_timeout_ms,
 )

@@ -9,6 +9,7 @@ from toolbay_agent.call import Call
 from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
 from toolbay_agent.policy import DEFAULTS
 from toolbay_agent.processes.patterns import PATTERN
+from toolbay_agent.rules.access import Access
 from toolbay_agent.search import hidden
 from toolbay_agent.search.content import ContentPage, Context, GrepMatch
 from toolbay_agent.search.firsts import OFFSET
@@ -211,5 +212,7 @@ TOOL = Tool(
     data=GrepData,
     example={"pattern": r"def \w+_cache", "glob": "*.py", "context": 2},
     run=_run,
+    access=Access.READ,
+    walk=Access.READ,
     time_limit_ms=lambda arguments, limits: limits.search_timeout_ms,
 )

@@ -6,6 +6,7 @@ from toolbay_agent.call import Call
 from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
 from toolbay_agent.errors import ToolError
 from toolbay_agent.policy import DEFAULTS
+from toolbay_agent.rules.access import Access
 from toolbay_agent.search.firsts import OFFSET
 from toolbay_agent.search.listing import IGNORE, ListedEntry, Lister
 from toolbay_agent.search.report import SkippedEntries, fill_page, page_notice, page_size
@@ -75,4 +76,6 @@ TOOL = Tool(
     data=LsData,
     example={"path": "src", "ignore": ["*.pyc"]},
     run=_run,
+    access=Access.NAME,
+    walk=Access.NAME,
 )

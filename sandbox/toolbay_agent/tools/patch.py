@@ -128,4 +128,5 @@ TOOL = Tool(
     data=PatchData,
     example={"patch": "--- a/app.py\n+++ b/app.py\n@@ -1 +1 @@\n-retries = 1\n+retries = 3\n"},
     run=_run,
+    access=Access.ALL,
 )

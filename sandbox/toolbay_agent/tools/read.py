@@ -17,6 +17,7 @@ from toolbay_agent.files.locking import locked
 from toolbay_agent.files.opening import open_regular
 from toolbay_agent.paths import Paths
 from toolbay_agent.policy import DEFAULTS, KIB, MIB, Limits
+from toolbay_agent.rules.access import Access
 from toolbay_agent.search.report import printable
 from toolbay_agent.text.budget import Page, first_bytes, size_of, with_notices
 from toolbay_agent.text.encodings import (
@@ -295,4 +296,5 @@ TOOL = Tool(
     data=ReadData,
     example={"path": "src/app.py", "offset": 1, "limit": 200},
     run=_run,
+    access=Access.READ,
 )

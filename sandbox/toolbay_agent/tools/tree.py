@@ -8,6 +8,7 @@ from toolbay_agent.call import Call
 from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
 from toolbay_agent.errors import ToolError
 from toolbay_agent.policy import DEFAULTS, Limits
+from toolbay_agent.rules.access import Access
 from toolbay_agent.search.listing import IGNORE, VERSION_CONTROL, Lister
 from toolbay_agent.search.report import ELLIPSIS, SkippedEntries, printable
 from toolbay_agent.text.budget import Page, first_bytes, with_notices
@@ -154,4 +155,6 @@ TOOL = Tool(
     data=TreeData,
     example={"path": "src", "depth": 3, "ignore": ["__pycache__"]},
     run=_run,
+    access=Access.NAME,
+    walk=Access.NAME,
 )

@@ -11,6 +11,7 @@ from toolbay_agent.checkpoints.reporting import in_words, policy_of
 from toolbay_agent.definition import Arguments, Data, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.policy import MAX_TIMEOUT_MS
+from toolbay_agent.rules.access import Access
 from toolbay_agent.search.report import some_of
 from toolbay_agent.text.budget import keep_head, with_notices
 from toolbay_agent.text.numbering import counted
@@ -79,5 +80,6 @@ TOOL = Tool(
     data=UndoData,
     example={"checkpoint": "cp_1"},
     run=_run,
+    walk=Access.REMOVE,
     time_limit_ms=lambda arguments, limits: MAX_TIMEOUT_MS,
 )

@@ -10,6 +10,7 @@ from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.paths import real_path
 from toolbay_agent.policy import MAX_TIMEOUT_MS
+from toolbay_agent.rules.access import Access
 from toolbay_agent.search.report import fill_page, printable
 from toolbay_agent.text.budget import with_notices
 from toolbay_agent.worktrees import checkout, places
@@ -237,5 +238,7 @@ TOOL = Tool(
     data=WorktreeData,
     example={"action": "enter", "name": "fix/login"},
     run=_run,
+    access=Access.NAME,
+    walk=Access.ALL,
     time_limit_ms=lambda arguments, limits: MAX_TIMEOUT_MS,
 )

@@ -12,6 +12,7 @@ from toolbay_agent.files.ledger import Ledger
 from toolbay_agent.files.locking import locked
 from toolbay_agent.files.opening import open_regular
 from toolbay_agent.policy import MIB
+from toolbay_agent.rules.access import Access
 from toolbay_agent.text.budget import with_notices
 from toolbay_agent.text.encodings import BOM, REPLACEMENT, UTF8, Document, has_undecodable, line_ending
 from toolbay_agent.text.numbering import counted
@@ -147,5 +148,6 @@ TOOL = Tool(
     data=WriteData,
     example={"path": "notes/todo.md", "content": "# To do\n"},
     run=_run,
+    access=Access.WRITE,
     untrusted=False,
 )

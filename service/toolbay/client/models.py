@@ -377,7 +377,7 @@ class CheckpointRestored(Model):
     changes: Changes
     """What the restore did. Restoring `changes.before` takes it back."""
     denied: int
-    """Paths that stay as they are, because the path policy denies them. Always 0 with the `raw` right."""
+    """Paths that stay as they are: those that a rule denies and, without `raw`, the path policy."""
 
 
 class CommandRequest(Model):
@@ -741,6 +741,8 @@ class FilePage(Model):
     """In the order of their names' bytes."""
     next_cursor: str | None
     """The `cursor` of the next page. Null on the last."""
+    denied: int
+    """Entries of the whole directory that no page has, because a rule denies them."""
 
 
 class ForkRequest(Model):
@@ -1939,7 +1941,7 @@ class SessionUse(Model):
 
 class SkippedEntries(Model):
     denied: int
-    """Entries that the path policy blocks. A directory counts once."""
+    """Entries that the path policy or a rule denies. A directory counts once."""
     unreadable: int
     """Files and directories that could not be opened."""
     binary: int | None
