@@ -130,7 +130,8 @@ class Approvals:
             data = {"approval_id": approval.id, "reason": reason, "arguments": arguments}
             await call.record(EventType.APPROVAL_REQUESTED, data, also=[self.rows.adding(approval)])
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(held.decided.wait(), timeout_s)
+                async with asyncio.timeout(timeout_s):
+                    await held.decided.wait()
             await asyncio.shield(self._settle(held, ApprovalState.EXPIRED))
             return held.approval
         finally:
