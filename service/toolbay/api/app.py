@@ -30,6 +30,7 @@ from toolbay.api import (
     usage,
 )
 from toolbay.api import exec as exec_
+from toolbay.api.head import HeadAsGet
 from toolbay.api.openapi import DESCRIPTION, complete
 from toolbay.console import routes as pages
 
@@ -78,6 +79,7 @@ def create_app(root_path: str = "") -> FastAPI:
         redirect_slashes=False,
     )
     errors.install(app)
+    app.add_middleware(HeadAsGet)
     for router in (*ROUTERS, pages.router):
         # `include_router` would build each route a second time, in the first request that passes it.
         app.router.routes += router.routes
