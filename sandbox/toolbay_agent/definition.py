@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from toolbay_agent.errors import ToolError
 from toolbay_agent.rules.access import Access
+from toolbay_agent.strict_numbers import strict_numbers
 
 if TYPE_CHECKING:
     from toolbay_agent.call import Call
@@ -28,6 +29,7 @@ class Arguments:
     """
 
     __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "use_attribute_docstrings": True}
+    __get_pydantic_core_schema__: ClassVar[Any] = classmethod(strict_numbers)
 
 
 class Data:
@@ -85,6 +87,8 @@ class Tool(Generic[A, D]):
     """Whether a successful result can hold a sandbox's text or file names."""
     repeats_calls: bool = False
     """Whether its result shows what other calls held, and so depends on what its caller may see."""
+    is_rescue: bool = False
+    """Whether it gets files out or frees space, and so runs even when the journal is full."""
     time_limit_ms: Callable[[A, "Limits"], int] = lambda arguments, limits: _USUAL_TIME_LIMIT_MS
     """How long a call may take. Soon after, the service cancels it."""
 
@@ -103,5 +107,7 @@ class Operation(Generic[A, D]):
     walk: Access = Access.NONE
     risk: Risk | None = None
     """Set if the right of this name is what it needs, in place of `raw`."""
+    is_rescue: bool = False
+    """Whether it gets files out or frees space, and so runs even when the journal is full."""
     time_limit_ms: Callable[[A, "Limits"], int] = lambda arguments, limits: _OPERATION_TIME_LIMIT_MS
     """How long it may take, unless it streams live."""

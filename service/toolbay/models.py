@@ -2,9 +2,11 @@
 
 import secrets
 from datetime import UTC, datetime
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field
+
+from toolbay_agent.strict_numbers import strict_numbers
 
 MAX_PAGE_ITEMS = 1000
 
@@ -15,6 +17,7 @@ class Input(BaseModel):
     """Refuses unknown fields, so that a typing mistake is never a silent default."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False)
+    __get_pydantic_core_schema__: ClassVar[Any] = classmethod(strict_numbers)
 
 
 class Output(BaseModel):
