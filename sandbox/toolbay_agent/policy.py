@@ -11,6 +11,8 @@ MIB = 1024 * KIB
 
 MIN_TIMEOUT_MS = 100
 MAX_TIMEOUT_MS = 600_000
+OUTPUT_SHARES_IN_DISK = 4
+"""Kept output takes at most one such share of `disk_mb`."""
 
 DEFAULT_BLOCKED_PATHS = (
     *(f"~/{name}" for name in (".ssh", ".aws", ".gnupg", ".docker", ".kube", ".netrc", "pvt", "Library")),

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from toolbay_agent.call import Call
 from toolbay_agent.definition import MAX_PATH_CHARS
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.policy import MIB
+from toolbay_agent.policy import MIB, OUTPUT_SHARES_IN_DISK
 from toolbay_agent.processes.cgroup import Cgroup
 from toolbay_agent.processes.children import Children
 from toolbay_agent.processes.descendants import Census
@@ -23,7 +23,7 @@ from toolbay_agent.processes.pump import Pump
 from toolbay_agent.processes.status import MAX_COMMAND_CHARS, ProcessInfo, ProcessStatus, restored, timestamp
 from toolbay_agent.processes.stdin import Stdin
 from toolbay_agent.processes.transcript import Transcript
-from toolbay_agent.session import Session
+from toolbay_agent.session import Session, Setup
 
 MAX_KEPT_JOBS = 128
 """Ended jobs that ran in the background, or whose output was cut."""
@@ -153,6 +153,20 @@ class Jobs:
             for spool in job.transcript.spools:
                 spool.discard()
 
+    def output_bytes(self) -> int:
+        """The disk space that kept output takes."""
+        return sum(spool.disk_bytes for job in self.all() for spool in job.transcript.spools)
+
+    def shed_output(self, size_bytes: int) -> int:
+        """Delete so much kept output, that of the oldest ended jobs first. Returns how much went."""
+        with self._lock:
+            spools = [(bool(job.ended), spool) for job in self.all() for spool in job.transcript.spools]
+            before = self.output_bytes()
+            while (left := self.output_bytes()) > max(before - size_bytes, 0):
+                oldest = next((spool for ended, spool in spools if ended and spool.disk_bytes), None)
+                (oldest or max((spool for _, spool in spools), key=lambda spool: spool.disk_bytes)).shed()
+            return before - left
+
     def all(self) -> list[Job]:
         with self._lock:
             return list(self._jobs.values())
@@ -220,9 +234,7 @@ class Jobs:
 
     def _transcript(self, id_: str) -> Transcript:
         setup = self._session.setup
-        return Transcript(
-            os.path.join(self._directory, id_), setup.policy.max_kept_output_bytes, setup.secrets
-        )
+        return Transcript(os.path.join(self._directory, id_), _command_cap(setup), setup.secrets)
 
     def _forget_old(self) -> None:
         """A job is needed to find its processes by, so it stays while any of them lives."""
@@ -239,19 +251,13 @@ class Jobs:
             self._forget_at = len(self._jobs) + _FORGET_IN_BATCHES_OF
 
     def _weigh(self, new_bytes: int) -> None:
-        """Hold the session's cap on kept output: that of ended jobs goes first, oldest first."""
-        cap = self._session.policy.max_kept_output_bytes
+        """Enforce the session's cap on kept output."""
+        setup = self._session.setup
         with self._lock:
             self._unweighed_bytes += new_bytes
-            if self._unweighed_bytes < (step := min(cap // 8, MIB)):
-                return
-            self._unweighed_bytes = 0
-            spools = [
-                (bool(job.ended), spool) for job in self._jobs.values() for spool in job.transcript.spools
-            ]
-            while sum(spool.disk_bytes for _, spool in spools) > CAPS_IN_SESSION * cap - step:
-                oldest = next((spool for ended, spool in spools if ended and spool.disk_bytes), None)
-                (oldest or max((spool for _, spool in spools), key=lambda spool: spool.disk_bytes)).shed()
+            if self._unweighed_bytes >= (step := min(_command_cap(setup) // 8, MIB)):
+                self._unweighed_bytes = 0
+                self.shed_output(self.output_bytes() + step - _session_cap(setup))
 
     def _load(self) -> None:
         statuses = []
@@ -269,3 +275,12 @@ class Jobs:
                     for spool in self._transcript(id_).spools:
                         spool.load()
                         spool.discard()
+
+
+def _session_cap(setup: Setup) -> int:
+    cap = CAPS_IN_SESSION * setup.policy.max_kept_output_bytes
+    return min(cap, setup.disk_mb * MIB // OUTPUT_SHARES_IN_DISK) if setup.disk_mb else cap
+
+
+def _command_cap(setup: Setup) -> int:
+    return min(setup.policy.max_kept_output_bytes, _session_cap(setup))

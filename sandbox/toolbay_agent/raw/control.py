@@ -43,6 +43,17 @@ class Activity(Data):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ShedArguments(Arguments):
+    size_bytes: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shed(Data):
+    size_bytes: int = field(metadata={"ge": 0})
+    """How much kept output was deleted."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class SeekArguments(Arguments):
     path: str
     texts: list[str]
@@ -87,6 +98,12 @@ def _activity(arguments: NoArguments, call: Call) -> Activity:
     return Activity(idle_ms=None if idle_s is None else round(idle_s * 1000))
 
 
+def _shed(arguments: ShedArguments, call: Call) -> Shed:
+    from toolbay_agent.processes.jobs import Jobs
+
+    return Shed(size_bytes=call.session.part(Jobs).shed_output(arguments.size_bytes))
+
+
 def _warm(arguments: NoArguments, call: Call) -> Identity:
     """Do ahead what would slow a session's first calls."""
     from toolbay_agent import tools
@@ -125,4 +142,5 @@ REPOSITORY = Operation(name="control.repository", arguments=NoArguments, data=Re
 CONFIGURE = Operation(name="control.configure", arguments=ConfigureArguments, data=Identity, run=_configure)
 WARM = Operation(name="control.warm", arguments=NoArguments, data=Identity, run=_warm)
 ACTIVITY = Operation(name="control.activity", arguments=NoArguments, data=Activity, run=_activity)
+SHED = Operation(name="control.shed", arguments=ShedArguments, data=Shed, run=_shed)
 SEEK = Operation(name="control.seek", arguments=SeekArguments, data=Sought, run=_seek)

@@ -20,7 +20,7 @@ from toolbay.sessions.models import Limits, SessionState
 from toolbay.store.records import SessionRecord
 from toolbay.tasks import Tasks
 from toolbay_agent.definition import A, D, Operation
-from toolbay_agent.policy import MIB
+from toolbay_agent.policy import MIB, OUTPUT_SHARES_IN_DISK
 from toolbay_agent.raw import control
 
 logger = logging.getLogger(__name__)
@@ -177,6 +177,7 @@ class DiskWatchdog:
     async def _examine(self, session: LiveSession, account: _Account) -> None:
         try:
             size = await self._measure(session, account)
+            size -= await self._shed_output(session, account, size)
             reason = self._reason_to_stop(session, account, size)
             if reason and session.record.state is SessionState.RUNNING:
                 logger.warning("Stopping a session for its disk use", extra={"session_id": session.id})
@@ -207,6 +208,17 @@ class DiskWatchdog:
         account.use, account.consumed_bytes = DiskUse(size, began), consumed_bytes
         account.was_writing = was_writing
         return size
+
+    async def _shed_output(self, session: LiveSession, account: _Account, size: int) -> int:
+        """Have kept output give way, so that no session is stopped for it. Returns how much went."""
+        limit = self._limit_bytes(session)
+        excess = size - min(max(limit, account.pardoned_bytes), account.ceiling_bytes)
+        if excess <= 0:
+            return 0
+        wanted = control.ShedArguments(size_bytes=int(excess) + SLACK_MB * MIB)
+        shed = await glance(session, control.SHED, wanted)
+        # A command that prints on would spoil a second measurement, so the agent is believed, up to its cap.
+        return int(min(shed.size_bytes, limit / OUTPUT_SHARES_IN_DISK)) if shed else 0
 
     def _reason_to_stop(self, session: LiveSession, account: _Account, size: int) -> str | None:
         if size > max(self._limit_bytes(session), account.pardoned_bytes):

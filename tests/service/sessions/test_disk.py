@@ -98,3 +98,16 @@ def test_the_gauge_is_replaced_when_it_dies_and_goes_when_the_service_is_killed(
     eventually(lambda: first not in (found := gauges()) and "running" in found.values())
     server.stop(signal.SIGKILL)
     eventually(lambda: not gauges())
+
+
+def test_kept_output_gives_way_to_the_sessions_own_files(own_server):
+    box = own_server("docker", disk=QUICK).session(image=busybox_image(), limits={"disk_mb": 60})
+    job = start(box, "sleep 300")
+    for files_mib in (0, 0, 52):
+        box.sh(f"head -c {files_mib << 20} /dev/zero >own.bin")
+        last = box.ok("bash", command=f"yes {'x' * 200} | head -c {30 << 20}; echo; echo end")
+        measured(box)
+        assert box.request("GET", f"/processes/{job}").json()["state"] == "running"
+        if not files_mib:
+            assert "end" in box.ok("output", ref=last.data["output_ref"], offset=-1).output
+    assert int(box.sh("du -sm /.toolbay/state").split()[0]) <= 8
