@@ -73,6 +73,7 @@ PACK = Operation(
     arguments=PackArguments,
     data=Transferred,
     run=_pack,
+    is_rescue=True,
     access=Access.READ,
     walk=Access.READ,
 )

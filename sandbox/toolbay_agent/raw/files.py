@@ -363,19 +363,30 @@ def _operation(
     run: Callable[[A, Call], D],
     access: Access = Access.NAME,
     walk: Access = Access.NONE,
+    is_rescue: bool = False,
 ) -> Operation[A, D]:
     def run_as_user(given: A, call: Call) -> D:
         with acting_as(given.user, call.session):
             return run(given, call)
 
-    return Operation(name=name, arguments=arguments, data=data, run=run_as_user, access=access, walk=walk)
+    return Operation(
+        name=name,
+        arguments=arguments,
+        data=data,
+        run=run_as_user,
+        is_rescue=is_rescue,
+        access=access,
+        walk=walk,
+    )
 
 
 UPLOAD = _operation("files.upload", UploadArguments, Transferred, _upload, Access.WRITE)
-DOWNLOAD = _operation("files.download", FileArguments, Transferred, _download, Access.READ)
-STAT = _operation("files.stat", StatArguments, FileEntry, _stat)
+DOWNLOAD = _operation("files.download", FileArguments, Transferred, _download, Access.READ, is_rescue=True)
+STAT = _operation("files.stat", StatArguments, FileEntry, _stat, is_rescue=True)
 REALPATH = _operation("files.realpath", FileArguments, RealPath, _realpath)
-LIST = _operation("files.list", ListArguments, FilePage, _list, walk=Access.NAME)
+LIST = _operation("files.list", ListArguments, FilePage, _list, walk=Access.NAME, is_rescue=True)
 MKDIR = _operation("files.mkdir", MakeDirectoryArguments, FileEntry, _mkdir, Access.WRITE)
 MOVE = _operation("files.move", MoveArguments, FileEntry, _move, Access.ALL, walk=Access.ALL)
-REMOVE = _operation("files.remove", RemoveArguments, Removed, _remove, Access.REMOVE, walk=Access.REMOVE)
+REMOVE = _operation(
+    "files.remove", RemoveArguments, Removed, _remove, Access.REMOVE, walk=Access.REMOVE, is_rescue=True
+)

@@ -109,6 +109,7 @@ TOOL = Tool(
     data=DeleteData,
     example={"path": "build", "recursive": True},
     run=_run,
+    is_rescue=True,
     access=Access.REMOVE,
     walk=Access.REMOVE,
     untrusted=False,

@@ -40,6 +40,8 @@ class Quota(Input):
     """The sum of the CPU limits of running sessions."""
     disk_mb: Count | None = _at_first(None)
     """The sum of the disk limits of all sessions, and of the sizes of snapshots."""
+    journal_mb: Count | None = _at_first(None)
+    """The size of its journals, deleted sessions' too. If null, as at first, it is the same as `disk_mb`."""
     snapshots: Count | None = _at_first(20)
     """Snapshots. 20 at first."""
     pids: Count | None = _at_first(4096)
@@ -63,6 +65,10 @@ class Quota(Input):
     """Requests under way at once, streams included. 256 at first."""
     session_budget: Budget = Field(default_factory=Budget)
     """The most that one session may use, and the budget of one that names none."""
+
+    @property
+    def journal_limit_mb(self) -> int | None:
+        return self.disk_mb if self.journal_mb is None else self.journal_mb
 
 
 UNLIMITED = Quota(

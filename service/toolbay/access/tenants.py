@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import AsyncIterator, Collection
 
 from toolbay.access.models import DEFAULT_TENANT, UNLIMITED, Quota, Tenant, TenantRequest, TenantUpdate
@@ -22,7 +23,16 @@ class LiveTenant:
         self.throttle = Throttle(lambda: self.record.quota)
         self.control_throttle = Throttle(lambda: self.record.quota)
         """For approvals and keys, so that a flood of calls can't keep anyone from ending it."""
+        self.journal_bytes = 0
+        """What its journals took at `counted_at`, and what this replica has added since."""
+        self.counted_at = -math.inf
         self._vault = vault
+
+    @property
+    def is_full(self) -> bool:
+        """Whether its journals have reached their quota."""
+        limit_mb = self.record.quota.journal_limit_mb
+        return limit_mb is not None and self.journal_bytes >= limit_mb << 20
 
     def logins(self) -> dict[str, RegistryLogin]:
         return {

@@ -1606,6 +1606,8 @@ class Quota(Model):
     """The sum of the CPU limits of running sessions."""
     disk_mb: int | None = None
     """The sum of the disk limits of all sessions, and of the sizes of snapshots."""
+    journal_mb: int | None = None
+    """The size of its journals, deleted sessions' too. If null, as at first, it is the same as `disk_mb`."""
     snapshots: int | None = None
     """Snapshots. 20 at first."""
     pids: int | None = None

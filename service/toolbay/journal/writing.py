@@ -22,7 +22,19 @@ from toolbay.store.tables import events, sessions
 
 _WITHHELD = {"withheld": "A persist hook failed."}
 
-SESSION_COLUMNS = ("cwd", "notice", "calls", "command_ms", "active_at", "journal_bytes", "is_unchanged")
+_SYNCED_EVENTS = ("session.", "snapshot.")
+"""These are committed with the records of what exists, which a power cut must not take back."""
+
+SESSION_COLUMNS = (
+    "cwd",
+    "notice",
+    "calls",
+    "command_ms",
+    "active_at",
+    "journal_bytes",
+    "is_unchanged",
+    "open_calls",
+)
 """What calls change in a session's row."""
 
 _IS_SESSION = sessions.c.id == bindparam("session")
@@ -133,7 +145,8 @@ class JournalWriter:
         changes = [change for entry, _ in batch for change in entry.also]
         try:
             is_small = are_small(changes, sum(entry.size_bytes for entry, _ in batch))
-            written = self._database.try_now(partial(_write, batch)) if is_small else None
+            is_quick = is_small and not _needs_sync(batch)
+            written = self._database.try_now(partial(_write, batch)) if is_quick else None
         except Exception:
             written = None  # The slow way finds the entry that is to blame.
         if written is None:
@@ -150,7 +163,9 @@ class JournalWriter:
 
     async def _commit(self, batch: _Batch) -> None:
         try:
-            lines = await self._database.transact(partial(_write, batch), is_small=False)
+            lines = await self._database.transact(
+                partial(_write, batch), is_small=False, is_synced=_needs_sync(batch)
+            )
         except Exception as error:
             # In an outage the commit may have gone through unheard, and must not be repeated.
             outage = (
@@ -178,6 +193,10 @@ class JournalWriter:
         self._hooks.observe(
             entry.tool, lambda: {"stage": "observe", "tenant": entry.tenant} | json.loads(line)
         )
+
+
+def _needs_sync(batch: _Batch) -> bool:
+    return any(entry.type.startswith(_SYNCED_EVENTS) for entry, _ in batch)
 
 
 def _write(batch: _Batch, transaction: Transaction) -> list[str]:

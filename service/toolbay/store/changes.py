@@ -68,3 +68,8 @@ class Transaction:
         if isinstance(change, Step):
             return self._execute_sql(*change.statement.render(self._dialect, change.values))
         return self._connection.execute(change)
+
+
+def size_of(changes: Sequence[Change]) -> int:
+    """About how many bytes they store."""
+    return sum(change.size for change in changes if isinstance(change, Step))

@@ -11,18 +11,20 @@ from typing import TypeVar
 import alembic.command
 import alembic.config
 import alembic.util
-from sqlalchemy import Connection, Engine, Executable, RowMapping, insert, select
+from sqlalchemy import Connection, Engine, Executable, RowMapping, insert, select, update
 from sqlalchemy.exc import DBAPIError
 
 from toolbay.problems import Code, Problem, StartupError
 from toolbay.store.changes import Change, Step, Transaction
-from toolbay.store.tables import facts
+from toolbay.store.reserve import Room
+from toolbay.store.tables import events, facts
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 _MAX_SMALL_BYTES = 256 * 1024
+_FULL_RETRY_S = 5
 
 
 class Database:
@@ -32,6 +34,9 @@ class Database:
         self.name = name
         """For messages. It holds no password."""
         self.dialect = engine.dialect.name
+        self.room = Room.EVERYTHING
+        """What it had space for when it last looked."""
+        self._has_failed = False
         self._engine = engine
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
         self._connection: Connection | None = None
@@ -52,35 +57,42 @@ class Database:
             raise StartupError(f"Can't open {self.name}: {cause_of(error.orig)}.") from None
         return await self.fact("instance", secrets.token_hex(6))
 
-    async def run(self, work: Callable[[Connection], T]) -> T:
+    async def run(self, work: Callable[[Connection], T], *, is_synced: bool = False) -> T:
         """Run `work` in one transaction. Once asked for, it runs even if the caller is cancelled.
 
-        It may be begun again after a rollback, so it must change nothing but the store.
+        It may be begun again after a rollback, so it must change nothing but the store. Any commit survives
+        a crash of the service. One that `is_synced` also survives a power cut, with all before it.
         """
         try:
-            return await self._run(work)
+            return await self._run(work, is_synced)
         except DBAPIError as error:
             if not self._is_outage(error):
                 raise
+            self._has_failed = True
             logger.error("The database failed", extra={"cause": cause_of(error.orig)})
             detail = f"The server's database failed: {self._public_cause(error)}."
             raise Problem(Code.STORE_UNAVAILABLE, detail) from None
 
-    async def transact(self, work: Callable[[Transaction], T], *, is_small: bool) -> T:
+    async def transact(
+        self, work: Callable[[Transaction], T], *, is_small: bool, is_synced: bool = False
+    ) -> T:
         """Like `run`. Work that `is_small` executes nothing but a few Steps."""
-        if is_small and (done := self.try_now(work)) is not None:
+        if is_small and not is_synced and (done := self.try_now(work)) is not None:
             return done[0]
-        return await self.run(lambda connection: work(Transaction(connection, connection.exec_driver_sql)))
+        return await self.run(
+            lambda connection: work(Transaction(connection, connection.exec_driver_sql)), is_synced=is_synced
+        )
 
     def try_now(self, work: Callable[[Transaction], T]) -> tuple[T] | None:
         """Run small work at once, if that needs no waiting. None means that nothing was changed."""
         return None
 
-    async def execute(self, *changes: Change) -> int:
+    async def execute(self, *changes: Change, is_synced: bool = True) -> int:
         """All of them, or none. Returns the number of rows changed."""
         return await self.transact(
             lambda transaction: sum(transaction.execute(change).rowcount for change in changes),
             is_small=are_small(changes),
+            is_synced=is_synced,
         )
 
     async def fetch(self, statement: Executable) -> list[RowMapping]:
@@ -96,7 +108,27 @@ class Database:
                 connection.execute(insert(facts).values(name=name, value=first_value))
             return str(value or first_value)
 
-        return await self.run(settle)
+        return await self.run(settle, is_synced=True)
+
+    async def check(self) -> None:
+        """Raise a Problem unless the store takes every kind of write."""
+        await self._review_room()
+        await self.require_room(Room.EVERYTHING)
+        if self._has_failed:
+            await self.execute(update(facts).where(facts.c.name == "instance").values(value=facts.c.value))
+            await self.fetch(select(events.c.seq).limit(1))
+            self._has_failed = False
+
+    async def require_room(self, room: Room) -> None:
+        if self.room < room:
+            await self._review_room()
+        if self.room < room:
+            raise Problem(
+                Code.STORE_UNAVAILABLE,
+                "The disk of the server's data directory is full. Free space there, or delete sessions and "
+                "then their journals, with DELETE /v1/sessions/{session_id}/events.",
+                retry_after_s=_FULL_RETRY_S,
+            )
 
     async def close(self) -> None:
         await self._submit(self._disconnect)
@@ -105,6 +137,9 @@ class Database:
     def exclude_others(self, connection: Connection) -> None:
         """Wait for any other process that is setting this database up, and hold it off until the commit."""
 
+    async def _review_room(self) -> None:
+        """Bring `room` up to date, where the store's disk is the service's own."""
+
     def _is_outage(self, error: DBAPIError) -> bool:
         """Any other error is a bug."""
         raise NotImplementedError
@@ -112,8 +147,8 @@ class Database:
     def _public_cause(self, error: DBAPIError) -> str:
         return cause_of(error.orig)
 
-    def _run(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
-        return asyncio.shield(self._submit(lambda: self._transact(work)))
+    def _run(self, work: Callable[[Connection], T], is_synced: bool = False) -> asyncio.Future[T]:
+        return asyncio.shield(self._submit(lambda: self._transact(work, is_synced)))
 
     def _submit(self, job: Callable[[], T]) -> asyncio.Future[T]:
         def finished(_: object) -> None:
@@ -129,7 +164,7 @@ class Database:
             self._connection = self._engine.connect()
         return self._connection
 
-    def _transact(self, work: Callable[[Connection], T]) -> T:
+    def _transact(self, work: Callable[[Connection], T], is_synced: bool) -> T:
         connection = self._connect()
         with connection.begin():
             return work(connection)

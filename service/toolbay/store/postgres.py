@@ -75,7 +75,7 @@ class PostgresDatabase(Database):
     def exclude_others(self, connection: Connection) -> None:
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_SET_UP_LOCK})")
 
-    def _transact(self, work: Callable[[Connection], T]) -> T:
+    def _transact(self, work: Callable[[Connection], T], is_synced: bool) -> T:
         """Tries once more after a deadlock, or on a connection that was closed while it was idle."""
         is_undone = False
 
@@ -90,11 +90,11 @@ class PostgresDatabase(Database):
                 raise
 
         try:
-            return super()._transact(attempt)
+            return super()._transact(attempt, is_synced)
         except DBAPIError:
             if not is_undone:
                 raise
-        return super()._transact(work)
+        return super()._transact(work, is_synced)
 
     def _is_outage(self, error: DBAPIError) -> bool:
         return isinstance(error, OperationalError | InterfaceError) or isinstance(error.orig, _OUTAGES)

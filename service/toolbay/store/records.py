@@ -37,6 +37,8 @@ class SessionRecord:
     command_ms: int = 0
     journal_bytes: int = 0
     """An estimate."""
+    open_calls: str = ""
+    """The ids of the calls that the journal has started and not finished, with spaces between them."""
     is_unchanged: bool = False
     """True while it is certain that no call has changed its sandbox."""
     created_at: datetime = field(default_factory=now)

@@ -54,11 +54,11 @@ class Rows(Generic[R]):
             found += await self.load(column.in_(listed[start : start + _VALUES_AT_ONCE]), *where)
         return found
 
-    async def add(self, record: R) -> None:
-        await self._database.execute(self.adding(record))
+    async def add(self, record: R, *, is_synced: bool = True) -> None:
+        await self._database.execute(self.adding(record), is_synced=is_synced)
 
-    async def save(self, record: R, *fields: str) -> None:
-        await self._database.execute(self.updating(record, *fields))
+    async def save(self, record: R, *fields: str, is_synced: bool = True) -> None:
+        await self._database.execute(self.updating(record, *fields), is_synced=is_synced)
 
     async def update_where(self, values: dict[str, Any], *where: ColumnElement[bool]) -> None:
         await self._database.execute(update(self._table).where(*where).values(values))

@@ -1,6 +1,8 @@
 """The store as a file in the data directory."""
 
+import asyncio
 import contextlib
+import logging
 import sqlite3
 import time
 from collections.abc import Callable
@@ -12,16 +14,24 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 
 from toolbay.store.changes import Transaction
 from toolbay.store.database import Database
+from toolbay.store.reserve import Reserve
 
 DATABASE_FILE = "toolbay.db"
+
+logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
 _QUICK_PER_CHECKPOINT = 256
 _STALL_S = 0.02
 _CAUTION_S = 1.0
-_ON_THE_LOOP = "PRAGMA busy_timeout = 0; PRAGMA wal_autocheckpoint = 0"
-_ON_THE_THREAD = "PRAGMA busy_timeout = 5000; PRAGMA wal_autocheckpoint = 1000"
+_HAS_WAITED_S = 4
+_MODE = "PRAGMA busy_timeout={}; PRAGMA wal_autocheckpoint={}; PRAGMA synchronous={}; PRAGMA secure_delete={}"
+_ON_THE_LOOP = _MODE.format(0, 0, "NORMAL", "ON")
+_ON_THE_THREAD = _MODE.format(5000, 1000, "NORMAL", "ON")
+_SYNCED = _MODE.format(5000, 1000, "FULL", "ON")
+# Overwriting what is deleted would take as much space in the log as it frees.
+_SHORT_OF_SPACE = _MODE.format(5000, 0, "FULL", "FAST")
 
 
 class SqliteDatabase(Database):
@@ -39,13 +49,17 @@ class SqliteDatabase(Database):
         self._mode: str | None = None
         self._quick_count = 0
         self._quick_from = 0.0
+        self._reserve = Reserve(self._path)
 
     async def open(self) -> str:
         self._path.touch(mode=0o600)
-        return await super().open()
+        instance = await super().open()
+        await self._review_room()
+        return instance
 
     def try_now(self, work: Callable[[Transaction], T]) -> tuple[T] | None:
-        if self._queued or self._connection is None or (began := time.monotonic()) < self._quick_from:
+        began = time.monotonic()
+        if self._queued or self._connection is None or self._reserve.is_tight or began < self._quick_from:
             return None
         driver = self._driver(_ON_THE_LOOP)
         try:
@@ -64,19 +78,41 @@ class SqliteDatabase(Database):
     def _is_outage(self, error: DBAPIError) -> bool:
         return isinstance(error, OperationalError)
 
-    def _transact(self, work: Callable[[Connection], T]) -> T:
-        self._driver(_ON_THE_THREAD)
+    async def _review_room(self) -> None:
+        await asyncio.shield(self._submit(self._review))
+
+    def _transact(self, work: Callable[[Connection], T], is_synced: bool) -> T:
+        began = time.monotonic()
         try:
-            return super()._transact(work)
+            return self._attempt(work, is_synced, "BEGIN")
         except OperationalError as error:
-            if getattr(error.orig, "sqlite_errorcode", 0) & 0xFF != sqlite3.SQLITE_BUSY:
+            code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
+            if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+                self._review()
+            elif code != sqlite3.SQLITE_BUSY or time.monotonic() - began > _HAS_WAITED_S:
                 raise
         # SQLite waits for another's lock only in a transaction that has not read yet.
-        self._begin = "BEGIN IMMEDIATE"
+        return self._attempt(work, is_synced, "BEGIN IMMEDIATE")
+
+    def _attempt(self, work: Callable[[Connection], T], is_synced: bool, begin: str) -> T:
+        is_tight = self._reserve.is_tight
+        self._driver(_SHORT_OF_SPACE if is_tight else _SYNCED if is_synced else _ON_THE_THREAD)
+        self._begin = begin
         try:
-            return super()._transact(work)
+            return super()._transact(work, is_synced)
         finally:
-            self._begin = "BEGIN"
+            if is_tight:
+                self._review()
+
+    def _review(self) -> None:
+        # A failure shows in the next transaction, which has someone to tell.
+        with contextlib.suppress(sqlite3.Error, OSError):
+            room = self._reserve.review(self._driver(_ON_THE_THREAD))
+            if room is not self.room:
+                logger.warning(
+                    "The data directory's free space changed", extra={"room_for": room.name.lower()}
+                )
+            self.room = room
 
     def _driver(self, mode: str) -> sqlite3.Connection:
         driver = cast(sqlite3.Connection, self._connect().connection.driver_connection)
@@ -98,4 +134,3 @@ def _set_up(connection: Any, _: object) -> None:
     # Left to itself, the driver would run schema changes outside the transaction.
     connection.isolation_level = None
     connection.execute("PRAGMA journal_mode = WAL")
-    connection.execute("PRAGMA synchronous = NORMAL")

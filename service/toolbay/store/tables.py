@@ -67,6 +67,8 @@ sessions = Table(
     Column("journal_seq", BigInteger, nullable=False, server_default="0"),
     Column("journal_hash", String(64)),
     Column("is_unchanged", Boolean, nullable=False, server_default=false()),
+    Column("open_calls", Text, nullable=False, server_default=""),
+    Index("sessions_by_tenant", "tenant"),
     Index("sessions_by_state", "state", "changed_at"),
 )
 

@@ -8,6 +8,8 @@ down_revision = "0001"
 
 
 def upgrade() -> None:
+    op.add_column("sessions", sa.Column("open_calls", sa.Text(), server_default="", nullable=False))
+    op.create_index("sessions_by_tenant", "sessions", ["tenant"])
     op.add_column(
         "sessions", sa.Column("is_unchanged", sa.Boolean(), nullable=False, server_default=sa.false())
     )
