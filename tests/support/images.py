@@ -1,40 +1,98 @@
-"""Small, valid images of each type that `read` returns."""
+"""Images for tests. Each function returns a name, and builds only what the engine does not have yet."""
 
-import base64
-import random
-import struct
-import zlib
+import asyncio
+import functools
+import hashlib
+import io
+import json
+import subprocess
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-GIF = base64.b64decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")
-ANIMATED_GIF = GIF[:-1] + GIF[19:]
-WEBP = base64.b64decode("UklGRhoAAABXRUJQVlA4TA0AAAAvAAAAEAcQERGIiP4HAA==")
-LOSSY_WEBP = base64.b64decode("UklGRiIAAABXRUJQVlA4IBYAAAAwAQCdASoBAAEADsD+JaQAA3AAAAAA")
-
-
-def png(width, height, *, rows=None, comment=b""):
-    """Grey noise, with fewer `rows` than its header announces if asked."""
-    noise = random.Random(0)
-    pixels = b"".join(b"\0" + noise.randbytes(width) for _ in range(rows or height))
-    chunks = [
-        b"IHDR" + struct.pack(">IIB4x", width, height, 8),
-        b"tEXtComment\0" + comment,
-        b"IDAT" + zlib.compress(pixels),
-        b"IEND",
-    ]
-    return b"\x89PNG\r\n\x1a\n" + b"".join(
-        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
-    )
+from tests.support.parts import engine, missing, need_backend, need_program
+from toolbay.backends.docker import DockerSettings
+from toolbay.backends.docker.default_image import DefaultImage
+from toolbay.backends.docker.engine import Engine
 
 
-def jpeg(width, height, *, thumbnail=b""):
-    """Plain grey: each block of 8 by 8 pixels is two zero bits."""
-    one_code = b"\1" + bytes(16)
-    segments = [
-        (0xE1, thumbnail),
-        (0xDB, b"\0" + b"\1" * 64),
-        (0xC0, struct.pack(">BHH", 8, height, width) + b"\1\1\x11\0"),
-        (0xC4, b"\0" + one_code + b"\x10" + one_code),
-        (0xDA, b"\1\1\0\0\x3f\0"),
-    ]
-    header = b"".join(struct.pack(">BBH", 0xFF, kind, len(body) + 2) + body for kind, body in segments)
-    return b"\xff\xd8" + header + bytes(-(-width // 8) * -(-height // 8) // 4 + 1) + b"\xff\xd9"
+@functools.cache
+def default_image():
+    async def name(image, progress):
+        await image.ensure(progress)
+        return image.name
+
+    return _with_default_image(name)
+
+
+@functools.cache
+def debian_image():
+    """The bare Debian under the default image: bash and apt, no Python, user root."""
+    default_image()
+    return _with_default_image(DefaultImage.ensure_base)
+
+
+@functools.cache
+def busybox_image():
+    """BusyBox in /bin and nothing else: no bash, libc, /etc/passwd or /tmp."""
+    program = need_program("busybox")
+    if subprocess.run(["ldd", program], capture_output=True).returncode == 0:
+        missing("busybox is not static: install busybox-static")
+    lines = ["COPY busybox /bin/busybox", 'RUN ["/bin/busybox", "--install", "-s", "/bin"]', 'CMD ["sh"]']
+    return derived_image(lines, base="scratch", files={"busybox": Path(program).read_bytes()})
+
+
+def scratch_image():
+    """One file, and no program at all."""
+    return derived_image(["COPY note /note"], base="scratch", files={"note": b"nothing else is here\n"})
+
+
+def derived_image(dockerfile_lines, base=None, files=None):
+    """`base` (the default image, whose user is not root) with more lines. `files` are there to COPY."""
+    need_backend("docker")
+    base = base or default_image()
+    base_id = base if base == "scratch" else engine().api.inspect_image(base)["Id"]
+    dockerfile = "\n".join([f"FROM {base}", *dockerfile_lines, ""])
+    context = archive({"Dockerfile": dockerfile.encode()} | (files or {}))
+    name = f"toolbay-test:{hashlib.sha256(base_id.encode() + context).hexdigest()[:16]}"
+    if not engine().api.images(name):
+        events = engine().api.build(
+            fileobj=io.BytesIO(context), custom_context=True, tag=name, rm=True, forcerm=True, decode=True
+        )
+        log = list(events)
+        assert not any("error" in event for event in log), log
+    return name
+
+
+def tiny_image(text, architecture):
+    """The layer and the configuration of an image that holds `text` in /note, for loading or serving."""
+    layer = archive({"note": text.encode()})
+    root = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]}
+    return layer, json.dumps(
+        {"architecture": architecture, "os": "linux", "config": {}, "rootfs": root}
+    ).encode()
+
+
+def archive(files):
+    """A tar of executable files, the same bytes each time."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as tar:
+        for name, content in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size, entry.mode = len(content), 0o755
+            tar.addfile(entry, io.BytesIO(content))
+    return buffer.getvalue()
+
+
+def _with_default_image(method):
+    async def run():
+        own_engine = Engine(DockerSettings())
+        try:
+            return await method(DefaultImage(own_engine, None), print)
+        finally:
+            own_engine.close()
+
+    need_backend("docker")
+    # In a thread, since an async test has a loop running already.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(asyncio.run, run()).result()

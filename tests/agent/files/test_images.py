@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.images import ANIMATED_GIF, GIF, LOSSY_WEBP, WEBP, jpeg, png
+from tests.support.pictures import ANIMATED_GIF, GIF, LOSSY_WEBP, WEBP, jpeg, png
 from toolbay_agent.errors import ToolError
 from toolbay_agent.files.images import check_image, media_type_of
 from toolbay_agent.text.masking import Masker
