@@ -29,6 +29,7 @@ class Unfinished(NamedTuple):
 
 class History:
     def __init__(self, session: Session) -> None:
+        self._session = session
         self._list = session.record("checkpoints/list")
         self._trail = session.record("checkpoints/trail", _MAX_TRAIL)
         self._notes = session.record("checkpoints/notes")
@@ -49,8 +50,9 @@ class History:
         if found := self.get(reference):
             return found
         newest = [fields for _, fields in reversed(self._list.items())]
+        label = self._session.masker.text(reference)
         for fields in newest:
-            if fields["label"] == reference:
+            if fields["label"] in (reference, label):
                 return _saved(fields)
         names = ", ".join(f"{each['id']} ({each['label'] or each['kind']})" for each in newest[:_SUGGESTED])
         known = f"The newest are {names}." if newest else "This session has none."

@@ -20,16 +20,16 @@ class _Span(NamedTuple):
     new_end: int
 
 
-def hunks(old: list[str], new: list[str], check: Callable[[], None]) -> Iterator[str]:
-    """Lines are given with their ends."""
+def hunks(old: list[str], new: list[str], check: Callable[[], None]) -> Iterator[list[_Span]]:
+    """Yield the differences that make up each hunk. Lines are given with their ends."""
     group: list[_Span] = []
     for span in _differences(old, new, _Span(0, len(old), 0, len(new)), _MAX_ROUNDS, check):
         if group and span.old_start - group[-1].old_end > 2 * _CONTEXT_LINES:
-            yield _hunk(old, new, group)
+            yield group
             group = []
         group.append(span)
     if group:
-        yield _hunk(old, new, group)
+        yield group
 
 
 def _differences(
@@ -74,7 +74,7 @@ def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
     return series[::-1]
 
 
-def _hunk(old: list[str], new: list[str], spans: list[_Span]) -> str:
+def format_hunk(old: list[str], new: list[str], spans: list[_Span]) -> str:
     lead = min(spans[0].old_start, _CONTEXT_LINES)
     trail = min(len(old) - spans[-1].old_end, _CONTEXT_LINES)
     at, end = spans[0].old_start - lead, spans[-1].old_end + trail

@@ -8,10 +8,11 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 
 from toolbay_agent.checkpoints.comparing import Change
-from toolbay_agent.checkpoints.hunks import hunks
+from toolbay_agent.checkpoints.hunks import format_hunk, hunks
 from toolbay_agent.checkpoints.store import Store
 from toolbay_agent.checkpoints.trees import Entry, content_of
 from toolbay_agent.policy import MIB
+from toolbay_agent.text.masking import Masker
 from toolbay_agent.text.numbering import split_lines
 
 MAX_TEXT_BYTES = 8 * MIB
@@ -23,6 +24,10 @@ _ESCAPES = {b'"': b'\\"', b"\\": b"\\\\", b"\t": b"\\t", b"\n": b"\\n"}
 _SHORT_HASH_CHARS = 7
 
 
+class Masked(str):
+    """A piece of a patch that differs from the exact one, to hide a secret."""
+
+
 def fits_a_patch(change: Change) -> bool:
     """Git knows no directories, and of a mode only whether the owner may run the file."""
     _, old, new = change
@@ -31,13 +36,18 @@ def fits_a_patch(change: Change) -> bool:
     return not (old and new) or (old.digest, _git_mode(old)) != (new.digest, _git_mode(new))
 
 
-def patch_of(store: Store, change: Change, check: Callable[[], None]) -> Iterator[str]:
+def patch_of(
+    store: Store, change: Change, check: Callable[[], None], masker: Masker | None = None
+) -> Iterator[str]:
+    """Yield one path's patch in pieces. With a masker, they show no secret."""
     path, old, new = change
+    masker = masker or Masker({})
     if old and new and stat.S_IFMT(old.mode) != stat.S_IFMT(new.mode):
-        yield from patch_of(store, Change(path, old, None), check)
-        yield from patch_of(store, Change(path, None, new), check)
+        yield from patch_of(store, Change(path, old, None), check, masker)
+        yield from patch_of(store, Change(path, None, new), check, masker)
         return
-    old_name, new_name = _quoted(b"a/" + path), _quoted(b"b/" + path)
+    name = masker.data(path)
+    old_name, new_name = _quoted(b"a/" + name), _quoted(b"b/" + name)
     head, same_mode = f"diff --git {old_name} {new_name}\n", ""
     if not (old and new):
         head += f"{'new' if new else 'deleted'} file mode {_git_mode(new or old)}\n"
@@ -45,23 +55,53 @@ def patch_of(store: Store, change: Change, check: Callable[[], None]) -> Iterato
         head += f"old mode {_git_mode(old)}\nnew mode {_git_mode(new)}\n"
     else:
         same_mode = f" {_git_mode(old)}"
+    yield head if name == path else Masked(head)
     if old and new and old.digest == new.digest:
-        yield head
         return
     before, after = _text(store, old), _text(store, new)
-    # Git applies a binary patch only if the whole hashes fit.
-    chars = None if before is None or after is None else _SHORT_HASH_CHARS
-    yield f"{head}index {_hash(store, old)[:chars]}..{_hash(store, new)[:chars]}{same_mode}\n"
-    if before is None or after is None:
+    has_secret = masker and any(
+        _has_secret(content_of(store, each), masker, check) for each in (old, new) if each
+    )
+    # A hash would confirm a guess at the secret.
+    if not has_secret:
+        # Git applies a binary patch only if the whole hashes fit.
+        chars = None if before is None or after is None else _SHORT_HASH_CHARS
+        yield f"index {_hash(store, old)[:chars]}..{_hash(store, new)[:chars]}{same_mode}\n"
+    if has_secret and (before is None or after is None):
+        yield Masked(
+            f"Binary files {old_name if old else '/dev/null'} and {new_name if new else '/dev/null'} differ\n"
+        )
+    elif before is None or after is None:
         yield "GIT binary patch\n"
         for entry in (new, old):
             yield f"literal {entry.size if entry else 0}\n"
             yield from _base85_lines(content_of(store, entry) if entry else (), check)
             yield "\n"
     elif before or after:
-        tab = "\t" * (b" " in path)
+        tab = "\t" * (b" " in name)
         yield f"--- {old_name + tab if old else '/dev/null'}\n+++ {new_name + tab if new else '/dev/null'}\n"
-        yield from hunks(split_lines(before), split_lines(after), check)
+        yield from _text_hunks(before, after, masker if has_secret else None, check)
+
+
+def _text_hunks(before: str, after: str, masker: Masker | None, check: Callable[[], None]) -> Iterator[str]:
+    """Compare the exact lines, since two that differ may look the same when masked."""
+    exact = split_lines(before), split_lines(after)
+    masked = masker and (split_lines(masker.text(before)), split_lines(masker.text(after)))
+    for differences in hunks(*exact, check):
+        hunk = format_hunk(*exact, differences)
+        shown = format_hunk(*masked, differences) if masked else hunk
+        yield hunk if shown == hunk else Masked(shown)
+
+
+def _has_secret(blocks: Iterable[bytes], masker: Masker, check: Callable[[], None]) -> bool:
+    window = b""
+    for block in blocks:
+        check()
+        # Four bytes for each character, in UTF-32.
+        window = window[-2 * masker.max_length :] + block
+        if any(masker.spans(window)):
+            return True
+    return False
 
 
 def _git_mode(entry: Entry | None) -> str:

@@ -1,5 +1,6 @@
 """The `diff` tool."""
 
+import math
 import os
 import stat
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,7 @@ from toolbay_agent.text.budget import keep_head, with_notices
 from toolbay_agent.text.numbering import counted
 
 _Kind = Literal["file", "link", "directory"]
+_NOT_EXACT = "This patch is not exact, so don't apply it: secrets are masked, and a binary file with one is only named."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +65,8 @@ class DiffData(Data):
     """This page of a summary."""
     patch: str | None
     """This page of a patch, with no notice. The pages, joined, are the whole patch."""
+    masked: bool = False
+    """Whether this page of a patch hides a secret, and so is not exact."""
     denied: int
     """Paths that differ and are not shown, because the path policy denies them."""
     next_offset: int | None
@@ -107,6 +111,7 @@ def _run(arguments: DiffArguments, call: Call) -> Outcome[DiffData]:
     output = with_notices(
         text,
         notice,
+        _NOT_EXACT if data.masked else None,
         f"Not shown: {counted(data.denied, 'path')} that the path policy denies." if data.denied else None,
         f"Too large or unreadable, so not compared: {some_of(skipped, len(skipped))}." if skipped else None,
         f"There is more. Continue with offset={data.next_offset}." if data.next_offset else None,
@@ -147,7 +152,9 @@ def _summary_page(
     if offset >= len(changes):
         message = f"offset={offset} is past the end of the {counted(len(changes), 'path')} that differ."
         raise ToolError(ErrorCode.INVALID_ARGUMENT, message)
-    page = fill_page(map(_line, changes[offset:]), call.session.policy)
+    page = fill_page(
+        (call.session.masker.text(_line(each)) for each in changes[offset:]), call.session.policy
+    )
     end = offset + len(page.lines)
     entries = [
         DiffEntry(path=name_of(each), status=status_of(each), kind=_kind(each.new or each.old))
@@ -180,11 +187,14 @@ def _patch_page(
     store: Store, changes: list[Change], offset: int, data: DiffData, call: Call
 ) -> tuple[str, str | None, DiffData]:
     """`offset` counts characters. A page ends with a file where it can, and is then a patch by itself."""
-    from toolbay_agent.checkpoints.patching import fits_a_patch, patch_of
+    from toolbay_agent.checkpoints.patching import Masked, fits_a_patch, patch_of
 
     limits, text, skip = call.session.policy, "", offset
     fitting = list(filter(fits_a_patch, changes))
-    for piece in (piece for change in fitting for piece in patch_of(store, change, call.check)):
+    masker, masked_from = call.session.masker, math.inf
+    for piece in (piece for change in fitting for piece in patch_of(store, change, call.check, masker)):
+        if isinstance(piece, Masked) and skip < len(piece):
+            masked_from = min(masked_from, len(text))
         text, skip = text + piece[skip:], max(skip - len(piece), 0)
         if len(text) > limits.max_output_bytes:
             break
@@ -193,7 +203,12 @@ def _patch_page(
     page = keep_head(text, limits)
     if len(page) < len(text):
         page = page[: text.rfind("\ndiff --git ", 0, len(page) + len("diff --git ")) + 1] or page
-    data = replace(data, patch=page, next_offset=offset + len(page) if len(page) < len(text) else None)
+    data = replace(
+        data,
+        patch=page,
+        masked=masked_from < len(page),
+        next_offset=offset + len(page) if len(page) < len(text) else None,
+    )
     others = [name_of(change) for change in changes if not fits_a_patch(change)]
     lack = f"A patch can't hold empty directories, or modes other than +x: {some_of(others, len(others))}."
     return page, lack if others and not offset else None, data
