@@ -41,8 +41,10 @@ class Limits(Data):
     """Bytes of one command's output that stay in the sandbox for `output` and `process`."""
     max_edit_bytes: int = _limit(64 * MIB, 1, 512 * MIB)
     """Size of the largest file that `edit` and `patch` change."""
-    max_image_bytes: int = _limit(5 * MIB, 1, 20 * MIB)
-    """Size of the largest image that `read` returns."""
+    max_image_bytes: int = _limit(5 * MIB * 3 // 4, 1, 20 * MIB)
+    """Size of the largest image that `read` returns. By default its base64 fits in 5 MiB."""
+    max_image_px: int = _limit(2000, 1, 8000)
+    """Its greatest width and height. By default what model APIs take in a request with many images."""
     max_background_processes: int = _limit(64, 0, 1024)
     """Background processes running at once."""
     bash_timeout_ms: int = _limit(120_000, MIN_TIMEOUT_MS, MAX_TIMEOUT_MS)

@@ -1,6 +1,7 @@
 """Replaces a session's secrets with placeholders. Mask whole text, before it is cut, paged or encoded."""
 
 import binascii
+import functools
 import heapq
 import json
 import re
@@ -13,6 +14,7 @@ from toolbay_agent.text.needles import Needles
 MIN_SECRET_CHARS = 6
 
 _MIN_LINE_CHARS = 8
+_FRAGMENT_CHARS = 16
 _PLACEHOLDER_START = b"[secret:"
 _IGNORED = b"\r\n\0\x07\x0e\x0f"
 """What may stand inside a form: line breaks, the zeros of UTF-16, and what a terminal does not draw."""
@@ -51,6 +53,7 @@ class Masker:
         self.placeholders = {name: f"[secret:{' '.join(name.splitlines())}]" for name in secrets}
         """By the secret's name."""
         self._encoded = {name: _encode(text) for name, text in self.placeholders.items()}
+        self._secrets = secrets
         self._names: dict[bytes, str] = {}
         self._wrapping: set[bytes] = set()
         """The forms that may go on in the next line."""
@@ -68,6 +71,22 @@ class Masker:
 
     def __bool__(self) -> bool:
         return bool(self._names)
+
+    @functools.cached_property
+    def fragments(self) -> list[bytes]:
+        """Short pieces of UTF-8, for a search by line. Text with a secret in it contains at least one."""
+        pieces = {"\x1b"}  # Colours may break a form up anywhere.
+        for form, name in self._names.items():
+            text = _decode(form)
+            if form not in self._wrapping:
+                pieces.add(text[:_FRAGMENT_CHARS])
+            elif form in self._values:
+                pieces.add(max(self._secrets[name].splitlines(), key=len)[:_FRAGMENT_CHARS])
+            else:
+                # A line break can be in only one of the two.
+                size = min(len(text) // 2, _FRAGMENT_CHARS)
+                pieces |= {text[:size], text[size : 2 * size]}
+        return sorted(map(_encode, filter(None, pieces))) if self else []
 
     def text(self, text: str) -> str:
         """Mask a string. It keeps its number of lines, and masking it again changes nothing."""

@@ -25,7 +25,7 @@ from toolbay_agent.text.budget import keep_head, with_notices
 from toolbay_agent.text.numbering import counted
 
 _Kind = Literal["file", "link", "directory"]
-_NOT_EXACT = "This patch is not exact, so don't apply it: secrets are masked, and a binary file with one is only named."
+_NOT_EXACT = "This patch is not exact, so don't apply it: it masks secrets, and omits binary files with one."
 
 
 @dataclass(frozen=True, kw_only=True)

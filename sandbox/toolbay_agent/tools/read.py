@@ -10,7 +10,7 @@ from toolbay_agent.call import Call
 from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files import names
-from toolbay_agent.files.images import MediaType, media_type_of
+from toolbay_agent.files.images import MediaType, check_image, media_type_of
 from toolbay_agent.files.ledger import Ledger
 from toolbay_agent.files.lines import LineReader
 from toolbay_agent.files.locking import locked
@@ -121,7 +121,7 @@ def _run(arguments: ReadArguments, call: Call) -> Outcome[ReadData]:
             raise
     with file:
         if media_type:
-            return _image(file, size, media_type, paths.display(real), call.session.policy, notice)
+            return _image(file, size, media_type, paths.display(real), call, notice)
         if encoding is None:
             raise binary_file(arguments.path, head, size, "Inspect it in bash, with file or od.")
         if size < len(head):
@@ -173,16 +173,16 @@ def _true_size(file: BinaryIO, call: Call) -> int:
 
 
 def _image(
-    file: BinaryIO, size: int, media_type: MediaType, shown: str, limits: Limits, notice: str | None
+    file: BinaryIO, size: int, media_type: MediaType, shown: str, call: Call, notice: str | None
 ) -> Outcome[ReadData]:
+    limits = call.session.policy
     what = f"{shown} is an image ({media_type}) of {size} bytes"
     if size > limits.max_image_bytes:
         message = f"{what}, over the limit of {limits.max_image_bytes}. Make a smaller copy and read that."
         raise ToolError(ErrorCode.TOO_LARGE, message)
     file.seek(0)
-    image = ReadImage(
-        media_type=media_type, base64=binascii.b2a_base64(file.read(size), newline=False).decode()
-    )
+    check_image(content := file.read(size), media_type, what, limits.max_image_px, call.session.masker)
+    image = ReadImage(media_type=media_type, base64=binascii.b2a_base64(content, newline=False).decode())
     data = ReadData(path=shown, kind="image", size_bytes=size, image=image)
     return Outcome(with_notices(f"{what}.", notice), data)
 

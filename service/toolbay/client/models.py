@@ -553,6 +553,8 @@ class DiffData(Model):
     """This page of a summary."""
     patch: str | None
     """This page of a patch, with no notice. The pages, joined, are the whole patch."""
+    masked: bool
+    """Whether this page of a patch hides a secret, and so is not exact."""
     denied: int
     """Paths that differ and are not shown, because the path policy denies them."""
     next_offset: int | None
@@ -1331,7 +1333,13 @@ class Policy(Model):
     max_edit_bytes: int | None = None
     """Size of the largest file that `edit` and `patch` change. Built-in value: 67108864."""
     max_image_bytes: int | None = None
-    """Size of the largest image that `read` returns. Built-in value: 5242880."""
+    """Size of the largest image that `read` returns. By default its base64 fits in 5 MiB. Built-in value:
+    3932160.
+    """
+    max_image_px: int | None = None
+    """Its greatest width and height. By default what model APIs take in a request with many images.
+    Built-in value: 2000.
+    """
     max_background_processes: int | None = None
     """Background processes running at once. Built-in value: 64."""
     bash_timeout_ms: int | None = None

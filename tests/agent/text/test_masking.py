@@ -46,6 +46,7 @@ def test_every_occurrence_of_every_needle_is_found_in_order(needles, data):
 def test_each_form_of_a_secret_becomes_its_placeholder(masker, form):
     assert masker.text(f"é\r\n{form}\udc80\n") == "é\r\n[secret:T]\udc80\n"
     assert list(masker.spans(f"é\r\n{form}.")) == [(3, 3 + len(form), "T")]
+    assert any(fragment in form.encode() for fragment in masker.fragments)
     assert masker.data(b"\xff" + form.encode()) == b"\xff[secret:T]"
 
 
@@ -53,6 +54,7 @@ def test_each_form_of_a_secret_becomes_its_placeholder(masker, form):
 def test_base64_is_masked_at_any_alignment_and_across_lines(masker, before):
     encoded = base64.encodebytes(bytes(before) + TOKEN.encode() + bytes(9)).decode()
     masked = masker.text(encoded)
+    assert any(fragment in encoded.encode() for fragment in masker.fragments)
     assert masked.count("\n") == encoded.count("\n")
     assert len(masked.replace("[secret:T]", "").replace("A", "").strip("=\n")) <= 3
 

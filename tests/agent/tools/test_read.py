@@ -6,12 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.desk import Desk
+from tests.support.images import GIF, WEBP, jpeg, png
 from toolbay_agent.errors import Cancelled
 from toolbay_agent.files import lines
 from toolbay_agent.files.opening import CHUNK_BYTES
 from toolbay_agent.text.encodings import UTF8
 
-PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + bytes(17)
+PNG = png(2, 2)
 
 
 def rows(result):
@@ -73,15 +74,26 @@ def test_an_image_comes_back_whole(box):
 @pytest.mark.parametrize(
     ("content", "media_type"),
     [
-        (b"\xff\xd8\xff\xe0\0\x10JFIF", "image/jpeg"),
-        (b"GIF89a\x01\0\x01\0\x80\0\0", "image/gif"),
-        (b"RIFF\x0a\0\0\0WEBPVP8L", "image/webp"),
+        (jpeg(8, 8), "image/jpeg"),
+        (GIF, "image/gif"),
+        (WEBP, "image/webp"),
         (b"GIF89a is a format\n", None),
     ],
 )
 def test_images_are_told_by_their_content(desk, content, media_type):
     desk.put("f.png", content)
     assert (desk.ok("read", path="f.png").data["image"] or {}).get("media_type") == media_type
+
+
+@pytest.mark.parametrize(
+    ("image", "code"),
+    [(png(100, 100)[:3000], "binary_file"), (png(200, 9000), "too_large"), (png(2000, 2000), "too_large")],
+    ids=["cut short", "too tall", "over 5 MiB in base64"],
+)
+def test_an_image_that_model_apis_refuse_is_not_sent(desk, image, code):
+    desk.put("f.png", image)
+    result = desk.call("read", path="f.png")
+    assert (result.code, result.data) == (code, None)
 
 
 def test_an_image_over_the_limit_is_refused(desk):
