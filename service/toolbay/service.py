@@ -30,6 +30,7 @@ from toolbay.recall.answering import Recall
 from toolbay.replicas.cluster import ACCESS, Cluster
 from toolbay.replicas.leases import Leases
 from toolbay.sessions.admission import Admission
+from toolbay.sessions.cancellations import Cancellations
 from toolbay.sessions.disk import DiskAdmission, DiskWatchdog
 from toolbay.sessions.gate import Gate
 from toolbay.sessions.idempotency import Idempotency
@@ -170,7 +171,8 @@ async def _assemble(settings: Settings, say: Progress, stack: contextlib.AsyncEx
     idempotency = Idempotency(Rows(database, tables.claims, Claim), vault, cluster, tasks)
     journal = JournalReader(database, writer)
     catalogue = Catalogue(settings)
-    pipeline = Pipeline(Gate(hooks, approvals), idempotency, keys, journal, metrics, catalogue)
+    cancellations = Cancellations(idempotency, settings.lifetimes.idempotency_retention_s)
+    pipeline = Pipeline(Gate(hooks, approvals), idempotency, cancellations, keys, journal, metrics, catalogue)
     egress = Egress(settings, Dialer(settings), credentials, tasks)
     stack.callback(egress.dialer.system.close)
     shared = Shared(

@@ -14,6 +14,7 @@ SERIAL = itertools.count()
 REQUESTS = {
     "batch": lambda: {"json": {"calls": [{"tool": "ls"}]}},
     "call_tool": lambda: {"json": {"name": "ls"}},
+    "cancel_call": lambda: {"json": {"idempotency_key": "none"}},
     "mcp": lambda: {"json": {"jsonrpc": "2.0", "id": 1, "method": "tools/list"}},
     "read": lambda: {"json": {"path": "a"}},
     "output": lambda: {"json": {"ref": "out_1"}},

@@ -4,12 +4,22 @@ import asyncio
 from typing import Annotated
 
 from fastapi import Depends, Query
+from pydantic import ConfigDict, Field
 
 from toolbay.access.rights import Caller, Right
-from toolbay.api.access import IdempotencyKey, InSession, Needs, Reader, SessionWriter, TheService
+from toolbay.api.access import (
+    IDEMPOTENCY_KEY_PATTERN,
+    IdempotencyKey,
+    InSession,
+    Needs,
+    Reader,
+    SessionWriter,
+    TheService,
+)
 from toolbay.api.paging import DEFAULT_LIMIT, Cursor, Limit, page_of
 from toolbay.api.routing import new_router
 from toolbay.journal.events import Actor
+from toolbay.models import Input
 from toolbay.problems import Problem
 from toolbay.sessions.calls import Calls
 from toolbay.sessions.failures import backend_problems
@@ -94,6 +104,24 @@ async def start_session(calls: SessionWriter, service: TheService) -> Session:
     with calls.session.activity():
         await calls.session.channel(Actor.of(calls.caller))
     return service.sessions.view(calls.session)
+
+
+class CancelRequest(Input):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"idempotency_key": "run-tests-1"}]})
+
+    idempotency_key: Annotated[str, Field(pattern=IDEMPOTENCY_KEY_PATTERN)]
+    """The `Idempotency-Key` of the call, batch or raw operation."""
+
+
+@router.post(
+    "/sessions/{session_id}/cancel", status_code=204, operation_id="cancel_call", summary="Cancel a call"
+)
+async def cancel_call(
+    calls: Annotated[Calls, Depends(InSession(Right.READ, tokens=True))], request: CancelRequest
+) -> None:
+    """Stops the call that has this idempotency key, with all that it started, or keeps it from running if it
+    has not arrived yet. One that has finished keeps its result. The key needs the right to make that call."""
+    await calls.pipeline.cancellations.cancel(calls.caller, calls.session, request.idempotency_key)
 
 
 def has_labels(labels: dict[str, str], filters: list[str]) -> bool:

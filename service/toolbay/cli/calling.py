@@ -23,8 +23,7 @@ def call(
     """
     given = fields(arguments)
     with attach(session_id) as session:
-        # With no idempotency key, Ctrl-C stops the call.
-        result = session.with_options(keyed=False).tool(tool, given)
+        result = session.tool(tool, given)
     if as_json:
         print_json(result)
     else:

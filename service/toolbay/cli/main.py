@@ -94,7 +94,7 @@ def _show_version(asked: bool) -> None:
 
 
 def _exit_on_signals() -> None:
-    """For a command that has a session, a process or a draft to clean up."""
+    """For a command that has a session, a call, a process or a draft to clean up."""
     for ending in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(ending) is signal.SIG_DFL:
             signal.signal(ending, lambda number, _: sys.exit(128 + number))
@@ -114,7 +114,7 @@ def main(
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A sandbox's text may hold what this terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
-    if context.invoked_subcommand in {*_PASS_ON_A_CODE, "cp", "doctor"}:
+    if context.invoked_subcommand in {*_PASS_ON_A_CODE, "call", "cp", "doctor"}:
         _exit_on_signals()
 
 

@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -14,6 +15,8 @@ from pydantic import BaseModel, ValidationError
 from toolbay.client.errors import BadArgument, UnexpectedResponse
 
 M = TypeVar("M", bound=BaseModel)
+
+_CANCEL = re.compile(r"/v1/sessions/[^/]+/cancel")
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,11 @@ class Request:
     key: str | None = None
     """The caller's own idempotency key."""
     public: bool = False
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether it does no harm if the server gets it twice."""
+        return self.key is not None or self.method != "POST" or _CANCEL.fullmatch(self.path) is not None
 
     def parameters(self) -> dict[str, Any]:
         return {name: _plain(_as_pairs(value)) for name, value in self.query.items() if value is not None}

@@ -284,6 +284,11 @@ class CallWarning(Model):
     """`output` ends with it too."""
 
 
+class CancelRequest(Model):
+    idempotency_key: str
+    """The `Idempotency-Key` of the call, batch or raw operation."""
+
+
 class Capacity(Model):
     """The most that runs on this host at once, over all tenants."""
 

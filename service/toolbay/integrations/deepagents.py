@@ -1,6 +1,11 @@
 """A sandbox back end for LangChain's deepagents."""
 
-from toolbay.client import ApiError, Session
+import asyncio
+import contextlib
+import threading
+import uuid
+
+from toolbay.client import ApiError, Session, ToolbayError
 from toolbay.integrations.extras import needing
 from toolbay.integrations.outcomes import exit_code, os_error, text, timeout_ms
 
@@ -9,6 +14,7 @@ with needing("deepagents"):
     from deepagents.backends.sandbox import BaseSandbox
 
 _TIMED_OUT = 124
+_CANCEL_S = 5
 _FOR_THE_MODEL = {"too_large", "budget_exceeded", "invalid_request", "too_many_processes", "outcome_unknown"}
 _FILE_ERRORS = {
     "not_found": "file_not_found",
@@ -32,10 +38,29 @@ class ToolbaySandbox(BaseSandbox):
         return self.session.id
 
     def execute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        return self._execute(command, timeout, None)
+
+    async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
+        """The thread that waits for the command can't be interrupted, so a cancellation goes by its key."""
+        key = uuid.uuid4().hex
+        try:
+            return await asyncio.to_thread(self._execute, command, timeout, key)
+        except asyncio.CancelledError:
+            # Not on the loop's own threads, which may all be waiting for commands.
+            threading.Thread(target=self._cancel, args=(key,)).start()
+            raise
+
+    def _cancel(self, key: str) -> None:
+        with contextlib.suppress(ToolbayError, RuntimeError):
+            self.session.with_options(retries=2, timeout_s=_CANCEL_S).cancel_call(key)
+
+    def _execute(self, command: str, timeout: int | None, key: str | None) -> ExecuteResponse:
         timeout_s = self._timeout_s if timeout is None else timeout
         try:
             # One pipe keeps the two streams in their order. To deepagents, a timeout of 0 is none.
-            result = self.session.exec(f"exec 2>&1; {command}", timeout_ms=timeout_ms(timeout_s or None))
+            result = self.session.exec(
+                f"exec 2>&1; {command}", timeout_ms=timeout_ms(timeout_s or None), idempotency_key=key
+            )
         except ApiError as error:
             return ExecuteResponse(_for_the_model(error), exit_code=1, truncated=error.code == "too_large")
         output = text(result.stdout + result.stderr)

@@ -115,8 +115,7 @@ class ToolbaySandboxEnvironment(SandboxEnvironment):
     ) -> ExecResult[str]:
         limits = SandboxEnvironmentLimits
         with _translated(limits.MAX_EXEC_OUTPUT_SIZE_STR):
-            # Under an idempotency key, the command would outlive a sample that is cancelled.
-            result = await self.session.with_options(keyed=False).exec(
+            result = await self.session.exec(
                 cmd,
                 stdin=input,
                 cwd=cwd or None,

@@ -92,10 +92,7 @@ class ToolbayBackend:
             raise ValueError("A timeout is a number of seconds above zero, or None.")
         async with self._using() as session:
             try:
-                # Under an idempotency key, the command would outlive a caller who is cancelled.
-                result = await session.with_options(keyed=False).exec(
-                    command, cwd=cwd, env=env, timeout_ms=timeout_ms(timeout)
-                )
+                result = await session.exec(command, cwd=cwd, env=env, timeout_ms=timeout_ms(timeout))
             except ApiError as error:
                 if error.code == "too_large":
                     raise WorkspaceOutputLimitError(error.detail, limit=_MAX_OUTPUT_BYTES) from error

@@ -1,8 +1,9 @@
 """One call on its way through the pipeline."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -52,6 +53,7 @@ class Call:
     serving: asyncio.Task[Any] | None = None
     """In place of an exchange, if the service runs the call itself."""
     stopped: CallFailed | None = None
+    _admitting: asyncio.Timeout | None = field(default=None, init=False)
 
     @property
     def name(self) -> str:
@@ -92,6 +94,26 @@ class Call:
             self.exchange.cancel()
         if self.serving is not None:
             self.serving.cancel()
+        if self._admitting is not None and not self._admitting.expired():
+            self._admitting.reschedule(0)
+
+    def require_wanted(self) -> None:
+        """Raise CallFailed if the call has been stopped. Only for one that has not been sent."""
+        if self.stopped:
+            raise CallFailed(self.stopped.code, f"{self.stopped.message} Nothing was run.")
+
+    @contextlib.asynccontextmanager
+    async def admitting(self) -> AsyncIterator[None]:
+        """A block of waiting before the call is sent, such as for an approval, which `stop` cuts short."""
+        self.require_wanted()
+        try:
+            async with asyncio.timeout(None) as self._admitting:
+                yield
+        except TimeoutError:
+            self.require_wanted()
+            raise
+        finally:
+            self._admitting = None
 
     def record(
         self, kind: EventType, data: dict[str, Any], also: Sequence[Change] = ()

@@ -85,6 +85,8 @@ def _time_limit_ms(call: Call) -> int:
 async def _attempt(call: Call, channel: Channel) -> Delivered:
     """If the agent has the call already, only its id is sent, and the agent answers with what it kept."""
     is_known = call.wire_id in channel.known_calls
+    if not is_known:
+        call.require_wanted()
     arguments = b"{}" if is_known else call.wire_arguments()
     input_ = None if is_known else call.input
     streams = Streams.NONE if isinstance(call.definition, Tool) else Streams.KEPT

@@ -35,7 +35,7 @@ def fingerprint_of(request: BaseModel) -> str:
 
 class Idempotency:
     def __init__(self, rows: Rows[Claim], vault: Vault, cluster: Cluster, tasks: Tasks) -> None:
-        self._rows = rows
+        self.rows = rows
         self._vault = vault
         self._cluster = cluster
         self._tasks = tasks
@@ -65,17 +65,17 @@ class Idempotency:
         return await self.once(claim, work, is_pinned=is_pinned)
 
     async def store(self, claim: Claim, result: bytes | None = None) -> None:
-        await self._rows.apply(*self.storing(claim, result))
+        await self.rows.apply(*self.storing(claim, result))
 
     async def drain(self, timeout_s: float) -> None:
         if self._running:
             await asyncio.wait([task for _, task in self._running.values()], timeout=max(timeout_s, 0))
 
     async def is_used(self, scope: str, key: str) -> bool:
-        return bool(await self._rows.load(self._rows.c.scope == scope, self._rows.c.key == key))
+        return bool(await self.rows.load(self.rows.c.scope == scope, self.rows.c.key == key))
 
     async def of_call(self, call_id: str) -> Claim | None:
-        return next(iter(await self._rows.load(self._rows.c.call_id == call_id)), None)
+        return next(iter(await self.rows.load(self.rows.c.call_id == call_id)), None)
 
     def result_of(self, claim: Claim) -> bytes | None:
         return claim.result and self._vault.open(claim.result)
@@ -83,13 +83,13 @@ class Idempotency:
     def storing(self, claim: Claim, result: bytes | None = None) -> list[Change]:
         """The statements that store the claim as it now is, with its result if it has one."""
         claim.result = result and self._vault.seal(result)
-        return [self._rows.removing(claim), self._rows.adding(claim)]
+        return [self.rows.removing(claim), self.rows.adding(claim)]
 
     async def forget_older_than(self, age_s: float) -> None:
-        await self._rows.remove_where(self._rows.c.created_at < now() - timedelta(seconds=age_s))
+        await self.rows.remove_where(self.rows.c.created_at < now() - timedelta(seconds=age_s))
 
     async def forget_scope(self, scope: str) -> None:
-        await self._rows.remove_where(self._rows.c.scope == scope)
+        await self.rows.remove_where(self.rows.c.scope == scope)
 
     async def _resolve(
         self, claim: Claim, work: Callable[[Claim], Awaitable[bytes]], is_pinned: bool
@@ -101,9 +101,9 @@ class Idempotency:
             return self.result_of(claim) or await work(claim)
 
     async def _stored(self, claim: Claim) -> Claim | None:
-        if not await self._rows.holds(claim):
+        if not await self.rows.holds(claim):
             return None
-        found = await self._rows.load(self._rows.c.scope == claim.scope, self._rows.c.key == claim.key)
+        found = await self.rows.load(self.rows.c.scope == claim.scope, self.rows.c.key == claim.key)
         if found and found[0].fingerprint != claim.fingerprint:
             raise _reused()
         return found[0] if found else None

@@ -14,6 +14,7 @@ from toolbay.metrics import Metrics
 from toolbay.problems import Code, Problem
 from toolbay.sessions.background import meter_process
 from toolbay.sessions.call import Call, CallFailed
+from toolbay.sessions.cancellations import Cancellations
 from toolbay.sessions.changes import add_changes
 from toolbay.sessions.channel import Channel, ChannelClosed
 from toolbay.sessions.delivery import SANDBOX_ENDED, Delivered, deliver, outcome_unknown
@@ -40,6 +41,7 @@ _NAMES_WHAT_RUNS_ON = {"bash": "process_id", "custom.run": "process_id", "proces
 class Pipeline:
     gate: Gate
     idempotency: Idempotency
+    cancellations: Cancellations
     keys: Keys
     journal: JournalReader
     metrics: Metrics
@@ -67,11 +69,12 @@ class Pipeline:
         """The same under an idempotency key, where an earlier attempt may have reached the agent."""
         call.claim = claim
         conclusion = None
-        if claim.call_id is not None:
-            call.id = claim.call_id
-            with call.session.activity():
-                conclusion = await self._resume(call, claim.boot_id)
-        return (conclusion or await self.run(call)).pack()
+        async with self.cancellations.watching(call):
+            if claim.call_id is not None:
+                call.id = claim.call_id
+                with call.session.activity():
+                    conclusion = await self._resume(call, claim.boot_id)
+            return (conclusion or await self.run(call)).pack()
 
     async def _resume(self, call: Call, boot_id: str | None) -> Conclusion | None:
         """What became of an earlier attempt, or None if it never reached the agent."""
@@ -91,7 +94,7 @@ class Pipeline:
             return await self.conclude(call, outcome_unknown(SANDBOX_ENDED))
         if call.wire_id in channel.known_calls:
             return await asyncio.shield(session.track(call.id, self._collect(call, channel)))
-        return None
+        return await self.conclude(call, call.stopped) if call.stopped else None
 
     async def admit(self, call: Call) -> Channel:
         """Raises CallFailed for a refusal, and a Problem if the sandbox can't take a call now."""
@@ -99,8 +102,9 @@ class Pipeline:
         if call.session.is_journal_full:
             raise Problem(Code.JOURNAL_FULL, "This session's journal is full, so it takes no more calls.")
         _check_budgets(call)
-        await self.gate.admit(call)
-        channel = await call.session.channel(call.actor)
+        async with call.admitting():
+            await self.gate.admit(call)
+            channel = await call.session.channel(call.actor)
         # No await between this check and the count, so that racing calls can't overdraw.
         _check_budgets(call)
         for meter in call.meters:
@@ -125,6 +129,8 @@ class Pipeline:
             call.claim.call_id = call.id
             call.claim.boot_id = IN_THE_SERVICE if self.catalogue.handler_of(call) else channel.boot_id
             also += self.idempotency.storing(call.claim)
+        if call.definition.risk is not Risk.READ:
+            call.session.record.is_unchanged = False
         stored = call.record(EventType.CALL_STARTED, {"arguments": described(call)}, also)
         if also or not (isinstance(call.definition, Tool) and call.definition.risk is Risk.READ):
             await stored
@@ -179,7 +185,8 @@ class Pipeline:
             meters=[session.meter],
             is_awaited=False,
         )
-        return await self._collect(call, channel)
+        async with self.cancellations.watching(call):
+            return await self._collect(call, channel)
 
     async def _send(self, call: Call, channel: Channel) -> Conclusion:
         # The gate may have taken minutes, so a repeat's sandbox may have ended since it was last looked at.

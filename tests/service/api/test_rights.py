@@ -48,7 +48,7 @@ ROUTES_BY_NEED = {
     None: "health ready",
     Need("read", tokens=True): """
         whoami
-        call_custom_tool recall
+        call_custom_tool recall cancel_call
         get_session get_resources batch read output glob grep ls tree diff list_tools call_tool mcp end_mcp
     """,
     Need("write", tokens=True): "write edit patch delete worktree undo",

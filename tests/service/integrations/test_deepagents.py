@@ -1,5 +1,6 @@
 """LangChain's own suite, unchanged, then what it leaves out."""
 
+import asyncio
 import importlib
 import sys
 
@@ -115,3 +116,11 @@ def test_without_the_framework_the_import_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "deepagents.backends.protocol", None)
     with pytest.raises(ImportError, match=r"pip install 'toolbay\[deepagents\]'"):
         importlib.import_module("toolbay.integrations.deepagents")
+
+
+async def test_a_cancelled_command_is_killed(shared_sandbox):
+    task = asyncio.create_task(shared_sandbox.aexecute("sleep 602; true"))
+    await shared_sandbox.aexecute("until pgrep -xf 'sleep 602'; do sleep .02; done", timeout=20)
+    task.cancel()
+    waited = await shared_sandbox.aexecute("while pgrep -xf 'sleep 602'; do sleep .02; done", timeout=20)
+    assert (task.cancelled(), waited.exit_code) == (True, 0)

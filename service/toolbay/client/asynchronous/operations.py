@@ -1228,6 +1228,17 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
         self._info = await self._transport.fetch(request, models.SessionInfo)
         return self._info
 
+    async def cancel_call(self, idempotency_key: str) -> None:
+        """Stops the call that has this idempotency key, with all that it started, or keeps it from running
+        if it has not arrived yet. One that has finished keeps its result. The key needs the right to
+        make that call.
+
+        Args:
+            idempotency_key: The `Idempotency-Key` of the call, batch or raw operation.
+        """
+        request = Request("POST", f"{self._path}/cancel", body=given({"idempotency_key": idempotency_key}))
+        await self._transport.send(request)
+
     async def remove_file(
         self,
         path: str,

@@ -3,6 +3,8 @@
 
 import copy
 import dataclasses
+import functools
+import re
 import ssl
 import uuid
 from collections.abc import Callable, Generator, Iterator
@@ -19,6 +21,7 @@ from toolbay.client.errors import (
     ConfigurationError,
     ConnectionFailed,
     NotFound,
+    ToolbayError,
     UnexpectedResponse,
     error_from,
     error_of,
@@ -28,12 +31,15 @@ from toolbay.client.messages import M, Request, parse
 from toolbay.client.models import ProblemDetails
 from toolbay.client.retrying import Attempts, Failure
 from toolbay.client.sse import EventDecoder, ServerEvent
-from toolbay.client.synchronous.runtime import sleep
+from toolbay.client.synchronous.runtime import regardless, sleep
 
 T = TypeVar("T")
 
 # The server sends a comment every 15 s.
 _STREAM_SILENCE_S = 60
+_CANCEL_RETRIES = 2
+_CANCEL_SILENCE_S = 5
+_IN_A_SESSION = re.compile(r"/v1/sessions/[^/]+/")
 
 
 class Transport:
@@ -83,10 +89,33 @@ class Transport:
         return parse(model, self.send(request))
 
     def send(self, request: Request) -> bytes:
-        """Returns the body of the answer."""
-        if request.takes_key and request.key is None and self.retries and self.keyed:
-            request = dataclasses.replace(request, key=uuid.uuid4().hex)
-        attempts = self.attempts(repeatable=request.key is not None or request.method != "POST")
+        """Returns the body of the answer.
+
+        A call that is interrupted or timed out is cancelled, unless its caller has the key to resume it by.
+        """
+        if not (request.takes_key and request.key is None and self.retries and self.keyed):
+            return self._send(request)
+        request = dataclasses.replace(request, key=uuid.uuid4().hex)
+        try:
+            return self._send(request)
+        except BaseException as error:
+            is_interrupted = not isinstance(error, Exception | GeneratorExit)
+            is_timed_out = isinstance(error.__cause__, httpx.ReadTimeout | httpx.WriteTimeout)
+            if is_interrupted or is_timed_out:
+                regardless(functools.partial(self._cancel, request, error))
+            raise
+
+    def _cancel(self, request: Request, cause: BaseException) -> None:
+        if session := _IN_A_SESSION.match(request.path):
+            cancel = Request("POST", f"{session[0]}cancel", body={"idempotency_key": request.key})
+            try:
+                self.varied(_CANCEL_RETRIES, _CANCEL_SILENCE_S).send(cancel)
+            except (ToolbayError, RuntimeError) as failure:
+                # The RuntimeError is httpx's, for a client that has been closed meanwhile.
+                cause.add_note(f"The call could not be cancelled, and may run on: {failure}")
+
+    def _send(self, request: Request) -> bytes:
+        attempts = self.attempts(repeatable=request.is_repeatable)
 
         def attempt() -> bytes:
             return self.body_of(self.open(request))
