@@ -47,6 +47,7 @@ def _answer(request: dict[str, Any], call: Call) -> bytes:
 
 
 def failure(error: ToolError, call: Call) -> bytes:
+    error = ToolError(error.code, call.session.masker.text(error.message))
     output = keep_head(error.message, call.session.policy)
     cut = len(output) < len(error.message)
     notice = "The rest of this error was cut." if cut else None

@@ -163,7 +163,11 @@ class Attendant:
             os.set_blocking(fd, False)
 
     def time_left_s(self) -> float | None:
-        return None if self._deadline is None or self.job.ended else self._deadline - time.monotonic()
+        """How soon `serve` has something to do, even if no pipe is ready."""
+        times = [
+            each for each in (None if self.job.ended else self._deadline, self.job.transcript.due) if each
+        ]
+        return min(times) - time.monotonic() if times else None
 
     def is_over(self) -> bool:
         """Whether the command has ended. One that was killed counts even if it is stuck in the kernel."""
@@ -187,8 +191,11 @@ class Attendant:
         """Read the pipes that are ready, and enforce the timeout."""
         for fd in ready & self.pipes.keys():
             self._read(fd)
-        time_left_s = self.time_left_s()
-        if time_left_s is not None and time_left_s <= 0 and not self.is_over():
+        now = time.monotonic()
+        if (due := self.job.transcript.due) and due <= now:
+            self.job.transcript.release(now)
+            self.job.announce()
+        if self._deadline and self._deadline <= now and not (self.job.ended or self.is_over()):
             self._timed_out = True
             self.child.kill()
 

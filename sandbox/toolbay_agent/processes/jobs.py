@@ -16,7 +16,6 @@ from toolbay_agent.processes.children import Children
 from toolbay_agent.processes.descendants import Census
 from toolbay_agent.processes.history import History
 from toolbay_agent.processes.job import Attendant, Job
-from toolbay_agent.processes.masking import masked_start
 from toolbay_agent.processes.plumbing import Plumbed
 from toolbay_agent.processes.program import Program, check_command
 from toolbay_agent.processes.pump import Pump
@@ -200,14 +199,15 @@ class Jobs:
         child = plumbed.child
         status = ProcessStatus(
             id=f"p{os.urandom(4).hex()}",
-            command=masked_start(program.text(), session.setup.secrets, MAX_COMMAND_CHARS),
-            cwd=masked_start(program.cwd, session.setup.secrets, MAX_PATH_CHARS),
+            command=session.masker.shortened(program.text(), MAX_COMMAND_CHARS - 1),
+            cwd=session.masker.shortened(program.cwd, MAX_PATH_CHARS - 1),
             background=background,
             call_id=f"call_{call.id.hex()}",
             pid=child.pid,
             started_at=timestamp(),
         )
-        job = Job(status, self._transcript(status.id), child, Stdin(plumbed.feed), has_writers=True)
+        transcript = self._transcript(status.id, for_model=for_model)
+        job = Job(status, transcript, child, Stdin(plumbed.feed), has_writers=True)
 
         def save() -> None:
             with self._lock:
@@ -232,9 +232,9 @@ class Jobs:
             on_end=save,
         )
 
-    def _transcript(self, id_: str) -> Transcript:
-        setup = self._session.setup
-        return Transcript(os.path.join(self._directory, id_), _command_cap(setup), setup.secrets)
+    def _transcript(self, id_: str, *, for_model: bool = False) -> Transcript:
+        path, session = os.path.join(self._directory, id_), self._session
+        return Transcript(path, _command_cap(session.setup), session.masker, keeps_size=not for_model)
 
     def _forget_old(self) -> None:
         """A job is needed to find its processes by, so it stays while any of them lives."""

@@ -2,11 +2,11 @@
 
 import bisect
 import struct
-from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from toolbay_agent.processes.masking import Masker
+from toolbay_agent.processes.masking import StreamMasker
 from toolbay_agent.processes.spool import CHUNK_BYTES, Spool
+from toolbay_agent.text.masking import Masker
 
 StreamName = Literal["stdout", "stderr"]
 
@@ -25,20 +25,35 @@ class Piece(NamedTuple):
 class Transcript:
     """One thread appends at a time. Any may read."""
 
-    def __init__(self, path: str, max_bytes: int, secrets: Sequence[str] = ()) -> None:
+    def __init__(
+        self, path: str, max_bytes: int, masker: Masker | None = None, *, keeps_size: bool = True
+    ) -> None:
         self.spool = Spool(path, max_bytes)
         self._switches = Spool(f"{path}.switches", max_bytes)
         self.spools = (self.spool, self._switches)
-        self._maskers = {stream: Masker(secrets) for stream in _STREAMS}
+        self._maskers = {
+            stream: StreamMasker(masker or Masker({}), keeps_size=keeps_size) for stream in _STREAMS
+        }
         self._stream: StreamName = "stdout"
 
     def append(self, stream: StreamName, data: bytes) -> None:
         self._store(stream, self._maskers[stream].feed(data))
 
+    @property
+    def due(self) -> float | None:
+        """When to call `release`, in monotonic time."""
+        return min((masker.due for masker in self._maskers.values() if masker.due), default=None)
+
+    def release(self, now: float) -> None:
+        """Store what was held back in case a secret went on, if its time has come."""
+        for stream, masker in self._maskers.items():
+            if masker.due and masker.due <= now:
+                self._store(stream, masker.flush())
+
     def settle(self) -> None:
         """Store what was held back, and release descriptors."""
         for stream, masker in self._maskers.items():
-            self._store(stream, masker.finish())
+            self._store(stream, masker.flush())
         for spool in self.spools:
             spool.close()
 

@@ -14,7 +14,6 @@ from toolbay_agent.checkpoints.models import ID_PATTERN, MAX_LABEL_CHARS, Change
 from toolbay_agent.checkpoints.reporting import rules_of
 from toolbay_agent.definition import Arguments, Data, Operation, Risk
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.processes.masking import masked_start
 from toolbay_agent.raw.files import DownloadStart, Transferred
 from toolbay_agent.rules.access import Access
 from toolbay_agent.wire import MAX_PAYLOAD_BYTES
@@ -75,7 +74,7 @@ def _take(arguments: CheckpointRequest, call: Call) -> Checkpoint:
     if re.fullmatch(ID_PATTERN, arguments.label or ""):
         message = f"The label {arguments.label} would be taken for an id. Choose another."
         raise ToolError(ErrorCode.INVALID_ARGUMENT, message)
-    label = arguments.label and masked_start(arguments.label, call.session.setup.secrets, MAX_LABEL_CHARS)
+    label = arguments.label and call.session.masker.text(arguments.label)
     with call.session.part(Keeper).using(call.check) as keeper:
         return keeper.history.describe(keeper.take(call, label, include_ignored=arguments.include_ignored).id)
 

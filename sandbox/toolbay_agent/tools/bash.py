@@ -14,6 +14,7 @@ from toolbay_agent.processes.exports import Exports
 from toolbay_agent.processes.job import Job
 from toolbay_agent.processes.jobs import Jobs
 from toolbay_agent.processes.launch import unattended_environment
+from toolbay_agent.processes.masking import refuse_placeholders
 from toolbay_agent.processes.program import Program, check_directory, directory_at
 from toolbay_agent.processes.shells import Shells
 from toolbay_agent.processes.status import Ending, ProcessStatus, fate, limits_met
@@ -60,6 +61,7 @@ class BashData(Data):
 
 
 def _run(arguments: BashArguments, call: Call) -> Outcome[BashData]:
+    refuse_placeholders(arguments.command, call.session.masker)
     if arguments.restart:
         _restart(arguments, call.session)
     cwd = _directory(arguments.cwd, call.session)

@@ -12,6 +12,7 @@ from toolbay_agent.processes import views
 from toolbay_agent.processes.awaiting import WaitResult, wait_for
 from toolbay_agent.processes.job import GRACE_S, Job
 from toolbay_agent.processes.jobs import Jobs
+from toolbay_agent.processes.masking import refuse_placeholders
 from toolbay_agent.processes.patterns import PATTERN
 from toolbay_agent.processes.status import OFFSET, PROCESS_ID, ProcessInfo, fate, headline, limits_met
 from toolbay_agent.text.budget import Page, with_notices
@@ -121,6 +122,7 @@ def _poll(job: Job, arguments: ProcessArguments, call: Call) -> Outcome[ProcessD
 def _write(job: Job, arguments: ProcessArguments, call: Call) -> Outcome[ProcessData]:
     if arguments.input is None and not arguments.close_stdin:
         raise ToolError(ErrorCode.INVALID_ARGUMENT, "`write` needs `input`, `close_stdin` or both.")
+    refuse_placeholders(arguments.input or "", call.session.masker)
     data, timeout_ms = (arguments.input or "").encode(), _timeout_ms(arguments)
     written = job.write(data, call, time.monotonic() + timeout_ms / 1000) if data else 0
     said, error = f"Wrote {counted(written, 'byte')} to {job.status.id}", None

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.desk import Desk
-from tests.support.images import GIF, WEBP, jpeg, png
+from tests.support.pictures import GIF, WEBP, jpeg, png
 from toolbay_agent.errors import Cancelled
 from toolbay_agent.files import lines
 from toolbay_agent.files.opening import CHUNK_BYTES
