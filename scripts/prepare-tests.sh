@@ -32,6 +32,7 @@ if [ "$(uname)" = Linux ]; then
     has rg || packages+=(ripgrep)
     has chromium || has chromium-browser || has google-chrome || packages+=(chromium)
     has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || packages+=(postgresql)
+    has strace || packages+=(strace)
     has getfattr || packages+=(attr)
     # A local sandbox sees the programs in /usr and no others.
     [ -x /usr/bin/python3 ] || packages+=(python3)

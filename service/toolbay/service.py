@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import fcntl
 import os
+import sys
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,6 +36,7 @@ from toolbay.sessions.disk import DiskAdmission, DiskWatchdog
 from toolbay.sessions.gate import Gate
 from toolbay.sessions.idempotency import Idempotency
 from toolbay.sessions.images import Images
+from toolbay.sessions.journals import Journals
 from toolbay.sessions.live import LiveSession, Shared
 from toolbay.sessions.models import SessionState
 from toolbay.sessions.pipeline import Pipeline
@@ -81,6 +83,7 @@ class Service:
     recall: Recall
     pipeline: Pipeline
     journal: JournalReader
+    journals: Journals
     withholding: Withholding
     metrics: Metrics
     upkeep: Upkeep
@@ -183,11 +186,12 @@ async def _assemble(settings: Settings, say: Progress, stack: contextlib.AsyncEx
         elsewhere=elsewhere,
         rows=rows,
         journal=writer,
+        journals=Journals(database),
         vault=vault,
         admission=admission,
         pool=pool,
         tasks=tasks,
-        on_connection=pipeline.recover,
+        recover=pipeline.recover,
     )
     snapshots = Snapshots(shared, live, Rows(database, tables.snapshots, SnapshotRecord), idempotency, disk)
     await snapshots.open()
@@ -223,6 +227,7 @@ async def _assemble(settings: Settings, say: Progress, stack: contextlib.AsyncEx
         recall=await Recall(settings.recall, database, pipeline, live, elsewhere).open(),
         pipeline=pipeline,
         journal=journal,
+        journals=shared.journals,
         withholding=Withholding(journal),
         metrics=metrics,
         upkeep=Upkeep(shared, sessions, idempotency, database),
@@ -255,7 +260,12 @@ def _first_key(settings: Settings, say: Progress) -> str:
     path = settings.data_dir / key_files.API_KEY_FILE
     if (key := key_files.read_key(path)) is None:
         key_files.write_key(path, key := new_secret())
-        say(f"API key (shown once, saved in {path}): {key}")
+        # Anything but a terminal may be a log, which more people read than the data directory.
+        say(
+            f"API key (shown once, saved in {path}): {key}"
+            if sys.stdout.isatty()
+            else f"API key saved in {path}"
+        )
     return key
 
 

@@ -37,8 +37,9 @@ async def health() -> Health:
     "/readyz", operation_id="ready", summary="Check that a session can be created", responses=problems(503)
 )
 async def ready(service: TheService) -> Readiness:
-    """Answers 503 while the default image is being built, and while the back end is away."""
+    """Answers 503 while the default image is being built, the back end is away or the store is full."""
     service.sessions.require_ready()
+    await service.journals.database.check()
     with backend_problems():
         await service.backend.check()
     return Readiness(

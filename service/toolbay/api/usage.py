@@ -40,6 +40,8 @@ class Usage(Output):
     """What the tenant may use."""
     used: Holdings
     """What its sessions take up."""
+    journal_bytes: int
+    """What its journals take, with the results that are kept for idempotency keys."""
     sessions: list[SessionSpending]
     """Each of its sessions, oldest first."""
     host: HostUsage | None
@@ -59,6 +61,7 @@ async def get_usage(
         tenant=found.name,
         quota=found.record.quota,
         used=admission.held(found.name),
+        journal_bytes=await service.journals.count(found),
         sessions=[SessionSpending(id=view.id, budget=view.budget, used=view.used) for view in views],
         host=HostUsage(capacity=admission.capacity, used=admission.held()) if caller.is_operator else None,
     )

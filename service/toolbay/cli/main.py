@@ -16,6 +16,7 @@ from toolbay.cli import (
     calling,
     checkpoints,
     copying,
+    journals,
     keys,
     logs,
     running,
@@ -157,5 +158,5 @@ app.command(cls=ProgramLast)(running.run)
 app.command("exec", cls=ProgramLast)(running.exec_)
 for _command in (shell.shell, copying.cp, calling.call, logs.logs, checkpoints.diff, doctor, mcp):
     app.command()(_command)
-for _group in (sessions, checkpoints, approvals, tenants, keys):
+for _group in (sessions, checkpoints, approvals, tenants, keys, journals):
     app.add_typer(_group.app, name=_group.__name__.rpartition(".")[2], cls=OptionsAnywhere)

@@ -953,6 +953,24 @@ class InputWritten(Model):
     """Whether it took only a part in time. The input then stays open, for the rest."""
 
 
+class Journal(Model):
+    session_id: str
+    """The session that it belongs to."""
+    events: int
+    """How many it has."""
+    size_bytes: int
+    """About how much space they take."""
+    deleted_at: datetime | None
+    """When its session was deleted. Until then the journal can't be."""
+
+
+class JournalPage(Model):
+    next_cursor: str | None
+    """Pass as `cursor` to get the next page. Null on the last one."""
+    items: list[Journal]
+    """Oldest first."""
+
+
 class Key(Model):
     id: str
     """Names the key in routes and in journals. It is not secret."""
@@ -2202,6 +2220,8 @@ class Usage(Model):
     """What the tenant may use."""
     used: Holdings
     """What its sessions take up."""
+    journal_bytes: int
+    """What its journals take, with the results that are kept for idempotency keys."""
     sessions: list[SessionSpending]
     """Each of its sessions, oldest first."""
     host: HostUsage | None

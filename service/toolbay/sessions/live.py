@@ -25,12 +25,15 @@ from toolbay.sessions.admission import Admission
 from toolbay.sessions.channel import Channel, ChannelClosed
 from toolbay.sessions.environment import default_environment
 from toolbay.sessions.failures import backend_problems, unreachable
+from toolbay.sessions.journals import Journals
 from toolbay.sessions.link import Link, ask
 from toolbay.sessions.models import CheckpointMode, SessionState
+from toolbay.sessions.open_calls import OpenCalls
 from toolbay.sessions.pool import Pool
 from toolbay.settings import Settings
-from toolbay.store.changes import Change
+from toolbay.store.changes import Change, size_of
 from toolbay.store.records import SessionRecord
+from toolbay.store.reserve import Room
 from toolbay.store.rows import Rows
 from toolbay.tasks import Tasks
 from toolbay_agent.definition import MAX_PATH_CHARS, A, D, Operation
@@ -76,12 +79,14 @@ class Shared:
     """The sessions that this replica does not hold, as of their last change of state or settings."""
     rows: Rows[SessionRecord]
     journal: JournalWriter
+    journals: Journals
     vault: Vault
     admission: Admission
     pool: Pool
     egress: Egress
     tasks: Tasks
-    on_connection: Callable[["LiveSession", Channel], None]
+    recover: Callable[["LiveSession", Channel | None], None]
+    """Finishes the calls that nobody attends to. There is no channel if the sandbox is not running."""
 
 
 class LiveSession:
@@ -98,6 +103,7 @@ class LiveSession:
         """As the agent last gave them. The record's `cwd` is for showing, and has secrets masked."""
         self.is_closing = False
         """The service is shutting down, so calls are left to run on."""
+        self.open_calls = OpenCalls(record)
         self.link = Link(shared.backend, record.sandbox, self, shared.settings.agent_patience_s)
         self.gateway = Gateway(self, shared.egress)
         self.lock = asyncio.Lock()
@@ -186,7 +192,13 @@ class LiveSession:
     def track(self, call_id: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run the part of a call that goes on without its caller."""
         task = self._tracked[call_id] = self._shared.tasks.spawn(work, expected=Problem)
-        task.add_done_callback(lambda _: self._tracked.pop(call_id, None))
+
+        def ended(_: object) -> None:
+            if self._tracked.get(call_id) is task:
+                del self._tracked[call_id]
+                self.open_calls.abandon(call_id)
+
+        task.add_done_callback(ended)
         return task
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
@@ -233,7 +245,25 @@ class LiveSession:
 
     @property
     def is_journal_full(self) -> bool:
+        """Whether it is past its own limit, its tenant's, or the store's."""
+        is_store_full = self._shared.journals.database.room is not Room.EVERYTHING
+        return is_store_full or self.tenant.is_full or self._is_past_own_limit
+
+    @property
+    def _is_past_own_limit(self) -> bool:
         return self.record.journal_bytes >= self._shared.settings.journal.max_session_mb << 20
+
+    async def require_room(self, *, is_rescue: bool = False) -> None:
+        """Refuse to add to a journal that is full, unless that is to get files out or to free space."""
+        if is_rescue:
+            await self._shared.journals.database.require_room(Room.DOWNLOADS)
+            return
+        await self._shared.journals.require_room(self.tenant)
+        if self._is_past_own_limit:
+            raise Problem(
+                Code.JOURNAL_FULL,
+                "This session's journal is full, so it takes no more calls. Fork it, or download its files.",
+            )
 
     def record_event(
         self,
@@ -251,11 +281,13 @@ class LiveSession:
         record = self.record
         if call_id is not None:
             record.active_at = now()
+            self.open_calls.note(kind, call_id)
         record.calls, record.command_ms = self.meter.calls, self.meter.command_ms
         plain = self.masker.value(pydantic_core.to_jsonable_python(data))
         data = bounded(plain, self._shared.settings.journal)
         size_bytes = len(pydantic_core.to_json(data)) + _EVENT_OVERHEAD_BYTES
         record.journal_bytes += size_bytes
+        self.tenant.journal_bytes += size_bytes + size_of(also)
         entry = Entry(
             session_id=self.id,
             tenant=record.tenant,
@@ -306,6 +338,8 @@ class LiveSession:
         if state is not SessionState.RUNNING:
             self.gateway.detach(f"The session was {state}.")
         self.record.state, self.record.reason, self.record.changed_at = state, reason, now()
+        if state is not SessionState.RUNNING:
+            self._shared.recover(self, None)
         return kind
 
     async def stop(self, reason: str, actor: Actor | None, unless: Callable[[], bool] = bool) -> None:
@@ -379,7 +413,7 @@ class LiveSession:
         earlier, record.boot_id = record.boot_id, channel.boot_id
         if earlier is None:
             if record.state is not SessionState.CREATING:
-                await self._shared.rows.save(record, "boot_id")
+                await self._shared.rows.save(record, "boot_id", is_synced=False)
         elif earlier != channel.boot_id:
             reason = (
                 f"The sandbox's agent failed ({restarted_for})." if restarted_for else "The sandbox ended."
@@ -387,4 +421,4 @@ class LiveSession:
             record.notice = f"{reason} It has been restarted. {self._what_is_lost()}"
             await self.save(EventType.SESSION_RESTARTED, {"reason": reason}, None)
         self.gateway.attach(channel)
-        self._shared.on_connection(self, channel)
+        self._shared.recover(self, channel)

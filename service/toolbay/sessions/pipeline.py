@@ -11,7 +11,7 @@ from toolbay.access.keys import Keys
 from toolbay.journal.events import Actor, Clipper, EventType
 from toolbay.journal.reading import JournalReader
 from toolbay.metrics import Metrics
-from toolbay.problems import Code, Problem
+from toolbay.problems import Problem
 from toolbay.sessions.background import meter_process
 from toolbay.sessions.call import Call, CallFailed
 from toolbay.sessions.cancellations import Cancellations
@@ -99,8 +99,7 @@ class Pipeline:
     async def admit(self, call: Call) -> Channel:
         """Raises CallFailed for a refusal, and a Problem if the sandbox can't take a call now."""
         call.session.require_usable()
-        if call.session.is_journal_full:
-            raise Problem(Code.JOURNAL_FULL, "This session's journal is full, so it takes no more calls.")
+        await call.session.require_room(is_rescue=call.definition.is_rescue)
         _check_budgets(call)
         async with call.admitting():
             await self.gate.admit(call)
@@ -162,18 +161,24 @@ class Pipeline:
         )
         return conclusion, call.record(EventType.CALL_FINISHED, data, also)
 
-    def recover(self, session: LiveSession, channel: Channel) -> None:
-        """Collect the calls that an agent ran on with while nobody was listening."""
-        for wire_id in list(channel.known_calls):
-            if not session.is_tracking(call_id := f"call_{wire_id.hex()}"):
-                session.track(call_id, self._recover(session, channel, call_id))
+    def recover(self, session: LiveSession, channel: Channel | None) -> None:
+        """Collect the calls that an agent ran on with while nobody was listening, and finish in the journal
+        those that no agent has any more. There is no channel if the sandbox is not running."""
+        known = {f"call_{wire_id.hex()}" for wire_id in channel.known_calls} if channel else set()
+        for call_id in known | session.open_calls.abandoned:
+            if not session.is_tracking(call_id):
+                session.track(call_id, self._recover(session, channel, call_id, call_id in known))
 
-    async def _recover(self, session: LiveSession, channel: Channel, call_id: str) -> Conclusion | None:
+    async def _recover(
+        self, session: LiveSession, channel: Channel | None, call_id: str, is_known: bool
+    ) -> Conclusion | None:
         started = await self.journal.unfinished(session.id, call_id)
         if started is None:
-            with contextlib.suppress(ChannelClosed):
-                wire_id = bytes.fromhex(call_id.removeprefix("call_"))
-                (await channel.start(wire_id, "control.none", b"{}", Streams.KEPT)).close()
+            session.open_calls.forget(call_id)
+            if channel and is_known:
+                with contextlib.suppress(ChannelClosed):
+                    wire_id = bytes.fromhex(call_id.removeprefix("call_"))
+                    (await channel.start(wire_id, "control.none", b"{}", Streams.KEPT)).close()
             return None
         call = Call(
             id=call_id,
@@ -185,8 +190,14 @@ class Pipeline:
             meters=[session.meter],
             is_awaited=False,
         )
-        async with self.cancellations.watching(call):
-            return await self._collect(call, channel)
+        if channel and is_known:
+            async with self.cancellations.watching(call):
+                return await self._collect(call, channel)
+        if channel and call.claim and call.claim.boot_id == channel.boot_id:
+            return None  # It never reached the agent, so a repeat can still run it.
+        was_sent = call.claim and call.claim.boot_id != IN_THE_SERVICE
+        cause = SANDBOX_ENDED if was_sent else "The service or the sandbox stopped"
+        return await self.conclude(call, outcome_unknown(cause))
 
     async def _send(self, call: Call, channel: Channel) -> Conclusion:
         # The gate may have taken minutes, so a repeat's sandbox may have ended since it was last looked at.

@@ -126,7 +126,9 @@ class Sessions:
         return [views[record.id] for record in records if record.id in views]
 
     async def update(self, session: LiveSession, update: SessionUpdate, actor: Actor) -> None:
-        """Nothing here awaits between finding the session and changing it, so a renewal can't lose a race."""
+        """A renewal awaits nothing between finding the session and changing it, so it can't lose a race."""
+        if update.labels or update.network:
+            await session.require_room()
         session.require_usable()
         record, lifetimes = session.record, self._shared.settings.lifetimes
         changes = {name: value for name, value in update if value is not None}
@@ -191,6 +193,7 @@ class Sessions:
         )
 
     async def _create(self, caller: Caller, request: SessionRequest, claim: Claim | None) -> Session:
+        await self._shared.journals.require_room(self._tenants[caller.tenant])
         async with self._snapshots.named_in(caller, request) as origin:
             return await self.create_from(origin, caller, request, claim)
 
@@ -246,7 +249,7 @@ class Sessions:
         with backend_problems():
             try:
                 async with admitted:
-                    await shared.rows.add(record)
+                    await shared.rows.add(record, is_synced=False)
                 if pooled and await shared.pool.hand_over(pooled, spec, session.link):
                     return
             except BaseException:

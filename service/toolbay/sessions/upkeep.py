@@ -116,6 +116,8 @@ class Upkeep:
             if not self._shared.cluster.is_anothers(sandbox):
                 self._start(f"remove {sandbox}", self._remove_orphan, sandbox)
         for session in self._sessions.held():
+            if session.record.state in (SessionState.STOPPED, SessionState.LOST):
+                self._shared.recover(session, None)
             state = found.get(session.record.sandbox)
             if _is_at_odds(session, state):
                 self._start(f"mend {session.id}", self._mend, session)

@@ -193,6 +193,18 @@ class AsyncServerOperations(ABC, Generic[S]):
         request = Request("DELETE", f"/v1/snapshots/{segment(snapshot_id)}")
         await self._transport.send(request)
 
+    async def list_journals(
+        self, *, cursor: str | None = None, limit: int | None = None
+    ) -> list[models.Journal]:
+        """With their sizes, and also those of deleted sessions.
+
+        Args:
+            cursor: The `next_cursor` of the page before.
+            limit: The most to return. By default, all.
+        """
+        request = Request("GET", "/v1/journals", query={"cursor": cursor})
+        return await self._transport.collect(request, models.JournalPage, 1000, limit)
+
     async def list_approvals(
         self,
         *,
@@ -474,7 +486,7 @@ class AsyncServerOperations(ABC, Generic[S]):
         return await self._transport.fetch(request, models.Health)
 
     async def ready(self) -> models.Readiness:
-        """Answers 503 while the default image is being built, and while the back end is away."""
+        """Answers 503 while the default image is being built, the back end is away or the store is full."""
         request = Request("GET", "/readyz", public=True)
         return await self._transport.fetch(request, models.Readiness)
 
@@ -1673,6 +1685,11 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
         """
         request = Request("GET", f"{self._path}/events", query={"cursor": cursor, "tail": tail})
         return await self._transport.collect(request, models.EventPage, 1000, limit)
+
+    async def delete_events(self) -> None:
+        """Frees its space in the tenant's quota. It needs the `manage` right."""
+        request = Request("DELETE", f"{self._path}/events")
+        await self._transport.send(request)
 
     async def verify_events(self) -> models.Verification:
         """Checks each event's hash, and that none is missing or out of place. It checks withheld events

@@ -16,6 +16,7 @@ const AMOUNTS = {
   memory_mb: "Memory, MiB",
   cpus: "CPUs",
   disk_mb: "Disk, MiB",
+  journal_mb: "Journals, MiB (else as disk)",
   requests_per_s: "Requests a second",
 };
 const FRACTIONAL = ["cpus", "requests_per_s"];

@@ -36,7 +36,7 @@ export function usageView({ me, route, signal }) {
   );
 
   async function refresh() {
-    const { quota, used, sessions, host } = await get("/v1/usage", { query: { tenant }, signal });
+    const { quota, used, journal_bytes, sessions, host } = await get("/v1/usage", { query: { tenant }, signal });
     if (tenant === me.tenant && sessions.some(({ id }) => !names.has(id))) {
       names = new Map(
         (await getAll("/v1/sessions", { signal })).items.map((each) => [each.id, sessionName(each)]),
@@ -52,6 +52,7 @@ export function usageView({ me, route, signal }) {
         card("Memory", used.memory_mb, quota.memory_mb, mebibytes),
         card("CPUs", used.cpus, quota.cpus),
         card("Disk", used.disk_mb, quota.disk_mb, mebibytes),
+        card("Journals", Math.ceil(journal_bytes / 2 ** 20), quota.journal_mb ?? quota.disk_mb, mebibytes),
         card("Snapshots", used.snapshots, quota.snapshots),
       ),
       host && [
