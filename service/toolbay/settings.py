@@ -80,6 +80,10 @@ class Settings(BaseSettings, EgressSettings):
     """Addresses and CIDR blocks whose `X-Forwarded-For` and `X-Forwarded-Proto` are believed."""
     keep_alive_s: int = Field(650, ge=1)
     """How long an idle connection stays open. Keep it above your clients' and proxies' own."""
+    head_timeout_s: int = Field(10, ge=1)
+    """How long a TLS handshake may take, and then a request's line and headers."""
+    stall_timeout_s: int = Field(60, ge=1)
+    """How long a caller may send none of its body, or read none of its answer."""
 
     default_image: str | None = None
     """The image of a session that names none. By default, the one that Toolbay builds."""

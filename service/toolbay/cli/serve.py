@@ -6,6 +6,7 @@ import gc
 import resource
 import signal
 import socket
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +18,7 @@ from starlette.types import ASGIApp
 
 from toolbay import logs
 from toolbay.api.app import create_app
+from toolbay.api.connections import HttpConnection, WebSocketConnection, enforce_timeouts
 from toolbay.api.edge import Edge, EventStreams
 from toolbay.api.shortcut import Shortcut
 from toolbay.network.previews.gateway import PreviewGateway
@@ -25,6 +27,9 @@ from toolbay.service import Service, open_service
 from toolbay.settings import Settings, load_settings, unknown_variables
 
 _MAX_WEBSOCKET_MESSAGE_BYTES = 1024 * 1024
+_MAX_UNSENT_BYTES = 256 * 1024
+_TICKS_PER_S = 10
+_SWITCH_INTERVAL_S = 0.0005
 
 
 class _Server(uvicorn.Server):
@@ -32,6 +37,25 @@ class _Server(uvicorn.Server):
         self._service = service
         self._event_streams = EventStreams()
         super().__init__(_uvicorn_config(service, self._event_streams))
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        """Listens in uvicorn's place, which has no setting for the time that a TLS handshake may take."""
+        await super().startup([])
+        config = self.config
+        for listener in sockets or ():
+            server = await asyncio.get_running_loop().create_server(
+                lambda: HttpConnection(config, self.server_state, {}),
+                sock=listener,
+                backlog=config.backlog,
+                ssl=config.ssl,
+                ssl_handshake_timeout=self._service.settings.head_timeout_s if config.ssl else None,
+            )
+            self.servers.append(server)
+
+    async def on_tick(self, counter: int) -> bool:
+        if counter % _TICKS_PER_S == 0:
+            enforce_timeouts(self.server_state.connections, self._service.settings)
+        return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         _say("Stopping. Running calls may finish first.")
@@ -59,6 +83,8 @@ def run(config: Path | None, flags: dict[str, Any]) -> None:
         _say(f"Warning: {warning}")
     logs.configure(settings.log_level)
     _allow_many_descriptors()
+    # While a thread computes, the event loop waits this long for the GIL after each system call.
+    sys.setswitchinterval(_SWITCH_INTERVAL_S)
     with _listen(settings) as listener:
         uvloop.run(_serve(settings, listener))
 
@@ -93,7 +119,10 @@ def _uvicorn_config(service: Service, event_streams: EventStreams) -> uvicorn.Co
         app = Forwarder(app, service, service.replica, event_streams)
     config = uvicorn.Config(
         app,
-        http="httptools",
+        http=HttpConnection,
+        ws=WebSocketConnection,
+        # One read could inflate to hundreds of megabytes, on the event loop.
+        ws_per_message_deflate=False,
         lifespan="off",
         log_config=None,
         access_log=False,
@@ -121,10 +150,14 @@ def _uvicorn_config(service: Service, event_streams: EventStreams) -> uvicorn.Co
 def _listen(settings: Settings) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
-        return socket.create_server((settings.host, settings.port), family=family, backlog=2048)
+        listener = socket.create_server((settings.host, settings.port), family=family, backlog=2048)
     except (OSError, TypeError) as error:
         reason = str(getattr(error, "strerror", None) or error).partition(" (while")[0]
         raise StartupError(f"Can't listen on {settings.host} port {settings.port}: {reason}.") from None
+    # Or the kernel would keep megabytes for each slow reader, and hide its progress.
+    with contextlib.suppress(OSError):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, _MAX_UNSENT_BYTES)
+    return listener
 
 
 def _url(settings: Settings, listener: socket.socket) -> str:
