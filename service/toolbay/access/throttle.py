@@ -5,11 +5,14 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Self
 
 from toolbay.access.models import Quota
 from toolbay.problems import Code, Problem
 
 MAX_BUFFERED_BYTES = 512 * 1024 * 1024
+NO_ROOM = f"This tenant may have {MAX_BUFFERED_BYTES >> 20} MiB of bodies and unread answers under way."
 
 _BURST_S = 2
 
@@ -24,9 +27,13 @@ class Throttle:
         self.snapshotting = asyncio.Semaphore(2)
         self.judging = asyncio.Semaphore(2)
         """Held while rules run on a worker thread."""
+        self.reading = asyncio.Lock()
+        """Held while a journal is read, so that others wait behind one read at most for the store."""
+        self.turns = asyncio.Lock()
+        """For `pacing`."""
+        self.buffered_bytes = 0
         self._quota = quota
         self._open_requests = 0
-        self._buffered_bytes = 0
         self._tokens = math.inf
         self._counted_at = time.monotonic()
 
@@ -64,18 +71,46 @@ class Throttle:
 
     @contextlib.contextmanager
     def buffering(self) -> Iterator[Callable[[int], None]]:
-        """Gives a function that accounts for bytes of a body, which stay counted until the block ends."""
-        held = 0
+        """Gives a function that accounts for bytes, which stay counted until the block ends."""
+        with Buffers(self) as buffers:
+            yield buffers.hold
 
-        def hold(size: int) -> None:
-            nonlocal held
-            if self._buffered_bytes + size > MAX_BUFFERED_BYTES:
-                limit_mb = MAX_BUFFERED_BYTES >> 20
-                raise Problem(Code.RATE_LIMITED, f"This tenant may have {limit_mb} MiB of bodies under way.")
-            held += size
-            self._buffered_bytes += size
 
-        try:
-            yield hold
-        finally:
-            self._buffered_bytes -= held
+class Buffers:
+    """Memory that counts toward a tenant's cap until the last block that has entered this is left."""
+
+    def __init__(self, throttle: Throttle) -> None:
+        self.throttle = throttle
+        self._bytes = 0
+        self._users = 0
+
+    def __enter__(self) -> Self:
+        self._users += 1
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._users == 1:
+            self.add(-self._bytes)
+        self._users -= 1
+
+    def has_room(self, size: int) -> bool:
+        return self.throttle.buffered_bytes + size <= MAX_BUFFERED_BYTES
+
+    def require_room(self, size: int) -> None:
+        if not self.has_room(size):
+            raise Problem(Code.RATE_LIMITED, NO_ROOM)
+
+    def hold(self, size: int) -> None:
+        """Count bytes, or refuse them with a 429."""
+        self.require_room(size)
+        self.add(size)
+
+    def add(self, size: int) -> None:
+        """Count bytes that can't be refused, or with a negative size, let go of some."""
+        if self._users:
+            self._bytes += size
+            self.throttle.buffered_bytes += size
+
+
+request_buffers: ContextVar[Buffers] = ContextVar("request_buffers")
+"""Those of the request that is being served. They last until its answer's last byte has been sent."""
