@@ -69,6 +69,11 @@ class Throttle:
             )
         self._tokens -= 1
 
+    def buffers(self) -> "Buffers":
+        """Those of the request that is being served, or new ones for work that has none."""
+        current = request_buffers.get(None)
+        return current if current is not None and current.throttle is self else Buffers(self)
+
     @contextlib.contextmanager
     def buffering(self) -> Iterator[Callable[[int], None]]:
         """Gives a function that accounts for bytes, which stay counted until the block ends."""

@@ -1,6 +1,7 @@
 """What every request passes first: its id, its key, its tenant's rate, and the watch on its caller."""
 
 import asyncio
+import contextlib
 import logging
 import re
 import secrets
@@ -10,8 +11,9 @@ from typing import Protocol
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from toolbay import logs
+from toolbay import logs, pacing
 from toolbay.access.rights import Caller, Right
+from toolbay.access.throttle import Buffers, request_buffers
 from toolbay.api.errors import render
 from toolbay.problems import Code, Problem
 from toolbay.service import Service
@@ -29,6 +31,7 @@ _REQUEST_ID = re.compile(rb"[\w.:=/+-]{1,128}")
 _CONTROL_PATH = re.compile(r"/v1/(keys|approvals|sessions/[^/]+/(approvals|tokens))\b")
 _WATCH_AFTER_S = 0.02
 _CALLER_LEFT = 499
+_PIECE_BYTES = 64 * 1024
 
 
 def is_public(path: str) -> bool:
@@ -95,8 +98,10 @@ class Edge:
         tenant = self._service.tenants[caller.tenant]
         is_control = caller.rights & {Right.APPROVE, Right.MANAGE} and _CONTROL_PATH.match(path)
         throttle = tenant.control_throttle if is_control else tenant.throttle
-        scope["state"] |= {"caller": caller, "throttle": throttle}
-        with throttle.request():
+        scope["state"] |= {"caller": caller}
+        with throttle.request(), Buffers(throttle) as buffers:
+            request_buffers.set(buffers)
+            pacing.turns.set(throttle.turns)
             async with self._service.keys.while_valid(caller):
                 await exchange.run(self._app)
 
@@ -201,13 +206,29 @@ class _Exchange:
             message["headers"] = [*message.get("headers", ()), (b"x-request-id", self._request_id.encode())]
             if dict(message["headers"]).get(b"content-type", b"").startswith(b"text/event-stream"):
                 self._event_streams.open.add(self)
+        elif kind == "http.response.body" and len(message.get("body", b"")) > pacing.SLICE:
+            return await self._send_in_pieces(message)
         elif kind == "http.response.body" and not message.get("more_body"):
             self._stop_watching()
         elif kind == "websocket.accept":
             self.status = 101
             if WEBSOCKET_PROTOCOL in self._scope["subprotocols"]:
                 message["subprotocol"] = WEBSOCKET_PROTOCOL
-        await self._send_next(message)
+        return await self._send_next(message)
+
+    async def _send_in_pieces(self, message: Message) -> None:
+        """The server would take all of it at once, and the request would end with its answer still unread."""
+        body = message["body"]
+        with contextlib.ExitStack() as stack:
+            # A whole answer was counted by its route, which could still refuse it.
+            if message.get("more_body") and (buffers := request_buffers.get(None)):
+                stack.enter_context(Buffers(buffers.throttle)).add(len(body))
+            for start in range(0, len(body) - 1, _PIECE_BYTES):
+                piece = body[start : min(start + _PIECE_BYTES, len(body) - 1)]
+                await self._send_next({**message, "body": piece, "more_body": True})
+                if start % pacing.SLICE == 0:
+                    await pacing.pause()
+            await self._send({**message, "body": body[-1:]})
 
     def _watch_soon(self) -> None:
         """Most requests are over before a task to watch them would be worth its cost."""

@@ -12,6 +12,7 @@ from toolbay.api.paging import DEFAULT_LIMIT, Limit
 from toolbay.api.routing import session_router
 from toolbay.journal.events import EventPage, Verification
 from toolbay.journal.reading import Line
+from toolbay.pacing import SLICE, paced, slices
 
 router = session_router("journal")
 
@@ -69,7 +70,7 @@ async def export_events(
 ) -> StreamingResponse:
     """JSON Lines, byte for byte as they were hashed, up to the first event that is withheld from the key."""
     lines = service.withholding.lines(record.id, service.journal.all(record.id), visibility)
-    return StreamingResponse((f"{line.text}\n" async for line in lines), media_type=JSON_LINES)
+    return StreamingResponse(_exported(lines), media_type=JSON_LINES)
 
 
 @router.get("/events/verify", operation_id="verify_events", summary="Verify the journal")
@@ -78,6 +79,17 @@ async def verify_events(
 ) -> Verification:
     """Checks each event's hash, and that none is missing or out of place. It checks withheld events too."""
     return await service.withholding.verify(record.id, visibility())
+
+
+async def _exported(lines: AsyncIterator[Line]) -> AsyncIterator[str]:
+    """In slices, since an encoded copy of a whole line would double what an unread export holds."""
+    async for line in lines:
+        if len(line.text) < SLICE:
+            yield f"{line.text}\n"
+        else:
+            async for piece in paced(slices(line.text)):
+                yield piece
+            yield "\n"
 
 
 async def _live(lines: AsyncIterator[Line]) -> AsyncIterator[sse.ServerEvent]:

@@ -1,19 +1,20 @@
 """The route that runs a command for a program."""
 
-import asyncio
 import base64
 import binascii
 import json
-from collections.abc import AsyncIterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import Annotated
 
 from fastapi import Body
 from fastapi.responses import StreamingResponse
 
+from toolbay.access.throttle import request_buffers
 from toolbay.api.access import RawOnce
 from toolbay.api.changes import Changing
 from toolbay.api.routing import MIB, body_limit, session_router
+from toolbay.pacing import SLICE, paced, pause, slices
 from toolbay.problems import Code, Problem
 from toolbay.sessions.models import Environment, UserName
 from toolbay_agent.processes.status import Ending
@@ -21,9 +22,8 @@ from toolbay_agent.raw.exec import MAX_STREAM_BYTES, RUN, CommandArguments, Comm
 
 MAX_BODY_BYTES = 96 * MIB
 
-# Base64 is coded in pieces, between which other requests are served.
-_PIECE_BYTES = 3 * 256 * 1024
-_PIECE_CHARS = 4 * 256 * 1024
+_PIECE_BYTES = SLICE // 4 * 3
+_ITEMS_PER_PAUSE = 2000
 _NO_WHITESPACE = str.maketrans("", "", " \t\r\n")
 
 router = session_router("commands")
@@ -77,27 +77,29 @@ async def exec_command(raw: RawOnce, request: Command) -> StreamingResponse:
     """
     stdin = await decode(request.stdin_base64, "stdin_base64")
     recording = await raw.record(RUN, request.arguments(), None if request.stdin_base64 is None else stdin)
-    output = {"stdout": bytearray(), "stderr": bytearray()}
+    output: dict[str, list[bytes]] = {"stdout": [], "stderr": []}
     current = output["stdout"]
-    for item in recording.items(StreamSwitch):
+    for place, item in enumerate(recording.items(StreamSwitch), 1):
         if isinstance(item, StreamSwitch):
             current = output[item.stream]
         else:
-            current += item
+            current.append(item)
+        if place % _ITEMS_PER_PAUSE == 0:
+            await pause()
     head = vars(recording.data) | {"changes": recording.changes}
-    return StreamingResponse(_encode(head, output), media_type="application/json")
+    return StreamingResponse(paced(_encode(head, output)), media_type="application/json")
 
 
 async def decode(text: str | None, name: str) -> list[bytes]:
     """The bytes of a field, which may be wrapped in lines as `base64` prints it."""
-    text, pieces, rest = text or "", [], ""
+    pieces, rest = [], ""
     try:
-        for start in range(0, len(text), _PIECE_CHARS):
-            rest += text[start : start + _PIECE_CHARS].translate(_NO_WHITESPACE)
+        async for part in paced(slices(text or "")):
+            rest += part.translate(_NO_WHITESPACE) if part.isascii() else part
             whole = len(rest) // 4 * 4
             pieces.append(binascii.a2b_base64(rest[:whole], strict_mode=True))
+            request_buffers.get().hold(len(pieces[-1]))
             rest = rest[whole:]
-            await asyncio.sleep(0)
         binascii.a2b_base64(rest, strict_mode=True)
     except ValueError as error:
         fault = f"not valid base64: {error}"
@@ -110,15 +112,17 @@ async def decode(text: str | None, name: str) -> list[bytes]:
     return pieces
 
 
-async def _encode(head: dict[str, object], output: dict[str, bytearray]) -> AsyncIterator[bytes]:
+def _encode(head: dict[str, object], output: dict[str, list[bytes]]) -> Iterator[bytes]:
     """An ExecResult as JSON, with no second copy of the output."""
     text = json.dumps(head, separators=(",", ":"), default=vars).encode().removesuffix(b"}")
-    for name, data in output.items():
+    for name, items in output.items():
         text += f',"{name}_base64":"'.encode()
-        for start in range(0, len(data), _PIECE_BYTES):
-            text += base64.b64encode(data[start : start + _PIECE_BYTES])
-            if len(text) >= _PIECE_CHARS:
-                yield text
+        data = bytearray()
+        for item in items:
+            data += item
+            while len(data) >= _PIECE_BYTES:
+                yield text + base64.b64encode(data[:_PIECE_BYTES])
                 text = b""
-        text += b'"'
+                del data[:_PIECE_BYTES]
+        text += base64.b64encode(data) + b'"'
     yield text + b"}"

@@ -1,22 +1,28 @@
 """The router that every route is declared on. It checks queries, and reads JSON bodies within a limit."""
 
-import json
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl
 
-import pydantic_core
 from fastapi import APIRouter, Request, Response
 from fastapi.dependencies.utils import get_flat_params
 from fastapi.params import Query
 from fastapi.routing import APIRoute
+from starlette.types import Scope
 
+from toolbay.access.throttle import NO_ROOM, request_buffers
 from toolbay.api.errors import problems
-from toolbay.json_values import MAX_JSON_VALUES, has_too_many_values
+from toolbay.json_parsing import TooManyValues, parse_stream
+from toolbay.json_values import MAX_JSON_VALUES
+from toolbay.json_writing import is_small
+from toolbay.pacing import SLICE
 from toolbay.problems import Code, Problem, invalid
+from toolbay.toolbox.arguments import check_large
+from toolbay_agent.errors import ErrorCode
 
 MIB = 1024 * 1024
 DEFAULT_BODY_BYTES = 2 * MIB
+MAX_QUERY_PARAMETERS = 256
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -57,20 +63,25 @@ class _Route(APIRoute):
 
         async def read_and_handle(request: Request) -> Response:
             _check_query(request.scope["query_string"], known)
-            if self.body_field is None:
-                return await handle(request)
-            with request.scope["state"]["throttle"].buffering() as hold:
-                value = parse_json(b"".join(await read_body(request, max_bytes, hold, FOR_LARGE_FILES)))
+            if self.body_field is not None:
+                value = await read_json(request, max_bytes, FOR_LARGE_FILES)
+                if not is_small(value):
+                    check_large(self.body_field.field_info.annotation, value, ("body",))
                 # The body is JSON whatever its declared type, which curl gets wrong by default.
                 headers = [header for header in request.scope["headers"] if header[0] != b"content-type"]
                 request.scope["headers"] = [*headers, (b"content-type", b"application/json")]
-                return await handle(_ParsedRequest(request, value))
+                request = _ParsedRequest(request, value)
+            response = await handle(request)
+            hold_answer(request.scope, len(getattr(response, "body", b"")))
+            return response
 
         return read_and_handle
 
 
 def _check_query(query: bytes, known: set[str]) -> None:
     """Starlette would ignore a mistyped name, and put U+FFFD into a path."""
+    if query.count(b"&") >= MAX_QUERY_PARAMETERS:
+        raise Problem(Code.URL_TOO_LONG, f"A query may have {MAX_QUERY_PARAMETERS} parameters.")
     try:
         given = parse_qsl(query.decode(), keep_blank_values=True, errors="strict") if query else []
     except ValueError:
@@ -91,38 +102,46 @@ class _ParsedRequest(Request):
         return self._value
 
 
-async def read_body(
-    request: Request, max_bytes: int, hold: Callable[[int], None], advice: str
-) -> list[bytes]:
-    """`hold` accounts for each chunk, and `advice` is for a caller whose body is too large."""
+async def body_chunks(request: Request, max_bytes: int, advice: str) -> AsyncIterator[bytes]:
+    """`advice` is for a caller whose body is too large."""
     size = int(request.headers.get("content-length") or 0)
-    chunks = []
     if size <= max_bytes:
         size = 0
         async for chunk in request.stream():
             if (size := size + len(chunk)) > max_bytes:
                 break
-            hold(len(chunk))
-            chunks.append(chunk)
+            yield chunk
     if size > max_bytes:
         raise Problem(Code.BODY_TOO_LARGE, f"The body is over the limit of {max_bytes / MIB:g} MiB. {advice}")
-    return chunks
 
 
-def parse_json(body: bytes) -> Any:
+async def read_json(request: Request, max_bytes: int, advice: str) -> Any:
     """No body is an empty object. A BOM and UTF-16, as Windows tools write them, are understood."""
-    if not body:
-        return {}
     try:
-        encoding = json.detect_encoding(body)
-        text = body if encoding == "utf-8" else body.decode(encoding).encode()
-        if has_too_many_values(text):
-            raise Problem(
-                Code.BODY_TOO_LARGE, f"The body is over the limit of {MAX_JSON_VALUES} JSON values."
-            )
-        return pydantic_core.from_json(text, allow_inf_nan=False, cache_strings=False)
+        return await parse_stream(body_chunks(request, max_bytes, advice), request_buffers.get().hold, {})
+    except TooManyValues:
+        raise Problem(
+            Code.BODY_TOO_LARGE, f"The body is over the limit of {MAX_JSON_VALUES} JSON values."
+        ) from None
     except ValueError as error:
         cause = str(error)
         if "surrogate" in cause or "hex escape" in cause:
             cause += " (a lone surrogate, \\ud800 to \\udfff, is not text)"
         raise Problem(Code.INVALID_JSON, f"The body is not valid JSON: {cause}.") from None
+
+
+def hold_answer(scope: Scope, size: int) -> None:
+    """Count a large answer toward its tenant's memory, or refuse it.
+
+    A 429 invites a repeat, so it is only for a request that a repeat would not run again.
+    """
+    if size <= SLICE:
+        return
+    buffers = request_buffers.get()
+    is_repeatable = scope["method"] == "GET" or b"idempotency-key" in dict(scope["headers"])
+    if not (is_repeatable or buffers.has_room(size)):
+        raise Problem(
+            ErrorCode.RESULT_NOT_KEPT,
+            f"This request ran, but its answer was dropped. {NO_ROOM} The journal has each call's output.",
+        )
+    buffers.hold(size)

@@ -7,17 +7,18 @@ FastAPI's routing and dependencies would cost more than the rest of the call. Th
 import re
 from typing import Any
 
-from pydantic import ValidationError
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from toolbay.access.throttle import request_buffers
 from toolbay.api.access import IDEMPOTENCY_KEY_PATTERN
-from toolbay.api.routing import MIB, parse_json
+from toolbay.api.routing import hold_answer
+from toolbay.json_parsing import parse_small
+from toolbay.pacing import SLICE
 from toolbay.sessions.calls import Calls
 from toolbay.sessions.replies import adapter
 from toolbay.toolbox.built_in import BUILT_IN
 from toolbay_agent.definition import Tool
 
-_MAX_BODY_BYTES = MIB
 _PATH = re.compile(r"/v1/sessions/([^/]{1,64})/tools/([^/]+)")
 _KEY = re.compile(IDEMPOTENCY_KEY_PATTERN.encode())
 
@@ -35,7 +36,7 @@ class Shortcut:
             # Of a repeated header, the route takes the first.
             headers = dict(reversed(scope["headers"]))
             key, size = headers.get(b"idempotency-key"), int(headers.get(b"content-length", 0))
-            if 0 < size <= _MAX_BODY_BYTES and (key is None or _KEY.fullmatch(key)):
+            if 0 < size <= SLICE and (key is None or _KEY.fullmatch(key)):
                 scope["state"]["operation"] = tool.name
                 if (body := await _call(scope, receive, send, found[1], tool, key)) is None:
                     return
@@ -47,26 +48,25 @@ async def _call(
     scope: Scope, receive: Receive, send: Send, session_id: str, tool: Tool[Any, Any], key: bytes | None
 ) -> bytes | None:
     """Returns the body if the request is still to be answered."""
-    state, chunks = scope["state"], []
-    with state["throttle"].buffering() as hold:
-        while True:
-            if (message := await receive())["type"] != "http.request":
-                return None
-            chunks.append(chunk := message.get("body", b""))
-            hold(len(chunk))
-            if not message.get("more_body"):
-                break
-        try:
-            arguments = adapter(tool.arguments).validate_python(parse_json(body := b"".join(chunks)))
-        except ValidationError:
-            return body
-        caller, service = state["caller"], state["service"]
-        session = service.sessions.find(caller, session_id)
-        state["mask"] = session.masker.text
-        result = await Calls(caller, session, service.pipeline).tool(
-            tool, arguments, key.decode() if key else None
-        )
+    state, chunks, hold = scope["state"], [], request_buffers.get().hold
+    while True:
+        if (message := await receive())["type"] != "http.request":
+            return None
+        chunks.append(chunk := message.get("body", b""))
+        hold(len(chunk))
+        if not message.get("more_body"):
+            break
+    try:
+        arguments = adapter(tool.arguments).validate_python(parse_small(body := b"".join(chunks)))
+    except ValueError:
+        return body
+    caller, service = state["caller"], state["service"]
+    session = service.sessions.find(caller, session_id)
+    state["mask"] = session.masker.text
+    result = await Calls(caller, session, service.pipeline).tool(tool, arguments, key.decode() if key else None)
     answer = result.__pydantic_serializer__.to_json(result)
+    del result  # Only the answer is counted while it waits to be read.
+    hold_answer(scope, len(answer))
     headers = [(b"content-length", b"%d" % len(answer)), (b"content-type", b"application/json")]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
     await send({"type": "http.response.body", "body": answer})

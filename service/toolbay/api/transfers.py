@@ -10,11 +10,13 @@ from fastapi import Query, Request
 from fastapi.responses import StreamingResponse
 from pydantic import AfterValidator, Field
 
+from toolbay.access.throttle import request_buffers
 from toolbay.api.access import RawCalls
-from toolbay.api.routing import MIB, read_body
+from toolbay.api.routing import MIB, body_chunks
 from toolbay.models import NO_NUL, SandboxPath
 from toolbay.problems import Code, Problem
 from toolbay.sessions.streams import Stream
+from toolbay_agent import wire
 from toolbay_agent.definition import A, D, Operation
 from toolbay_agent.raw.files import MAX_UPLOAD_BYTES, DownloadStart, Transferred
 
@@ -60,11 +62,12 @@ async def upload(raw: RawCalls, operation: Operation[A, D], arguments: A, reques
         raise Problem(Code.INVALID_REQUEST, "Send the bytes as the body, not in a form: with curl, -T FILE.")
     if raw.key is not None:
         # A repeat is told by its whole body, which therefore has to be here before anything runs.
-        with raw.throttle.buffering() as hold:
-            advice = "A larger upload can't have an Idempotency-Key."
-            return await raw.run(
-                operation, arguments, await read_body(request, MAX_KEYED_UPLOAD_BYTES, hold, advice)
-            )
+        chunks = []
+        advice = "A larger upload can't have an Idempotency-Key."
+        async for chunk in body_chunks(request, MAX_KEYED_UPLOAD_BYTES, advice):
+            request_buffers.get().hold(wire.cost(chunk))
+            chunks.append(chunk)
+        return await raw.run(operation, arguments, chunks)
     stream = await raw.open(operation, arguments)
     await stream.send_all(request.stream())
     return await stream.result()

@@ -1,21 +1,38 @@
 """Pages, follows and verifies journals."""
 
+import asyncio
+import contextlib
 import json
+import sys
+import weakref
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, bindparam, select
 
+from toolbay.access.throttle import MAX_BUFFERED_BYTES, request_buffers
 from toolbay.journal.events import EventType, Verification, check
 from toolbay.journal.writing import JournalWriter
 from toolbay.models import MAX_PAGE_ITEMS
+from toolbay.pacing import SLICE, pause
 from toolbay.store.database import Database
 from toolbay.store.tables import events, sessions
 
 MAX_PAGE_CHARS = 4 * 1024 * 1024
 
-_ROWS_AT_ONCE = 16
+_ROWS_AT_FIRST, _ROWS_AT_ONCE = 3, 16
 """PostgreSQL sends all that a query finds, wanted or not, and one event may take megabytes."""
+_LINES_PER_PAUSE = 32
+_SPARED_BYTES = MAX_BUFFERED_BYTES // 2
+"""Streams wait with large events until this much of the tenant's memory is free, so that its calls go on."""
+_ROOM_POLL_S = 0.25
+_LINES = (
+    select(events.c.seq, events.c.line)
+    .where(events.c.session_id == bindparam("session"), events.c.seq > bindparam("after"))
+    .order_by(events.c.seq)
+    .limit(bindparam("rows"))
+)
 
 
 class Line(NamedTuple):
@@ -23,59 +40,76 @@ class Line(NamedTuple):
     text: str
 
 
+_News = tuple[list[Line], bool, bool]
+"""A page, whether there is more, and whether the session has been deleted."""
+
+
 class JournalReader:
     def __init__(self, database: Database, writer: JournalWriter) -> None:
         self._database = database
         self._writer = writer
+        self._last_news: tuple[object, _News] | None = None
 
-    async def page(self, session_id: str, after: int, limit: int = MAX_PAGE_ITEMS) -> tuple[list[Line], bool]:
+    async def page(
+        self, session_id: str, after: int, limit: int = MAX_PAGE_ITEMS, max_chars: int = MAX_PAGE_CHARS
+    ) -> tuple[list[Line], bool]:
         """The events after a place, and whether there are more. A page of large events is shorter."""
-        statement = (
-            select(events.c.seq, events.c.line)
-            .where(events.c.session_id == session_id, events.c.seq > bindparam("after"))
-            .order_by(events.c.seq)
-            .limit(_ROWS_AT_ONCE)
-        )
-
-        def read(connection: Connection) -> tuple[list[Line], bool]:
-            lines: list[Line] = []
-            size = 0
-            while True:
-                rows = connection.execute(statement, {"after": lines[-1].seq if lines else after}).all()
-                for seq, text in rows:
-                    if len(lines) == limit or size > MAX_PAGE_CHARS:
-                        return lines, True
-                    lines.append(Line(seq, text))
-                    size += len(text)
-                if len(rows) < _ROWS_AT_ONCE:
-                    return lines, False
-
-        return await self._database.run(read)
+        async with _turn_to_read():
+            return await self._database.run(partial(_read, session_id, after, limit, max_chars))
 
     async def length(self, session_id: str) -> int:
         rows = await self._database.fetch(select(sessions.c.journal_seq).where(sessions.c.id == session_id))
         return int(rows[0]["journal_seq"]) if rows else 0
 
-    async def all(self, session_id: str, after: int = 0) -> AsyncIterator[Line]:
-        more = True
-        while more:
-            lines, more = await self.page(session_id, after)
-            for line in lines:
-                yield line
-                after = line.seq
+    def all(self, session_id: str, after: int = 0) -> AsyncIterator[Line]:
+        return self._stream(session_id, after, is_following=False)
 
-    async def follow(self, session_id: str, after: int) -> AsyncIterator[Line]:
+    def follow(self, session_id: str, after: int) -> AsyncIterator[Line]:
         """Past events and then new ones, until the session has been deleted."""
+        return self._stream(session_id, after, is_following=True)
+
+    async def _stream(self, session_id: str, after: int, *, is_following: bool) -> AsyncIterator[Line]:
+        """What has been read counts toward the tenant's memory until it has been taken."""
+        buffers = request_buffers.get(None)
         while True:
             # Taken before the reading, so that no commit can fall between the two.
             grown = self._writer.growth(session_id)
-            state = await self._database.fetch(select(sessions.c.state).where(sessions.c.id == session_id))
-            async for line in self.all(session_id, after):
-                yield line
-                after = line.seq
-            if not state or state[0]["state"] == "deleted":
-                return
-            await grown.wait()
+            lines, more, has_ended = await self._news(session_id, after, grown)
+            size = sum(sys.getsizeof(line.text) for line in lines)
+            if buffers and size > 2 * SLICE and not buffers.has_room(_SPARED_BYTES):
+                del lines
+                while not buffers.has_room(_SPARED_BYTES):  # noqa: ASYNC110
+                    await asyncio.sleep(_ROOM_POLL_S)
+                continue
+            if buffers:
+                buffers.add(size)
+            for place in range(len(lines)):
+                if place % _LINES_PER_PAUSE == _LINES_PER_PAUSE - 1:
+                    await pause()
+                yield lines[place]
+                after = lines[place].seq
+            del lines
+            if buffers:
+                buffers.add(-size)
+            if not more:
+                if has_ended or not is_following:
+                    return
+                await grown.wait()
+
+    async def _news(self, session_id: str, after: int, grown: asyncio.Event) -> _News:
+        """The followers of a journal wake together and ask the same, so the last answer is kept for them."""
+
+        def read(connection: Connection) -> _News:
+            state = connection.scalar(select(sessions.c.state).where(sessions.c.id == session_id))
+            lines, more = _read(session_id, after, MAX_PAGE_ITEMS, SLICE, connection)
+            return lines, more, state in (None, "deleted")
+
+        async with _turn_to_read():
+            await pause()
+            asked = weakref.ref(grown), after
+            if self._last_news is None or self._last_news[0] != asked:
+                self._last_news = asked, await self._database.run(read)
+            return self._last_news[1]
 
     async def verify(self, session_id: str) -> Verification:
         (head,) = await self._database.fetch(
@@ -106,3 +140,27 @@ class JournalReader:
             for event in [json.loads(row["line"])]
         }
         return None if EventType.CALL_FINISHED in found else found.get(EventType.CALL_STARTED)
+
+
+def _turn_to_read() -> contextlib.AbstractAsyncContextManager[Any]:
+    buffers = request_buffers.get(None)
+    return buffers.throttle.reading if buffers else contextlib.nullcontext()
+
+
+def _read(
+    session_id: str, after: int, limit: int, max_chars: int, connection: Connection
+) -> tuple[list[Line], bool]:
+    lines: list[Line] = []
+    size, rows_at_once = 0, _ROWS_AT_FIRST
+    while True:
+        count = len(lines)
+        values = {"session": session_id, "after": lines[-1].seq if lines else after, "rows": rows_at_once}
+        with connection.execute(_LINES, values) as rows:
+            for seq, text in rows:
+                if len(lines) == limit or size > max_chars:
+                    return lines, True
+                lines.append(Line(seq, text))
+                size += len(text)
+        if len(lines) - count < rows_at_once:
+            return lines, False
+        rows_at_once = _ROWS_AT_ONCE

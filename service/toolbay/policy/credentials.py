@@ -113,6 +113,14 @@ def _pattern(shape: _Shape) -> re.Pattern[str]:
     return re.compile(rf"{start}{shape.rest}(?P<more>{_ALNUM})?")
 
 
+def _holds(text: str, word: str) -> bool:
+    """`word in text`, in pieces, between which other threads can run."""
+    for start in range(0, len(text), _PIECE_CHARS):
+        if text.find(word, start, start + _PIECE_CHARS + len(word)) >= 0:
+            return True
+    return False
+
+
 def _matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
     """Searches in pieces, between which other threads can run."""
     for start in range(0, len(text), _PIECE_CHARS):
@@ -125,13 +133,11 @@ def _matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
 def _credentials_in(text: str) -> Iterator[tuple[Credential, str]]:
     """Each with what tells it from any other."""
     for shape in _SHAPES:
-        if shape.prefix not in text:
-            continue
-        for found in _matches(_pattern(shape), text):
+        for found in _matches(_pattern(shape), text) if _holds(text, shape.prefix) else ():
             secret = found[0][len(shape.prefix) :]
             if not found["more"] and re.match(shape.needs, secret) and not re.search(_PLACEHOLDER, secret):
                 yield Credential(shape.kind, found[0]), found[0]
-    if "PRIVATE KEY" in text:
+    if _holds(text, "PRIVATE KEY"):
         for found in _matches(re.compile(_PRIVATE_KEY), text):
             if len(set(found["key"])) > 10 and "EXAMPLE" not in found["key"]:
                 # Keys of one type can share their whole first line.
