@@ -10,6 +10,7 @@ from toolbay_agent.errors import ErrorCode
 class Code(Enum):
     """The name, in lower case, is the `code` that callers see. The value is the status and the title."""
 
+    MALFORMED_REQUEST = 400, "The request is not HTTP"
     UNAUTHORIZED = 401, "No valid key"
     FORBIDDEN = 403, "The key lacks a right"
     DENIED = 403, "Denied by policy"
@@ -25,6 +26,7 @@ class Code(Enum):
     TOOL_NOT_FOUND = 404, "No such tool"
     CREDENTIAL_NOT_FOUND = 404, "No such credential"
     METHOD_NOT_ALLOWED = 405, "Method not allowed"
+    REQUEST_TIMEOUT = 408, "The request came too slowly"
     SESSION_NOT_READY = 409, "The session is being created"
     SESSION_LOST = 409, "The session's sandbox is gone"
     SNAPSHOT_LOST = 409, "The snapshot's files are gone"
@@ -38,6 +40,7 @@ class Code(Enum):
     PREVIEW_EXPIRED = 410, "The preview has expired"
     PREVIEW_REVOKED = 410, "The preview was revoked"
     BODY_TOO_LARGE = 413, "The body is too large"
+    URL_TOO_LONG = 414, "The URL is too long"
     INVALID_JSON = 422, "The body is not valid JSON"
     INVALID_REQUEST = 422, "The request is not valid"
     IMAGE_UNAVAILABLE = 422, "The image can't be had"
@@ -46,6 +49,7 @@ class Code(Enum):
     TOO_MANY_CALLS = 429, "Too many calls at once"
     RATE_LIMITED = 429, "Too many requests"
     QUOTA_EXCEEDED = 429, "A quota is used up"
+    HEADERS_TOO_LARGE = 431, "The headers are too large"
     INTERNAL_ERROR = 500, "Internal error"
     PREVIEW_NOT_LISTENING = 502, "Nothing is listening"
     PREVIEW_FAILED = 502, "The app did not answer"

@@ -1,4 +1,5 @@
 import os
+import socket
 import subprocess
 import sys
 
@@ -31,7 +32,7 @@ class TlsServer(Server):
 def tls_server(tmp_path_factory, certificate):
     need_backend("local")
     files = {"tls_certificate": str(certificate.chain), "tls_key": str(certificate.key)}
-    with TlsServer(tmp_path_factory.mktemp("tls"), certificate.trust, **files) as server:
+    with TlsServer(tmp_path_factory.mktemp("tls"), certificate.trust, head_timeout_s=3, **files) as server:
         yield server
 
 
@@ -48,6 +49,16 @@ def test_plain_http_gets_no_answer(tls_server):
     with pytest.raises(httpx.TransportError):
         httpx.get(f"http://127.0.0.1:{tls_server.port}/healthz", trust_env=False)
     assert tls_server.http.get("/healthz").status_code == 200
+
+
+def test_handshake_that_never_ends_is_cut(tls_server):
+    with socket.create_connection(("127.0.0.1", tls_server.port), timeout=45) as link:
+        link.sendall(b"\x16\x03\x01\x02\x00")
+        assert link.recv(1) == b""
+
+
+def test_headers_over_the_limit_are_refused_over_https(tls_server):
+    assert tls_server.http.get("/healthz", headers={"X": "a" * 1_000_000}).status_code == 431
 
 
 def test_the_containers_health_check_passes_over_https(tls_server):

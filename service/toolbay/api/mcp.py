@@ -3,19 +3,23 @@
 import asyncio
 import importlib
 import secrets
-from typing import Annotated, Any
+from collections.abc import AsyncIterator
+from typing import Annotated, Any, NamedTuple
 
 import pydantic_core
 from fastapi import Depends, Header, Query, Request, Response
 
 from toolbay.access.rights import Caller, Right
+from toolbay.access.throttle import request_buffers
 from toolbay.api.access import Needs, TheService
-from toolbay.api.routing import new_router, read_body
+from toolbay.api.routing import body_chunks, new_router, too_many_values
 from toolbay.api.tools import MAX_CALL_BYTES
 from toolbay.dialects.models import Dialect
-from toolbay.json_values import MAX_JSON_VALUES, has_too_many_values
+from toolbay.json_parsing import TooManyValues, parse_stream
+from toolbay.json_writing import is_small
 from toolbay.mcp.binding import Binding
 from toolbay.mcp.identity import CONNECTION_HEADER
+from toolbay.pacing import SLICE
 from toolbay.policy.presets import Preset
 from toolbay.problems import Code, Problem
 from toolbay.sessions.models import ImageName
@@ -56,12 +60,11 @@ async def mcp(
     await _load_sdk()
     from toolbay.mcp import serving
 
-    with request.scope["state"]["throttle"].buffering() as hold:
-        body = b"".join(await read_body(request, MAX_CALL_BYTES, hold, "Write a large file in parts."))
-        method, request_id = _peek(body)
-        if method == "notifications/cancelled" and binding.connection and isinstance(request_id, str | int):
-            serving.cancel(binding, request_id)
-        response = await serving.respond(binding, dialect, request.scope, body)
+    message = await _read(request)
+    method, request_id = _peek(message.parsed)
+    if method == "notifications/cancelled" and binding.connection and isinstance(request_id, str | int):
+        serving.cancel(binding, request_id)
+    response = await serving.respond(binding, dialect, request.scope, message.body, message.arguments)
     if method == "initialize" and response.status_code == 200:
         response.headers[CONNECTION_HEADER] = secrets.token_urlsafe()
     return response
@@ -84,14 +87,42 @@ async def _load_sdk() -> None:
         _has_sdk = True
 
 
-def _peek(body: bytes) -> tuple[Any, Any]:
-    """The message's method, and the request that it is about. What is malformed is the SDK's to refuse."""
-    if has_too_many_values(body):
-        raise Problem(Code.BODY_TOO_LARGE, f"The body is over the limit of {MAX_JSON_VALUES} JSON values.")
+class _Message(NamedTuple):
+    parsed: Any
+    body: bytes
+    """For the SDK, which parses and checks it in one go, and refuses what is malformed."""
+    arguments: dict[str, Any] | None = None
+    """Those of a call, if they are too large to be in `body`."""
+
+
+async def _read(request: Request) -> _Message:
+    start = bytearray()
+
+    async def chunks() -> AsyncIterator[bytes]:
+        async for chunk in body_chunks(request, MAX_CALL_BYTES, "Write a large file in parts."):
+            start.extend(chunk[: SLICE + 1 - len(start)])
+            yield chunk
+
     try:
-        message = pydantic_core.from_json(body, cache_strings=False)
+        message = await parse_stream(chunks(), request_buffers.get().hold)
+    except TooManyValues:
+        raise too_many_values() from None
     except ValueError:
-        return None, None
+        return _Message(None, bytes(start) if len(start) <= SLICE else b"")
+    if is_small(message):
+        return _Message(message, bytes(start) if len(start) <= SLICE else pydantic_core.to_json(message))
+    match message:
+        case {"method": "tools/call", "params": {"arguments": dict(arguments)} as params}:
+            params["arguments"] = {}
+            if is_small(message):
+                return _Message(message, pydantic_core.to_json(message), arguments)
+    raise Problem(
+        Code.BODY_TOO_LARGE, f"Besides a call's arguments, an MCP message may have about {SLICE >> 10} KiB."
+    )
+
+
+def _peek(message: Any) -> tuple[Any, Any]:
+    """The message's method, and the request that it is about."""
     match message:
         case {"method": method, "params": {"requestId": request_id}}:
             return method, request_id

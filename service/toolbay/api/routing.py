@@ -120,14 +120,16 @@ async def read_json(request: Request, max_bytes: int, advice: str) -> Any:
     try:
         return await parse_stream(body_chunks(request, max_bytes, advice), request_buffers.get().hold, {})
     except TooManyValues:
-        raise Problem(
-            Code.BODY_TOO_LARGE, f"The body is over the limit of {MAX_JSON_VALUES} JSON values."
-        ) from None
+        raise too_many_values() from None
     except ValueError as error:
         cause = str(error)
         if "surrogate" in cause or "hex escape" in cause:
             cause += " (a lone surrogate, \\ud800 to \\udfff, is not text)"
         raise Problem(Code.INVALID_JSON, f"The body is not valid JSON: {cause}.") from None
+
+
+def too_many_values() -> Problem:
+    return Problem(Code.BODY_TOO_LARGE, f"The body is over the limit of {MAX_JSON_VALUES} JSON values.")
 
 
 def hold_answer(scope: Scope, size: int) -> None:

@@ -63,7 +63,9 @@ async def _call(
     caller, service = state["caller"], state["service"]
     session = service.sessions.find(caller, session_id)
     state["mask"] = session.masker.text
-    result = await Calls(caller, session, service.pipeline).tool(tool, arguments, key.decode() if key else None)
+    result = await Calls(caller, session, service.pipeline).tool(
+        tool, arguments, key.decode() if key else None
+    )
     answer = result.__pydantic_serializer__.to_json(result)
     del result  # Only the answer is counted while it waits to be read.
     hold_answer(scope, len(answer))

@@ -1,15 +1,18 @@
 """Runs a model's call. Its mistakes are results, since it is the model that has to mend them."""
 
+import asyncio
 from dataclasses import dataclass
 from typing import Any
 
+from toolbay.access.throttle import Throttle
 from toolbay.dialects import commands, paging
-from toolbay.dialects.forgiving import Mistake, as_object, forgiven
+from toolbay.dialects.forgiving import Mistake, as_object, forgiven, parsed_if_long
 from toolbay.dialects.mapping import Action, DialectTool
 from toolbay.dialects.models import Dialect
 from toolbay.dialects.offering import named
 from toolbay.dialects.tables import openai
 from toolbay.dialects.wording import Voice
+from toolbay.json_writing import is_small
 from toolbay.problems import Problem
 from toolbay.sessions.calls import Calls
 from toolbay.sessions.results import CallWarning, ToolResult
@@ -34,12 +37,14 @@ async def answer(calls: Calls, dialect: Dialect, name: str, arguments: Any, key:
         return Answer(unknown_tool(name, (tool.name for tool in voice.tools)))
     asked = None
     try:
-        asked, given = tool.choose(_unwrapped(tool, as_object(arguments)))
+        asked, given = tool.choose(await _as_object(tool, arguments, calls.session.tenant.throttle))
         await calls.permit(asked.tool)
-        given = forgiven(given, asked.schema)
-        strays = tool.strays(asked, given)
-        action = paging.redirected(asked, given)
-        translated = action.translate(given)
+        if is_small(given):
+            action, translated, strays = _translated(tool, asked, given)
+        else:
+            # This is Python throughout, so a thread leaves the event loop its turns.
+            async with calls.session.tenant.throttle.judging:
+                action, translated, strays = await asyncio.to_thread(_translated, tool, asked, given)
         if tool is openai.SHELL:
             _parsed(action, commands.first(translated))
             return Answer(await commands.run(calls, voice, action, translated, key), tool, action)
@@ -53,9 +58,23 @@ async def answer(calls: Calls, dialect: Dialect, name: str, arguments: Any, key:
     return Answer(_warned_of(strays, voice.reworded(result, action)), tool, action)
 
 
-def _unwrapped(tool: DialectTool, given: dict[str, Any]) -> dict[str, Any]:
+async def _as_object(tool: DialectTool, arguments: Any, throttle: Throttle) -> dict[str, Any]:
     """A caller may pass the API's whole item."""
-    return as_object(given[tool.envelope[1]]) if tool.envelope and tool.envelope[1] in given else given
+    hold = throttle.buffers().hold
+    given = as_object(await parsed_if_long(arguments, hold))
+    if tool.envelope and tool.envelope[1] in given:
+        return as_object(await parsed_if_long(given[tool.envelope[1]], hold))
+    return given
+
+
+def _translated(
+    tool: DialectTool, asked: Action, given: dict[str, Any]
+) -> tuple[Action, dict[str, Any], list[str]]:
+    """The action that will run, its arguments, and the names of those that belong to another."""
+    given = forgiven(given, asked.schema)
+    strays = tool.strays(asked, given)
+    action = paging.redirected(asked, given)
+    return action, action.translate(given), strays
 
 
 def _parsed(action: Action, translated: dict[str, Any]) -> Any:

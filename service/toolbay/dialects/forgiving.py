@@ -3,12 +3,14 @@
 import contextlib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pydantic_core
 
+from toolbay.json_parsing import parse_text
 from toolbay.json_values import MAX_JSON_VALUES, has_too_many_values
+from toolbay.pacing import SLICE
 
 _MAX_DEPTH = 32
 _TYPE_OF = {
@@ -39,6 +41,16 @@ def as_object(arguments: Any) -> dict[str, Any]:
     if not isinstance(arguments, dict) and arguments not in (None, []):
         raise Mistake("they must be a JSON object, with a key for each argument")
     return arguments or {}
+
+
+async def parsed_if_long(arguments: Any, hold: Callable[[int], None]) -> Any:
+    """Parse in slices the JSON text that `as_object` would take too long for."""
+    while isinstance(arguments, str) and len(arguments) > SLICE:
+        try:
+            arguments = await parse_text(arguments, hold)
+        except ValueError as error:
+            raise Mistake(f"they are not valid JSON: {error}") from None
+    return arguments
 
 
 def forgiven(arguments: Mapping[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:

@@ -74,7 +74,7 @@ class JournalReader:
         while True:
             # Taken before the reading, so that no commit can fall between the two.
             grown = self._writer.growth(session_id)
-            lines, more, has_ended = await self._news(session_id, after, grown)
+            lines, more, has_ended = await self._news(session_id, after, grown if is_following else None)
             size = sum(sys.getsizeof(line.text) for line in lines)
             if buffers and size > 2 * SLICE and not buffers.has_room(_SPARED_BYTES):
                 del lines
@@ -96,7 +96,7 @@ class JournalReader:
                     return
                 await grown.wait()
 
-    async def _news(self, session_id: str, after: int, grown: asyncio.Event) -> _News:
+    async def _news(self, session_id: str, after: int, grown: asyncio.Event | None) -> _News:
         """The followers of a journal wake together and ask the same, so the last answer is kept for them."""
 
         def read(connection: Connection) -> _News:
@@ -106,6 +106,8 @@ class JournalReader:
 
         async with _turn_to_read():
             await pause()
+            if grown is None:
+                return await self._database.run(read)
             asked = weakref.ref(grown), after
             if self._last_news is None or self._last_news[0] != asked:
                 self._last_news = asked, await self._database.run(read)

@@ -35,9 +35,14 @@ def cancel(binding: Binding, request_id: str | int) -> None:
         task.cancel()
 
 
-async def respond(binding: Binding, dialect: Dialect, scope: Scope, body: bytes) -> Response:
-    """The server lives as long as the request, so whatever ends a request also ends its call."""
-    handlers = _Handlers(binding, dialect)
+async def respond(
+    binding: Binding, dialect: Dialect, scope: Scope, body: bytes, arguments: dict[str, Any] | None
+) -> Response:
+    """The server lives as long as the request, so whatever ends a request also ends its call.
+
+    `arguments` stand in for those in the body.
+    """
+    handlers = _Handlers(binding, dialect, arguments)
     server = Server(
         NAME,
         title=TITLE,
@@ -79,7 +84,8 @@ async def _ask_for_a_handshake(
 
 
 class _Handlers:
-    def __init__(self, binding: Binding, dialect: Dialect) -> None:
+    def __init__(self, binding: Binding, dialect: Dialect, arguments: dict[str, Any] | None) -> None:
+        self._arguments = arguments
         self._binding = binding
         self._dialect = dialect
 
@@ -118,7 +124,7 @@ class _Handlers:
         binding = self._binding
         session, is_replacement = await binding.take()
         calls = Calls(binding.caller, session, binding.service.pipeline)
-        answered = await answer(calls, self._dialect, params.name, params.arguments)
+        answered = await answer(calls, self._dialect, params.name, self._arguments or params.arguments)
         if is_replacement:
             result = answered.result
             changes = {

@@ -5,10 +5,9 @@ import base64
 import contextlib
 import hmac
 import inspect
-import json
 import logging
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 from importlib.metadata import entry_points
@@ -18,7 +17,10 @@ import httpx
 import pydantic_core
 from pydantic import Field, HttpUrl, SecretStr, model_validator
 
+from toolbay.json_parsing import parse_stream
+from toolbay.json_writing import json_pieces
 from toolbay.models import Input, new_id
+from toolbay.pacing import paced
 from toolbay.problems import StartupError
 
 ENTRY_POINT_GROUP = "toolbay.hooks"
@@ -138,7 +140,7 @@ class Hooks:
 
         async def call(message: Json) -> object:
             # A copy, so that a hook changes things only through its answer.
-            message = json.loads(pydantic_core.to_json(message))
+            message = pydantic_core.to_jsonable_python(message)
             if inspect.iscoroutinefunction(function):
                 return await function(message)
             return await asyncio.get_running_loop().run_in_executor(self._threads, function, message)
@@ -151,20 +153,26 @@ class Hooks:
         key = _signing_key(settings.secret.get_secret_value())
 
         async def call(message: Json) -> object:
-            body = pydantic_core.to_json(message)
-            async with http.stream(
-                "POST", str(settings.url), content=body, headers=_signed(body, key)
-            ) as response:
+            headers, body = await _signed(message, key), paced(json_pieces(message))
+            async with http.stream("POST", str(settings.url), content=body, headers=headers) as response:
                 if not response.is_success:
                     raise ValueError(f"status {response.status_code}")
-                answer = bytearray()
-                async for chunk in response.aiter_bytes():
-                    answer += chunk
-                    if len(answer) > MAX_ANSWER_BYTES:
-                        raise ValueError("the answer is too large")
-            return pydantic_core.from_json(answer) if answer and settings.stage != "observe" else None
+                if settings.stage != "observe":
+                    return await parse_stream(_answer_of(response), lambda size: None)
+                # Read to its end, so that the connection is kept.
+                async for _ in _answer_of(response):
+                    pass
+                return None
 
         return call
+
+
+async def _answer_of(response: httpx.Response) -> AsyncIterator[bytes]:
+    size = 0
+    async for chunk in response.aiter_bytes():
+        if (size := size + len(chunk)) > MAX_ANSWER_BYTES:
+            raise ValueError("the answer is too large")
+        yield chunk
 
 
 async def _observe(hook: Hook, queue: asyncio.Queue[Json]) -> None:
@@ -185,13 +193,17 @@ def _signing_key(secret: str) -> bytes:
         raise StartupError("A hook's secret that starts with whsec_ must go on in base64.") from None
 
 
-def _signed(body: bytes, key: bytes) -> dict[str, str]:
+async def _signed(message: Json, key: bytes) -> dict[str, str]:
     """The headers of the Standard Webhooks scheme."""
     id_, timestamp = new_id("msg"), str(int(time.time()))
-    signature = hmac.digest(key, f"{id_}.{timestamp}.".encode() + body, "sha256")
+    signature, size = hmac.new(key, f"{id_}.{timestamp}.".encode(), "sha256"), 0
+    async for piece in paced(json_pieces(message)):
+        signature.update(piece)
+        size += len(piece)
     return {
         "content-type": "application/json",
+        "content-length": str(size),
         "webhook-id": id_,
         "webhook-timestamp": timestamp,
-        "webhook-signature": f"v1,{base64.b64encode(signature).decode()}",
+        "webhook-signature": f"v1,{base64.b64encode(signature.digest()).decode()}",
     }

@@ -50,7 +50,9 @@ def _sample(value: Any, left: list[int]) -> Any:
     """The first values, in the order of the text. `left` holds how many may still be taken."""
     left[0] -= 1
     if isinstance(value, dict):
-        return {name: _sample(value[name], left) for name in itertools.takewhile(lambda _: left[0] > 0, value)}
+        return {
+            name: _sample(value[name], left) for name in itertools.takewhile(lambda _: left[0] > 0, value)
+        }
     if isinstance(value, list):
         return [_sample(item, left) for item in itertools.takewhile(lambda _: left[0] > 0, value)]
     return value
