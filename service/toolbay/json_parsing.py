@@ -144,7 +144,8 @@ class _Parser:
 
     async def _string(self) -> str:
         self._at += 1
-        text, held = "", 0
+        text: str = ""
+        held = 0
         while True:
             await self._fill(_LONGEST_ESCAPE)
             end = self._text.find('"', self._at)

@@ -284,4 +284,4 @@ def _as_response(problem: Problem) -> bytes:
     response = render(problem)
     headers = [*response.raw_headers, (b"x-request-id", request_id.encode()), (b"connection", b"close")]
     lines = b"".join(b"%b: %b\r\n" % header for header in headers)
-    return b"%b%b\r\n%b" % (STATUS_LINE[problem.status], lines, response.body)
+    return b"%b%b\r\n%b" % (STATUS_LINE[problem.status], lines, bytes(response.body))
