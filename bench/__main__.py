@@ -10,6 +10,7 @@ _PLAIN = (
     "costs",
     "bulk",
     "crowd",
+    "neighbours",
     "memory",
     "scale",
     "checkpoints",
