@@ -144,7 +144,7 @@ class _Parser:
 
     async def _string(self) -> str:
         self._at += 1
-        text: str = ""
+        text = ""
         held = 0
         while True:
             await self._fill(_LONGEST_ESCAPE)
@@ -159,7 +159,8 @@ class _Parser:
                 self._parsed(f'"{self._text[self._at : self._at + _LONGEST_ESCAPE]}')
                 raise self._fault("invalid escape")
             # CPython grows the string in place, where a join would need all of it twice.
-            text += self._parsed(f'"{part}"')
+            decoded: str = self._parsed(f'"{part}"')
+            text += decoded
             self._hold(sys.getsizeof(text) - held)
             held = sys.getsizeof(text)
             if is_last:
