@@ -12,21 +12,20 @@ from toolbay.cli.main import app
 
 _BEAT_S = 0.001
 _NOTED_MS = 2
-_run = uvloop.run
+
+
+def _beat(before_s: float) -> None:
+    if (held_ms := (time.thread_time() - before_s) * 1000) > _NOTED_MS:
+        print(held_ms, file=holds)
+    asyncio.get_running_loop().call_later(_BEAT_S, _beat, time.thread_time())
 
 
 async def _watched(main: Coroutine[Any, Any, None]) -> None:
-    loop = asyncio.get_running_loop()
-    with Path("holds").open("a", buffering=1) as holds:
-
-        def beat(before_s: float) -> None:
-            if (held_ms := (time.thread_time() - before_s) * 1000) > _NOTED_MS:
-                print(held_ms, file=holds)
-            loop.call_later(_BEAT_S, beat, time.thread_time())
-
-        beat(time.thread_time())
-        await main
+    _beat(time.thread_time())
+    await main
 
 
-uvloop.run = lambda main: _run(_watched(main))
-app()
+run = uvloop.run
+uvloop.run = lambda main: run(_watched(main))
+with Path("holds").open("a", buffering=1) as holds:
+    app()
