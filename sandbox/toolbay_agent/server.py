@@ -90,7 +90,9 @@ class Server:
                     del self._entries[id_]
             self._bound_kept_results()
             calls = [id_.hex() for id_ in self._entries]
-        welcome = wire.dump({"protocol": wire.PROTOCOL_VERSION, "boot_id": self._boot_id, "calls": calls})
+        welcome = wire.dump(
+            {"protocol": wire.PROTOCOL_VERSION, "boot_id": self._boot_id, "calls": calls, "grants": True}
+        )
         self._write(wire.encode(Kind.WELCOME, nonce, welcome), self._epoch)
 
     def _begin_call(self, id_: bytes, request: dict[str, Any]) -> None:

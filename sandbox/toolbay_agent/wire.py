@@ -40,7 +40,8 @@ class Kind(IntEnum):
     HELLO = 1
     """`{protocol, nonce}`. Starts an epoch."""
     WELCOME = 2
-    """`{protocol, boot_id, calls}`: an id for this run of the agent, and its unacknowledged calls."""
+    """`{protocol, boot_id, calls, grants?}`: an id for this run of the agent, its unacknowledged calls, and
+    whether it applies a call's grant."""
     CALL = 3
     """`{operation, arguments, streams, has_input, grant?}`. A repeated id only gets the first result."""
     RESULT = 4

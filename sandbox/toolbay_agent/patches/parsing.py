@@ -6,6 +6,7 @@ from toolbay_agent.definition import MAX_PATH_CHARS
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.patches import envelope, unified
 from toolbay_agent.patches.changes import Batch
+from toolbay_agent.rules.access import Access
 from toolbay_agent.text.encodings import BOM, line_ending, uses_bare_cr
 
 MAX_FILES = 10_000
@@ -39,10 +40,15 @@ def parse(patch: str) -> list[Batch]:
     return batches
 
 
-def touched_paths(patch: str) -> list[str]:
+def touched_paths(patch: str, access: Access = Access.ALL) -> list[str]:
     """Every path that the `patch` tool would read, change, create or delete, as it would take them.
 
-    Those of a git diff may start at the top of the repository, which only the sandbox knows.
+    `access` narrows them to those that it would use in that way. Those of a git diff may start at the top of
+    the repository, which only the sandbox knows.
     Pure, and linear in the text. Raises ToolError for a patch that the tool would refuse unread.
     """
-    return list(dict.fromkeys(path for batch in parse(patch) for change in batch for path in change.paths))
+    changes = (change for batch in parse(patch) for change in batch)
+    uses = (
+        use for each in changes for use in ((each.source, each.source_access), (each.target, Access.WRITE))
+    )
+    return list(dict.fromkeys(path for path, how in uses if path is not None and how & access))

@@ -1829,7 +1829,7 @@ class Rule(Model):
     command: str | None = None
     """A glob over one simple command, such as `git *`. Each command of a shell line is judged by itself."""
     path: str | None = None
-    """A glob over each path that the call names. One that is not absolute matches at any depth."""
+    """A glob over each file that the call names or meets. One that is not absolute matches at any depth."""
     arguments: dict[str, str] | None = None
     """For each argument, a regular expression to find in it. A value that is no string is seen as JSON."""
     decision: Decision

@@ -1,10 +1,11 @@
 """Decides, from layers of rules, whether a call runs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from toolbay.policy.deadline import CannotJudge, Deadline
 from toolbay.policy.matching import Match, Matcher
+from toolbay.policy.peers import peer_rules
 from toolbay.policy.rule_sets import RULE_SET_PRIORITY, objection
 from toolbay.policy.rules import Decision, Rule, RuleSet
 from toolbay.policy.subjects import Action, Subject, Subjects
@@ -46,7 +47,11 @@ def judge(layers: Sequence[RuleLayer], action: Action, *, time_limit_s: float = 
     verdict = _ALLOWED
     for layer in layers:
         try:
-            verdict = _stricter(verdict, _LayerJudge(layer, action, matcher, deadline).judge(subjects))
+            own = replace(layer, rules=list(filter(matcher.covers_call, layer.rules)))
+            verdict = _stricter(verdict, _LayerJudge(own, action, matcher, deadline).judge(subjects))
+            for access, rules in peer_rules(layer.rules, action.tool, action.access, matcher):
+                peer = _LayerJudge(RuleLayer(layer.name, rules), action, matcher, deadline)
+                verdict = _stricter(verdict, peer.judge_all(subjects.paths_for(access)))
         except CannotJudge as error:
             reason = (
                 f"This call is denied by the {layer.name}'s policy, which can't judge it because {error}. "
@@ -56,10 +61,6 @@ def judge(layers: Sequence[RuleLayer], action: Action, *, time_limit_s: float = 
         if verdict.decision is Decision.DENY:
             break
     return verdict
-
-
-def _rank(rule: Rule) -> tuple[int, int]:
-    return rule.priority, rule.decision.strictness
 
 
 def _stricter(first: Verdict, second: Verdict) -> Verdict:
@@ -80,33 +81,35 @@ class _Finding:
 
 
 class _LayerJudge:
+    """For a layer that has only the rules which hold for the call's tool."""
+
     def __init__(self, layer: RuleLayer, action: Action, matcher: Matcher, deadline: Deadline) -> None:
         self._layer = layer
         self._action = action
         self._matcher = matcher
         self._deadline = deadline
-        self._rules = sorted(filter(matcher.covers_call, layer.rules), key=_rank, reverse=True)
+        self._rules = sorted(layer.rules, key=lambda rule: rule.rank, reverse=True)
         if layer.default is Decision.ALLOW and not layer.rule_sets:
             while self._rules and self._rules[-1].decision is Decision.ALLOW:
                 self._rules.pop()  # It overrules nothing, so it is no reason to parse or to search.
-        self._above_sets = sum(_rank(rule) >= _RULE_SET_RANK for rule in self._rules)
+        self._above_sets = sum(rule.rank >= _RULE_SET_RANK for rule in self._rules)
 
     def judge(self, subjects: Subjects) -> Verdict:
         rules, rule_sets = self._rules, self._layer.rule_sets
         on_paths = any(rule.path for rule in rules)
         if not (on_paths or rule_sets or any(rule.command for rule in rules)):
-            return self._judge_all([subjects.whole])
+            return self.judge_all([subjects.whole])
 
-        verdict = self._judge_all(subjects.named(with_paths=on_paths))
+        verdict = self.judge_all(subjects.named(with_paths=on_paths))
         typed_line = subjects.typed_line() if verdict.decision is not Decision.ALLOW else None
         if typed_line and not any(self._findings(subjects.whole)):
             # No rule speaks of the call as such, so rules that allow its commands can stand in.
-            verdict = min(verdict, self._judge_all(typed_line), key=lambda one: one.decision.strictness)
+            verdict = min(verdict, self.judge_all(typed_line), key=lambda one: one.decision.strictness)
         if verdict.decision is not Decision.DENY and (rule_sets or any(map(_objects_to_part, rules))):
-            verdict = _stricter(verdict, self._judge_all(subjects.suspected))
+            verdict = _stricter(verdict, self.judge_all(subjects.suspected))
         return verdict
 
-    def _judge_all(self, subjects: Sequence[Subject]) -> Verdict:
+    def judge_all(self, subjects: Sequence[Subject]) -> Verdict:
         """Of equally strict verdicts, the first is kept."""
         verdict = _ALLOWED
         for subject in subjects:

@@ -36,7 +36,10 @@ class Matcher:
         self._arguments_met: dict[int, bool] = {}
 
     def covers_call(self, rule: Rule) -> bool:
-        return any(name_glob(glob).matches(self._action.tool, self._deadline) for glob in rule.tools)
+        return self.covers(rule, self._action.tool)
+
+    def covers(self, rule: Rule, tool: str) -> bool:
+        return any(name_glob(glob).matches(tool, self._deadline) for glob in rule.tools)
 
     def match(self, rule: Rule, subject: Subject) -> Match:
         self._deadline.check()
@@ -46,9 +49,11 @@ class Matcher:
             match = self._match_command(rule.command, subject, least)
         if rule.path is not None and match >= least:
             match = min(match, self._match_path(rule.path, subject, with_command=rule.command is not None))
-        return match if match >= least and self._meets_arguments(rule) else Match.NONE
+        return match if match >= least and self.meets_arguments(rule) else Match.NONE
 
-    def _meets_arguments(self, rule: Rule) -> bool:
+    def meets_arguments(self, rule: Rule) -> bool:
+        if not rule.arguments:
+            return True
         if id(rule) not in self._arguments_met:
             self._arguments_met[id(rule)] = all(
                 (text := self._argument(name)) is not None and search(pattern, text, self._deadline)

@@ -60,7 +60,7 @@ class Rule(Input):
     command: Annotated[_Glob, AfterValidator(_check_command)] | None = None
     """A glob over one simple command, such as `git *`. Each command of a shell line is judged by itself."""
     path: Annotated[_Glob, AfterValidator(_check_path)] | None = None
-    """A glob over each path that the call names. One that is not absolute matches at any depth."""
+    """A glob over each file that the call names or meets. One that is not absolute matches at any depth."""
     arguments: Annotated[dict[ArgumentName, _Pattern], Field(max_length=8)] = {}  # noqa: RUF012
     """For each argument, a regular expression to find in it. A value that is no string is seen as JSON."""
     decision: Decision
@@ -69,3 +69,8 @@ class Rule(Input):
     """The highest wins. In a tie `deny` beats `ask`, and `ask` beats `allow`."""
     reason: Annotated[str, Field(max_length=500, pattern=NO_NUL)] | None = None
     """Shown to the model and to whoever approves. Say what to do instead."""
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """Of two rules that match, the one of the higher rank wins."""
+        return self.priority, self.decision.strictness

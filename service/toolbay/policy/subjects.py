@@ -14,6 +14,7 @@ from toolbay.policy.shell.reading import MAX_INPUT_CHARS, read_argv, read_input,
 from toolbay.policy.unknowns import is_known, readable, unmarked
 from toolbay_agent.errors import ToolError
 from toolbay_agent.patches.parsing import touched_paths
+from toolbay_agent.rules.access import Access
 
 MAX_PATCH_CHARS = 8 * 1024 * 1024
 
@@ -35,6 +36,10 @@ class Action:
     home: str
     is_custom: bool = False
     """Whether the tool is the operator's, whose arguments may mean anything."""
+    access: Access = Access.NONE
+    """What the tool does with the paths that it is given."""
+    walk: Access = Access.NONE
+    """The same for the files that it meets under them."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,7 @@ class Subjects:
         self._action = action
         self._deadline = deadline
         self._cwd = absolute(self._text("cwd") or ".", unmarked(action.cwd), action.home)
+        self._by_access: dict[Access, list[Subject]] = {}
         self.whole = Subject(f"This `{action.tool}` call")
 
     def named(self, *, with_paths: bool) -> list[Subject]:
@@ -130,7 +136,20 @@ class Subjects:
         if not names and self._action.tool in _WALKS:
             names = ["."]
         if patch := self._text("patch"):
-            names += _patched_paths(patch)
+            names += _patched_paths(patch, Access.ALL)
+        return self._on_paths(names)
+
+    def paths_for(self, access: Access) -> list[Subject]:
+        """The paths that the call names and does this with."""
+        if access not in self._by_access:
+            arguments = (each for each in _PATH_ARGUMENTS if each != "destination" or access is Access.WRITE)
+            names = [name for argument in arguments if (name := self._text(argument))]
+            self._by_access[access] = self._on_paths(
+                names + _patched_paths(self._text("patch") or "", access)
+            )
+        return self._by_access[access]
+
+    def _on_paths(self, names: list[str]) -> list[Subject]:
         paths = dict.fromkeys(absolute(name, self._cwd, self._action.home) for name in names)
         return [
             Subject(f"`{self._action.tool}` on {_quoted(path)}", find_paths=[path].copy) for path in paths
@@ -165,11 +184,11 @@ class Subjects:
         return unmarked(value) if isinstance(value, str) else None
 
 
-def _patched_paths(patch: str) -> list[str]:
+def _patched_paths(patch: str, access: Access) -> list[str]:
     if len(patch) > MAX_PATCH_CHARS:
         raise CannotJudge(f"the patch has more than {MAX_PATCH_CHARS} characters")
     try:
-        return [unmarked(path) for path in touched_paths(patch)]
+        return [unmarked(path) for path in touched_paths(patch, access)]
     except ToolError:
         return []  # The tool refuses it with the same parser, and says what is wrong.
 

@@ -24,6 +24,7 @@ class _Welcome(BaseModel):
     calls: Annotated[
         list[Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]], Field(max_length=wire.MAX_KNOWN_CALLS)
     ]
+    grants: bool = False
 
 
 class ChannelClosed(Exception):
@@ -154,6 +155,8 @@ class Channel:
 
     def __init__(self, connection: Connection, patience_s: float) -> None:
         self.boot_id = ""
+        self.applies_grants = False
+        """Whether the agent is new enough to do so."""
         self.known_calls: set[bytes] = set()
         """The calls that the agent has been sent, on any connection, and not yet been told to forget."""
         self.failure: ChannelClosed | None = None
@@ -261,6 +264,7 @@ class Channel:
         except ValidationError:
             raise ProtocolError("its answer to the greeting is malformed") from None
         self.boot_id, self.known_calls = checked.boot_id, set(map(bytes.fromhex, checked.calls))
+        self.applies_grants = checked.grants
 
     async def _send_long(self, id_: bytes, request: bytes, streams: Streams) -> Exchange:
         async with self._long_message_lock:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,18 +11,22 @@ from toolbay.access.rights import Caller
 from toolbay.journal.events import EventType
 from toolbay.policy.approvals import Approvals, ApprovalState
 from toolbay.policy.credentials import added_credentials
+from toolbay.policy.deadline import CannotJudge
 from toolbay.policy.hooks import BeforeAnswer, HookFailed, Hooks
 from toolbay.policy.judging import Action, judge
 from toolbay.policy.layers import Context, Layers, OnCredential
+from toolbay.policy.path_rules import select, skips_files
 from toolbay.policy.presets import Preset
 from toolbay.policy.rules import Decision
 from toolbay.policy.visibility import require_tool
 from toolbay.problems import Code, Problem
 from toolbay.sessions.call import Call, CallFailed
 from toolbay.sessions.live import LiveSession
+from toolbay.sessions.models import CheckpointMode
 from toolbay.sessions.replies import adapter
 from toolbay.toolbox.definitions import CustomTool
 from toolbay_agent.definition import Risk, Tool
+from toolbay_agent.errors import ErrorCode
 from toolbay_agent.grant import Grant
 from toolbay_agent.raw import control
 from toolbay_agent.tools import bash
@@ -70,9 +75,12 @@ class Gate:
         if isinstance(call.definition, Tool) and call.definition.risk is Risk.WRITE:
             await _check_credentials(call)
         if call.session.policy.rules:
-            await self.apply_rules(call, call.name, described(call))
+            arguments = described(call)
+            approved = await self.apply_rules(call, call.name, arguments)
+            await _grant_path_rules(call, arguments, approved=approved)
 
-    async def apply_rules(self, call: Call, name: str, arguments: dict[str, Any]) -> None:
+    async def apply_rules(self, call: Call, name: str, arguments: dict[str, Any]) -> bool:
+        """Raises CallFailed unless the rules allow the call. Returns whether that took an approval."""
         session = call.session
         if (reason := await _reason_to_ask(call, name, arguments)) is not None:
             policy = session.policy
@@ -90,6 +98,7 @@ class Gate:
             if session.policy is not policy:
                 # An approval answers an `ask`. It doesn't override a denial that has come since.
                 await _reason_to_ask(call, name, arguments)
+        return reason is not None
 
     async def _pass_hooks(self, call: Call) -> None:
         for hook in self._hooks.of("before", call.name):
@@ -118,19 +127,49 @@ class Gate:
 async def _reason_to_ask(call: Call, name: str, arguments: dict[str, Any]) -> str | None:
     """None if the rules allow the call. Raises CallFailed if they deny it."""
     session, to_ask = call.session, None
-    is_custom = isinstance(call.definition, CustomTool)
-    for cwd in await _starting_points(call):
+    for action in await _actions(call, name, arguments):
         # A tenant's patterns may be slow, so they get a bounded share of threads and never the event loop.
         async with session.tenant.throttle.judging:
-            verdict = await asyncio.to_thread(
-                judge, session.policy.rules, Action(name, arguments, cwd, session.home, is_custom)
-            )
+            verdict = await asyncio.to_thread(judge, session.policy.rules, action)
         reason = session.masker.text(verdict.reason, was_cut=True)
         if verdict.decision is Decision.DENY:
             raise CallFailed("denied", reason)
         if verdict.decision is Decision.ASK:
             to_ask = reason
     return to_ask
+
+
+async def _grant_path_rules(call: Call, arguments: dict[str, Any], *, approved: bool) -> None:
+    """Hand the agent the rules for what only it can see: where links lead, and what a walk meets."""
+    session, definition = call.session, call.definition
+    lists_changes = session.record.spec.checkpoints is CheckpointMode.AUTO
+    has_paths = any(rule.path for layer in session.policy.rules for rule in layer.rules)
+    if not (has_paths and (definition.access or definition.walk or lists_changes)):
+        return
+    actions = await _actions(call, call.name, arguments)
+    try:
+        async with session.tenant.throttle.judging:
+            layers = await asyncio.to_thread(select, session.policy.rules, actions, approved=approved)
+    except CannotJudge as error:
+        raise denied(f"the rules can't judge this call, because {error}.") from None
+    if layers:
+        call.grant = replace(call.grant, path_rules=layers)
+    if definition.walk and skips_files(layers) and not (await session.channel(call.actor)).applies_grants:
+        raise CallFailed(
+            ErrorCode.AGENT_OUTDATED,
+            f"This sandbox was made by an older Toolbay, whose `{call.name}` can't apply rules on paths. "
+            "Stopping and starting the session brings it up to date.",
+        )
+
+
+async def _actions(call: Call, name: str, arguments: dict[str, Any]) -> list[Action]:
+    """The call as rules see it, once for each starting point."""
+    definition, starts = call.definition, await _starting_points(call)
+    is_custom = isinstance(definition, CustomTool)
+    return [
+        Action(name, arguments, cwd, call.session.home, is_custom, definition.access, definition.walk)
+        for cwd in starts
+    ]
 
 
 async def _starting_points(call: Call) -> list[str]:

@@ -1,0 +1,59 @@
+"""Selects the rules that the sandbox agent applies to the files that a call meets."""
+
+from collections.abc import Sequence
+
+from toolbay.policy.deadline import Deadline
+from toolbay.policy.judging import TIME_LIMIT_S, RuleLayer
+from toolbay.policy.matching import Matcher
+from toolbay.policy.peers import peer_rules
+from toolbay.policy.rules import Decision, Rule
+from toolbay.policy.subjects import Action, Subject, Subjects
+from toolbay_agent.grant import PathLayer, PathRule
+from toolbay_agent.rules.access import Access
+
+
+def select(layers: Sequence[RuleLayer], actions: Sequence[Action], *, approved: bool) -> list[PathLayer]:
+    """The layers that could object to a file, for a call that has been admitted. Raises CannotJudge.
+
+    `actions` are the call from each directory at which its paths may start.
+    """
+    action, deadline = actions[0], Deadline(TIME_LIMIT_S)
+    matcher = Matcher(action, deadline)
+    asked = (
+        [part for each in actions for part in Subjects(each, deadline).named(with_paths=True)]
+        if approved
+        else []
+    )
+    selected = []
+    for layer in layers:
+        own = sorted(filter(matcher.covers_call, layer.rules), key=lambda rule: rule.rank, reverse=True)
+        groups = [(Access.NAME, [*own, Rule(decision=layer.default)])]
+        for access, rules in peer_rules(layer.rules, action.tool, action.access | action.walk, matcher):
+            groups.append((access, sorted(rules, key=lambda rule: rule.rank, reverse=True)))
+        for access, rules in groups:
+            if kept := _deciding(rules, matcher, asked):
+                selected.append(PathLayer(name=layer.name, access=access, rules=kept))
+    return selected
+
+
+def skips_files(layers: Sequence[PathLayer]) -> bool:
+    """Whether a walk under these rules could meet a file that it must leave alone."""
+    return any(
+        rule["path"] and rule["decision"] != Decision.ALLOW for each in layers for rule in each["rules"]
+    )
+
+
+def _deciding(rules: Sequence[Rule], matcher: Matcher, approved: Sequence[Subject]) -> list[PathRule]:
+    """Those of the ranked rules that can decide on a file. An approval answers the ones that asked for it."""
+    kept: list[PathRule] = []
+    for rule in rules:
+        if rule.command or not matcher.meets_arguments(rule):
+            continue
+        is_answered = rule.decision is Decision.ASK and any(matcher.match(rule, part) for part in approved)
+        decision = Decision.ALLOW if is_answered else rule.decision
+        kept.append(PathRule(path=rule.path, decision=decision, reason=rule.reason))
+        if decision is Decision.ALLOW and not rule.path:
+            break
+    while kept and kept[-1]["decision"] == Decision.ALLOW:
+        kept.pop()
+    return kept
