@@ -31,13 +31,14 @@ def test_nothing_runs_off_the_record_and_nothing_that_ran_is_lost(own_server):
         (appended,) = eventually(lambda: list(server.data_dir.glob(workspace)))
         with failing_store(server):
             appended.with_name("go").touch()
-            assert refusal(running.result()) == UNAVAILABLE
+            assert refusal(running.result()) == refusal(server.http.get("/readyz")) == UNAVAILABLE
             assert refusal(idle.request("POST", "/tools/bash", json={"command": "touch f"})) == UNAVAILABLE
             assert (
                 refusal(woken.request("POST", "/start")) == refusal(deleted.request("DELETE")) == UNAVAILABLE
             )
 
     assert (call().json()["output"].startswith("done\n"), appended.read_text()) == (True, "x\n")
+    assert server.http.get("/readyz").is_success
     assert idle.call("read", path="f").code == "not_found"
     eventually(lambda: journal(woken, "session.started") and journal(deleted, "session.deleted"))
     server.stop()
