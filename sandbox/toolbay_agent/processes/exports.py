@@ -35,6 +35,14 @@ class Exports:
                 self._record.set(name, None)
             self._values.clear()
 
+    def forget_old_values(self) -> None:
+        """Rewrite the record, whose file also has what variables held earlier."""
+        with self._lock:
+            saved = self._record.items()
+            self._record.clear()
+            for name, entry in saved:
+                self._record.set(name, entry)
+
     def update(self, changes: Mapping[str, str | None]) -> list[str]:
         """Apply one command's changes. Returns the names of those that are too large to carry over."""
         refused = []

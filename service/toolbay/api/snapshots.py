@@ -39,7 +39,8 @@ async def create_snapshot(
     calls: SessionWriter, service: TheService, request: SnapshotRequest, key: IdempotencyKey = None
 ) -> Snapshot:
     """Saves all of the sandbox's files, installed packages included, for later sessions to start from. A
-    running session is paused meanwhile, and a stopped one stays stopped."""
+    running session is paused meanwhile, and a stopped one stays stopped. Those sessions get its command
+    history, kept output and checkpoints only with `keep_history`."""
     return await service.snapshots.create(calls.caller, calls.session, request, key)
 
 

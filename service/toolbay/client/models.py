@@ -1996,6 +1996,8 @@ class Snapshot(Model):
     """The workspace of every session that starts from it."""
     user: str | None
     """The user of every session that starts from it. Null means the image's own."""
+    keep_history: bool
+    """Whether sessions that start from it get the original's command history, kept output and checkpoints."""
     size_bytes: int
     """What its files take beyond the image. It counts toward the tenant's `disk_mb`."""
     created_at: datetime
@@ -2016,6 +2018,8 @@ class SnapshotRequest(Model):
     """Shown in lists and in the journal. It need not be unique."""
     labels: dict[str, str] | None = None
     """Your own names and values, by which snapshots can be listed. The session's are not copied."""
+    keep_history: bool = False
+    """Whether sessions that start from it get the command history, kept output and checkpoints."""
 
 
 class Tenant(Model):

@@ -19,6 +19,7 @@ from toolbay.replicas.cluster import ADMISSION, session_moved
 from toolbay.sessions.failures import backend_problems
 from toolbay.sessions.idempotency import Idempotency, fingerprint_of
 from toolbay.sessions.lifetimes import Lifetimes
+from toolbay.sessions.link import ask
 from toolbay.sessions.live import LiveSession, Shared
 from toolbay.sessions.models import Session, SessionRequest, SessionState, SessionUpdate, SessionUse
 from toolbay.sessions.planning import Planner, sandbox_spec
@@ -26,6 +27,8 @@ from toolbay.sessions.pool import Pooled
 from toolbay.snapshots.origins import Origin
 from toolbay.snapshots.registry import Snapshots
 from toolbay.store.records import Claim, SessionRecord
+from toolbay_agent.raw.control import NoArguments
+from toolbay_agent.raw.snapshots import FORGET_HISTORY
 
 
 class Sessions:
@@ -203,7 +206,7 @@ class Sessions:
         shared, tenant = self._shared, self._tenants[caller.tenant]
         spec = self._planner.draft(request, tenant, self.require_ready())
         if origin is not None:
-            spec = origin.applied_to(spec, shared.backend)
+            spec = origin.applied_to(spec, shared.backend, caller)
         shared.egress.admit(spec.network, tenant)
         # Once before a pull that may be long, and again when nothing can come between it and the record.
         shared.admission.check(tenant.name, tenant.record.quota, spec.limits, is_new=True)
@@ -227,7 +230,8 @@ class Sessions:
                 cwd=spec.workspace,
             )
             session = self._live[record.id] = LiveSession(record, tenant, shared)
-            building = shared.tasks.spawn(self._build(session, pooled, locked.pop_all()), expected=Problem)
+            work = self._build(session, origin, pooled, locked.pop_all())
+            building = shared.tasks.spawn(work, expected=Problem)
         try:
             await asyncio.shield(building)
             record.active_at = now()
@@ -242,7 +246,11 @@ class Sessions:
         return view
 
     async def _build(
-        self, session: LiveSession, pooled: Pooled | None, admitted: contextlib.AsyncExitStack
+        self,
+        session: LiveSession,
+        origin: Origin | None,
+        pooled: Pooled | None,
+        admitted: contextlib.AsyncExitStack,
     ) -> None:
         shared, record = self._shared, session.record
         spec = sandbox_spec(record.id, record.spec)
@@ -259,7 +267,11 @@ class Sessions:
             async with session.tenant.throttle.starting:
                 await shared.pool.give_way()
                 await shared.backend.create(record.sandbox, spec)
-                await session.link.channel()
+                channel = await session.link.channel()
+                if origin is not None and not origin.snapshot.keep_history:
+                    # Here and not in the copy, so that it is the same on every back end. No caller can reach
+                    # the session yet, and its agent is this release's whatever the original's was.
+                    await ask(channel, FORGET_HISTORY, NoArguments(), channel.patience_s)
 
     async def _abandon(self, session: LiveSession, building: asyncio.Task[None]) -> None:
         await asyncio.wait([building])

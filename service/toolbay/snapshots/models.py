@@ -8,6 +8,7 @@ from pydantic import ConfigDict, Field
 
 from toolbay.backends.base import SnapshotKey
 from toolbay.models import NO_NUL, Input, Output, Page, now
+from toolbay.policy.layers import Policy
 from toolbay.sessions.lifetimes import Seconds
 from toolbay.sessions.models import Labels
 
@@ -21,6 +22,8 @@ class SnapshotRequest(Input):
     """Shown in lists and in the journal. It need not be unique."""
     labels: Labels = Field(default_factory=dict)
     """Your own names and values, by which snapshots can be listed. The session's are not copied."""
+    keep_history: bool = False
+    """Whether sessions that start from it get the command history, kept output and checkpoints."""
 
 
 class ForkRequest(Input):
@@ -53,6 +56,8 @@ class Snapshot(Output):
     """The workspace of every session that starts from it."""
     user: str | None
     """The user of every session that starts from it. Null means the image's own."""
+    keep_history: bool = True
+    """Whether sessions that start from it get the original's command history, kept output and checkpoints."""
     size_bytes: int
     """What its files take beyond the image. It counts toward the tenant's `disk_mb`."""
     created_at: datetime
@@ -76,6 +81,9 @@ class SnapshotRecord:
     image_id: str | None
     workspace: str
     user: str | None
+    keep_history: bool
+    policy: Policy | None
+    """The original session's own, if it keeps any file from the tools."""
     size_bytes: int = 0
     created_at: datetime = field(default_factory=now)
 

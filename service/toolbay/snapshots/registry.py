@@ -19,7 +19,7 @@ from toolbay.sessions.idempotency import Idempotency, fingerprint, fingerprint_o
 from toolbay.sessions.live import LiveSession, Shared
 from toolbay.sessions.models import SessionRequest
 from toolbay.snapshots.models import Snapshot, SnapshotRecord, SnapshotRequest
-from toolbay.snapshots.origins import Origin
+from toolbay.snapshots.origins import Origin, hides_files
 from toolbay.store.records import Claim
 from toolbay.store.rows import Rows
 
@@ -132,7 +132,7 @@ class Snapshots:
     @contextlib.asynccontextmanager
     async def for_fork(self, session: LiveSession) -> AsyncIterator[Origin]:
         """A snapshot that lasts as long as the block. Forks that wait for their turn together share one."""
-        record = self._draft(session, SnapshotRequest())
+        record = self._draft(session, SnapshotRequest(keep_history=True))
         if session.id not in self._next_for_forks:
             # One that has begun may lack what the caller has done since, so nobody joins it any more.
             work = self._take(session, record.key, on_turn=lambda: self._next_for_forks.pop(session.id))
@@ -246,6 +246,8 @@ class Snapshots:
             image_id=spec.image_id,
             workspace=spec.workspace,
             user=spec.user,
+            keep_history=request.keep_history,
+            policy=spec.policy if hides_files(spec.policy) else None,
         )
 
     def _admit(self, tenant: LiveTenant, count: int, size_mb: int) -> None:

@@ -17,6 +17,7 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     false,
+    true,
 )
 
 
@@ -85,6 +86,8 @@ snapshots = Table(
     Column("image_id", Text),
     Column("workspace", Text, nullable=False),
     Column("user", Text),
+    Column("keep_history", Boolean, nullable=False, server_default=true()),
+    Column("policy", JSON),
     Column("size_bytes", BigInteger, nullable=False),
     Column("created_at", Moment, nullable=False),
 )

@@ -35,3 +35,4 @@ def test_a_released_data_directory_opens_whole(tmp_path, sample):
         (snapshot,) = server.http.get("/v1/snapshots").json()["items"]
         later = server.session(snapshot=snapshot["id"])
         assert (box.get("src/note"), later.get("src/note")) == (b"first\n", b"second\n")
+        assert ("aardvark" in later.ok("history", action="view").output) == snapshot["keep_history"]

@@ -1643,21 +1643,25 @@ class SessionOperations(AbstractContextManager[Any]):
         name: str | None = None,
         *,
         labels: Mapping[str, str] | None = None,
+        keep_history: bool | None = None,
         idempotency_key: str | None = None,
     ) -> models.Snapshot:
         """Saves all of the sandbox's files, installed packages included, for later sessions to start from.
-        A running session is paused meanwhile, and a stopped one stays stopped.
+        A running session is paused meanwhile, and a stopped one stays stopped. Those sessions get its
+        command history, kept output and checkpoints only with `keep_history`.
 
         Args:
             name: Shown in lists and in the journal. It need not be unique.
             labels: Your own names and values, by which snapshots can be listed. The session's are not
                 copied.
+            keep_history: Whether sessions that start from it get the command history, kept output and
+                checkpoints.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
         request = Request(
             "POST",
             f"{self._path}/snapshots",
-            body=given({"name": name, "labels": labels}),
+            body=given({"name": name, "labels": labels, "keep_history": keep_history}),
             takes_key=True,
             key=idempotency_key,
         )

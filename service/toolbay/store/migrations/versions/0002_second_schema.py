@@ -16,3 +16,7 @@ def upgrade() -> None:
     op.create_table(
         "deleted_snapshots", sa.Column("key", sa.String(64), nullable=False), sa.PrimaryKeyConstraint("key")
     )
+    op.add_column(
+        "snapshots", sa.Column("keep_history", sa.Boolean(), nullable=False, server_default=sa.true())
+    )
+    op.add_column("snapshots", sa.Column("policy", sa.JSON()))
