@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.text.budget import whole_if_short
 
 GLOB = {"min_length": 1, "max_length": 4096}
 """Field metadata for a glob."""
@@ -186,14 +187,14 @@ def _check_size(pattern: str, alternatives: int, tokens: int) -> None:
     if alternatives > MAX_ALTERNATIVES or tokens > _MAX_TOKENS:
         raise ToolError(
             ErrorCode.INVALID_ARGUMENT,
-            f"The glob {pattern[:100]} expands to more than {MAX_ALTERNATIVES} alternatives or {_MAX_TOKENS} "
-            "characters in all. Use wildcards in place of braces, or make several calls.",
+            f"The glob {whole_if_short(pattern)} expands to more than {MAX_ALTERNATIVES} alternatives or "
+            f"{_MAX_TOKENS} characters in all. Use wildcards in place of braces, or make several calls.",
         )
 
 
 def _malformed(pattern: str, cause: str) -> ToolError:
     return ToolError(
         ErrorCode.INVALID_ARGUMENT,
-        f"The glob {pattern[:200]} is malformed: {cause}. Globs have *, **, ?, [a-z] and {{a,b}}; a "
-        "backslash makes the next character literal.",
+        f"The glob {whole_if_short(pattern)} is malformed: {cause}. Globs have *, **, ?, [a-z] and {{a,b}}; "
+        "a backslash makes the next character literal.",
     )

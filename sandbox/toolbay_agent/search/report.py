@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from toolbay_agent.definition import Data
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.policy import Limits
-from toolbay_agent.text.budget import Page, first_bytes
+from toolbay_agent.text.budget import Page, first_bytes, whole_if_short
 from toolbay_agent.text.numbering import counted
 
 ELLIPSIS = "\u2026"
@@ -47,7 +47,7 @@ def printable(name: str) -> str:
 
 
 def some_of(names: Sequence[str], total: int) -> str:
-    shown = [printable(name)[:200] for name in names[:3]]
+    shown = [whole_if_short(printable(name)) for name in names[:3]]
     return ", ".join(shown + [ELLIPSIS] * (total > len(shown)))
 
 

@@ -44,6 +44,11 @@ def keep_tail(text: str, limits: Limits) -> str:
     return tail[len(pieces[0]) + 1 :] if len(pieces) > limits.max_output_lines else tail
 
 
+def whole_if_short(text: str, max_chars: int = 200) -> str:
+    """The text to quote, or only its length. A cut could leave part of a secret, which no masker knows."""
+    return text if len(text) <= max_chars else f"({len(text)} characters)"
+
+
 class Page:
     """Collects lines until the next would pass a limit."""
 

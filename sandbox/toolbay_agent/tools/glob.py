@@ -58,7 +58,7 @@ def _run(arguments: GlobArguments, call: Call) -> Outcome[GlobData]:
     size = page_size(arguments.limit or policy.glob_limit, policy)
     found = walk.files(offset + size, newest_first=arguments.sort == "modified")
     files = [walk.scope.display(path) for path, _ in found.first[offset:]]
-    page = fill_page(map(printable, files), policy)
+    page = fill_page((printable(call.session.masker.text(file)) for file in files), policy)
     shown = len(page.lines)
     next_offset = offset + shown if offset + shown < found.files else None
     error = timeout(policy) if found.timed_out else None

@@ -47,7 +47,7 @@ def _run(arguments: LsArguments, call: Call) -> Outcome[LsData]:
     except OSError as error:
         raise ToolError.from_os(error, arguments.path) from None
     entries = [lister.describe(name) for name in names[offset:]]
-    page = fill_page((entry.label() for entry in entries), policy)
+    page = fill_page((call.session.masker.text(entry.label()) for entry in entries), policy)
     shown = len(page.lines)
     next_offset = offset + shown if offset + shown < total else None
     skipped = SkippedEntries(denied=lister.denied)

@@ -12,6 +12,7 @@ from toolbay_agent.rules.access import Access
 from toolbay_agent.search.listing import IGNORE, VERSION_CONTROL, Lister
 from toolbay_agent.search.report import ELLIPSIS, SkippedEntries, printable
 from toolbay_agent.text.budget import Page, first_bytes, with_notices
+from toolbay_agent.text.masking import Masker
 from toolbay_agent.text.numbering import counted
 
 _CLOSED = f" {ELLIPSIS}"
@@ -65,11 +66,12 @@ class _Node:
 class _Chooser:
     """Spends the budget level by level, and within a level on each directory in turn."""
 
-    def __init__(self, lister: Lister, limits: Limits) -> None:
+    def __init__(self, lister: Lister, limits: Limits, masker: Masker) -> None:
+        self._masker = masker
         self._lister = lister
         self._page = Page(limits)
         self._left = limits.tree_limit
-        heading = first_bytes(printable(lister.shown.rstrip("/")), limits.max_output_bytes // 2)
+        heading = first_bytes(printable(masker.text(lister.shown.rstrip("/"))), limits.max_output_bytes // 2)
         self.top = _Node("", f"{heading}/", 0, unshown=None)
         self._page.add(self.top.line + " " * _MORE_BYTES)
         self.unreadable = 0
@@ -104,7 +106,7 @@ class _Chooser:
     def _take(self, parent: _Node, name: str) -> _Node | None:
         entry = self._lister.describe(parent.relative + name)
         is_directory = entry.kind == "directory"
-        line = f"{'  ' * parent.level}- {entry.label()}"
+        line = f"{'  ' * parent.level}- {self._masker.text(entry.label())}"
         # A directory's line has to have room for its mark.
         if not self._left or not self._page.add(line + " " * _MORE_BYTES * is_directory):
             return None
@@ -119,7 +121,7 @@ class _Chooser:
 
 def _run(arguments: TreeArguments, call: Call) -> Outcome[TreeData]:
     lister = Lister(call, arguments.path, arguments.ignore or [])
-    chooser = _Chooser(lister, call.session.policy)
+    chooser = _Chooser(lister, call.session.policy, call.session.masker)
     chooser.choose(arguments.depth)
     nodes = list(chooser.top.descendants())
     closed = [node.relative for node in nodes if node.unshown != 0]
