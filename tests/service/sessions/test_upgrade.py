@@ -89,3 +89,16 @@ def test_an_agent_of_another_protocol_is_replaced_with_its_files_kept(older_serv
     assert (result.output.startswith("kept\n"), "protocol" in result.output) == (True, True)
     box.delete()
     eventually(lambda: not refit_images(server))
+
+
+def test_a_snapshot_of_a_session_with_an_older_agent_has_no_history(older_server):
+    server = older_server(
+        lambda agent: (agent / "raw" / "snapshots.py").write_text("FORGET_HISTORY = None\n")
+    )
+    box = server.session(image=busybox_image())
+    box.sh("echo quokka > planted")
+    upgrade(server)
+    later = server.session(snapshot=box.request("POST", "/snapshots").raise_for_status().json()["id"])
+    assert later.ok("history", action="view").data["commands"] == []
+    assert later.get("planted") == b"quokka\n"
+    assert "quokka" in box.ok("history", action="view").output
