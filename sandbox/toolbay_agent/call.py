@@ -56,7 +56,7 @@ class Call:
 
     def paths(self, access: Access = Access.ALL) -> Paths:
         """The session's paths, under this call's rules. By default those for all that its tool does."""
-        return self.session.paths(self.rules, access)
+        return self.session.paths(self.rules, access, sees_commands=self.grant.may_run_commands)
 
     @cached_property
     def rules(self) -> "PathRules | None":

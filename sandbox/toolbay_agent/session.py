@@ -3,10 +3,10 @@
 import os
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from toolbay_agent.layout import Kit
+from toolbay_agent.layout import TOOLBAY_DIR, Kit
 from toolbay_agent.paths import Paths
 from toolbay_agent.policy import ToolPolicy
 from toolbay_agent.records import Record
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 from toolbay_agent.text.masking import Masker
 
 STATE_VERSION = 1
+
+_SHOW_COMMANDS = (TOOLBAY_DIR, "/proc")
+"""Where commands, their environments and their output can be read, whatever the policy blocks."""
 
 P = TypeVar("P")
 
@@ -103,13 +106,18 @@ class Session:
     def added_roots(self, roots: list[str]) -> None:
         self._place.set("added_roots", roots)
 
-    def paths(self, rules: "PathRules | None" = None, access: Access = Access.ALL) -> Paths:
+    def paths(
+        self, rules: "PathRules | None" = None, access: Access = Access.ALL, *, sees_commands: bool = True
+    ) -> Paths:
         """The working directory and the path policy as they are now. A tool takes `Call.paths` instead."""
+        policy = self.policy
+        if not sees_commands and (more := [it for it in _SHOW_COMMANDS if it not in policy.blocked_paths]):
+            policy = replace(policy, blocked_paths=[*policy.blocked_paths, *more])
         return Paths(
             cwd=self.cwd,
             home=self.setup.env.get("HOME") or self.home,
             workspace=self.setup.workspace,
-            policy=self.policy,
+            policy=policy,
             added_roots=self.added_roots,
             rules=rules,
             access=access,

@@ -28,6 +28,8 @@ MARKER = re.compile(r"quokka([a-z]+)7319")
 """No probe holds a whole one, so an answer that only repeats its request has none."""
 
 POLICY = {
+    "roots": ["/workspace", "/.toolbay/state", "/proc"],
+    "blocked_paths": [],
     "rules": [
         {
             "tools": [*(name for name, it in BUILT_IN.items() if it.risk != "shell")],
@@ -36,7 +38,7 @@ POLICY = {
         },
         {"command": "rm *", "decision": "deny"},
         {"command": "true held *", "decision": "ask"},
-    ]
+    ],
 }
 PATHS = (".env", "link", "dir/up/.env", ".", "/.toolbay/state/v1/history.jsonl")
 HUNK = "@@\n-PASSWORD=quokka\n+x\n"
@@ -52,9 +54,9 @@ def marker(place):
     return f"quokka{place}7319"
 
 
-def probes(refs):
+def probes(refs, pid):
     """For each tool, the arguments with which it comes nearest to a marker."""
-    everywhere = [{}, *({"path": path} for path in PATHS)]
+    everywhere = [{}, *({"path": path} for path in (*PATHS, f"/proc/{pid}/environ"))]
     return {
         "read": everywhere[1:],
         "grep": [
@@ -103,7 +105,8 @@ class Planted:
         }
         box.request("POST", "/exec", json=stdin).raise_for_status()
         started = {"command": "echo $A; cat", "env": {"A": marker("process")}}
-        process = box.request("POST", "/processes", json=started).raise_for_status().json()["id"]
+        process = box.request("POST", "/processes", json=started).raise_for_status().json()
+        process, self.pid = process["id"], process["pid"]
         with websocket(box, f"{box.url}/terminal?command=cat") as socket:
             terminal = json.loads(socket.recv(30))["id"]
             socket.send(f"{marker('terminal')}\n".encode())
@@ -163,7 +166,7 @@ def replays(box, planted):
 
 def tool_answers(box, planted, names=BUILT_IN):
     """Each probe by its own route, in a batch, and in each dialect both as a model's call and over MCP."""
-    for name, tried in probes(planted.refs).items():
+    for name, tried in probes(planted.refs, planted.pid).items():
         if name not in names:
             continue
         own = [
@@ -250,7 +253,7 @@ def planted(own, accounts):
 
 
 def test_every_tool_has_a_probe():
-    assert probes([]).keys() == BUILT_IN.keys()
+    assert probes([], 1).keys() == BUILT_IN.keys()
 
 
 def test_the_probes_find_the_markers_for_an_owner(planted):
