@@ -1,0 +1,102 @@
+"""A request that is handled in slices gets the result of one that is not."""
+
+import base64
+import hashlib
+import json
+
+import pytest
+
+from tests.support.tenants import journal, refusal
+
+MIB = 1024 * 1024
+TEXT = 'a "line"\\ with 汉字 and 😀\n' * 60_000
+UNKNOWN = {f"field{number}": number for number in range(190_000)}
+
+
+def over_mcp(box, **params):
+    message = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    return box.http.post("/mcp", params={"session_id": box.id}, json=message)
+
+
+FRONTS = {
+    "tool": lambda box, given: box.request("POST", "/tools/write", content=json.dumps(given)),
+    "UTF-16": lambda box, given: box.request(
+        "POST", "/tools/write", content=json.dumps(given, ensure_ascii=False).encode("utf-16")
+    ),
+    "batch": lambda box, given: box.request(
+        "POST", "/batch", json={"calls": [{"tool": "write", "arguments": given}]}
+    ),
+    "model": lambda box, given: box.request(
+        "POST", "/calls", json={"name": "write", "arguments": json.dumps(given)}
+    ),
+    "MCP": lambda box, given: over_mcp(box, name="write", arguments=given),
+}
+
+
+@pytest.mark.parametrize("front", FRONTS)
+def test_large_write_is_exact(quick_box, front):
+    FRONTS[front](quick_box, {"path": "a.txt", "content": TEXT}).raise_for_status()
+    assert quick_box.get("a.txt") == TEXT.encode()
+
+
+@pytest.mark.parametrize("front", FRONTS)
+def test_of_many_unknown_fields_the_first_are_named(quick_box, front):
+    answer = FRONTS[front](quick_box, {"path": "a.txt", "content": ""} | UNKNOWN).text
+    assert "field0: Unknown field" in answer
+    assert len(answer) < 10_000
+
+
+def test_many_faults_after_a_sound_start_are_counted(quick_box):
+    response = quick_box.request("POST", "/exec", json={"argv": ["true"] * 5000 + [1] * 50_000})
+    assert refusal(response) == (422, "invalid_request")
+    assert "50000 values" in response.json()["detail"]
+
+
+def test_long_list_is_not_judged_by_its_start(quick_box):
+    body = {"argv": ["sh", "-c", "echo $#", *["a"] * 20_001], "stdin_base64": ""}
+    assert base64.b64decode(quick_box.request("POST", "/exec", json=body).json()["stdout_base64"]) == b"20000\n"
+
+
+def test_arguments_that_the_sandbox_could_not_take_are_refused(quick_box):
+    response = quick_box.request("POST", "/exec", json={"argv": ["a" * MIB] * 65})
+    assert refusal(response) == (413, "too_large")
+    assert not quick_box.ok("ls").warnings
+
+
+def test_mcp_message_is_large_only_in_its_arguments(quick_box):
+    assert refusal(over_mcp(quick_box, name="ls", _meta={"a": TEXT})) == (413, "body_too_large")
+
+
+def test_query_has_a_limit(local_server):
+    assert refusal(local_server.http.get("/v1/sessions?" + "label=a&" * 300)) == (414, "url_too_long")
+
+
+def test_large_input_is_passed_whole_and_journalled_in_part(quick_box):
+    stdin = TEXT.encode()
+    body = {"argv": ["sha256sum"], "stdin_base64": base64.encodebytes(stdin).decode()}
+    output = base64.b64decode(quick_box.request("POST", "/exec", json=body).json()["stdout_base64"])
+    assert output.startswith(hashlib.sha256(stdin).hexdigest().encode())
+    kept = journal(quick_box, "call.started")[0]["data"]["arguments"]["input"]
+    assert kept.startswith(TEXT[:60_000])
+    assert kept.endswith(f"[cut from {len(stdin)} bytes]")
+
+
+def test_rule_sees_the_end_of_a_large_input(local_server, open_box):
+    box = open_box(local_server, policy={"rules": [{"arguments": {"input": "forbidden"}, "decision": "deny"}]})
+    body = {"argv": ["cat"], "stdin_base64": base64.b64encode(f"{TEXT}forbidden".encode()).decode()}
+    assert refusal(box.request("POST", "/exec", json=body)) == (403, "denied")
+
+
+def test_large_keyed_batch_is_replayed_whole_and_runs_once(quick_box):
+    calls = [
+        {"tool": "write", "arguments": {"path": "a.txt", "content": TEXT, "append": True}},
+        *[{"tool": "read", "arguments": {"path": "a.txt"}}] * 8,
+        {"tool": "missing"},
+    ]
+    options = {"json": {"calls": calls}, "headers": {"Idempotency-Key": "batch"}}
+    first = quick_box.request("POST", "/batch", **options).json()
+    assert [result["ok"] for result in first["results"]] == [True] * 9 + [False]
+    assert quick_box.request("POST", "/batch", **options).json() == first
+    assert len(journal(quick_box, "call.started")) == 9
+    calls[0]["arguments"]["content"] += "."
+    assert refusal(quick_box.request("POST", "/batch", **options)) == (422, "idempotency_key_reused")
