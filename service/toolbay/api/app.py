@@ -1,8 +1,10 @@
 """The application: every router, and the OpenAPI document that describes them."""
 
+import asyncio
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
+from pydantic_core import to_json
 
 from toolbay import __version__
 from toolbay.api import (
@@ -65,8 +67,16 @@ ROUTERS = tuple(front.router for front in _FRONTS)
 
 
 class _App(FastAPI):
+    _document: asyncio.Task[bytes] | None = None
+
     def openapi(self) -> dict[str, Any]:
         return complete(super().openapi())
+
+    async def send_document(self, request: Request) -> Response:
+        """It is made once, and on a thread: that takes about a second, and anyone may ask for it."""
+        if self._document is None:
+            self._document = asyncio.create_task(asyncio.to_thread(lambda: to_json(self.openapi())))
+        return Response(await asyncio.shield(self._document), media_type="application/json")
 
 
 def create_app(root_path: str = "") -> FastAPI:
@@ -76,6 +86,7 @@ def create_app(root_path: str = "") -> FastAPI:
         description=DESCRIPTION,
         license_info={"name": "Apache-2.0", "identifier": "Apache-2.0"},
         servers=[{"url": root_path}] if root_path else None,
+        openapi_url=None,
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
@@ -85,4 +96,5 @@ def create_app(root_path: str = "") -> FastAPI:
     for router in (*ROUTERS, pages.router):
         # `include_router` would build each route a second time, in the first request that passes it.
         app.router.routes += router.routes
+    app.add_route("/openapi.json", app.send_document, include_in_schema=False)
     return app

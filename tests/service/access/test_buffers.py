@@ -85,7 +85,9 @@ def test_answer_with_no_room_is_refused_so_that_no_repeat_runs_twice(box, begin)
     assert refusal(box.request("POST", "/tools/read", **keyed)) == (429, "rate_limited")
     assert refusal(box.request("GET", "/events")) == (429, "rate_limited")
     assert refusal(box.request("GET", "/files", params=READ)) == (429, "rate_limited")
-    batch = box.request("POST", "/batch", json={"calls": [{"tool": "read", "arguments": READ}, {"tool": "ls"}]})
+    batch = box.request(
+        "POST", "/batch", json={"calls": [{"tool": "read", "arguments": READ}, {"tool": "ls"}]}
+    )
     assert [result["error"]["code"] for result in batch.json()["results"]] == ["result_not_kept", "skipped"]
     assert box.ok("ls").output
 

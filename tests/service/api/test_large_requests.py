@@ -54,7 +54,9 @@ def test_many_faults_after_a_sound_start_are_counted(quick_box):
 
 def test_long_list_is_not_judged_by_its_start(quick_box):
     body = {"argv": ["sh", "-c", "echo $#", *["a"] * 20_001], "stdin_base64": ""}
-    assert base64.b64decode(quick_box.request("POST", "/exec", json=body).json()["stdout_base64"]) == b"20000\n"
+    assert (
+        base64.b64decode(quick_box.request("POST", "/exec", json=body).json()["stdout_base64"]) == b"20000\n"
+    )
 
 
 def test_arguments_that_the_sandbox_could_not_take_are_refused(quick_box):
@@ -82,7 +84,9 @@ def test_large_input_is_passed_whole_and_journalled_in_part(quick_box):
 
 
 def test_rule_sees_the_end_of_a_large_input(local_server, open_box):
-    box = open_box(local_server, policy={"rules": [{"arguments": {"input": "forbidden"}, "decision": "deny"}]})
+    box = open_box(
+        local_server, policy={"rules": [{"arguments": {"input": "forbidden"}, "decision": "deny"}]}
+    )
     body = {"argv": ["cat"], "stdin_base64": base64.b64encode(f"{TEXT}forbidden".encode()).decode()}
     assert refusal(box.request("POST", "/exec", json=body)) == (403, "denied")
 
