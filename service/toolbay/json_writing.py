@@ -1,5 +1,6 @@
 """Writes large JSON data in pieces."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,29 +17,34 @@ def is_small(value: Any) -> bool:
     return _weight(value) <= SLICE
 
 
-def json_pieces(value: Any) -> Iterator[bytes]:
-    """Joined, they are what `to_json` gives. Each takes little time to make."""
+def json_pieces(value: Any, *, is_canonical: bool = False) -> Iterator[bytes]:
+    """Joined, they are what `to_json` gives, or what `json.dumps` gives with sorted keys."""
+    dump, comma, colon = (_canonical, b", ", b": ") if is_canonical else (to_json, b",", b":")
     if is_small(value):
-        yield to_json(value)
+        yield dump(value)
     elif isinstance(value, str):
         yield b'"'
-        yield from (to_json(piece)[1:-1] for piece in slices(value))
+        yield from (dump(piece)[1:-1] for piece in slices(value))
         yield b'"'
     else:
-        is_object = isinstance(value, dict)
+        if is_object := isinstance(value, dict):
+            value = sorted(value.items()) if is_canonical else value.items()
         yield b"{" if is_object else b"["
-        for place, run in enumerate(_runs(value.items() if is_object else value)):
+        for place, run in enumerate(_runs(value)):
             if place:
-                yield b","
+                yield comma
             if len(run) > 1:
-                yield to_json(dict(run) if is_object else run)[1:-1]
-            elif is_object:
-                yield from json_pieces(run[0][0])
-                yield b":"
-                yield from json_pieces(run[0][1])
-            else:
-                yield from json_pieces(run[0])
+                yield dump(dict(run) if is_object else run)[1:-1]
+                continue
+            if is_object:
+                yield from json_pieces(run[0][0], is_canonical=is_canonical)
+                yield colon
+            yield from json_pieces(run[0][1] if is_object else run[0], is_canonical=is_canonical)
         yield b"}" if is_object else b"]"
+
+
+def _canonical(value: Any) -> bytes:
+    return json.dumps(value, sort_keys=True).encode()
 
 
 def _runs(members: Any) -> Iterator[list[Any]]:

@@ -6,12 +6,12 @@ A thread would not help: pydantic-core, json, base64 and re keep the GIL for the
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextvars import ContextVar
-from typing import AnyStr, TypeVar
+from typing import AnyStr
 
 SLICE = 256 * 1024
 """How many bytes or characters are handled at a time. The slowest codec takes a few milliseconds for it."""
 
-T = TypeVar("T")
+_PIECE_WEIGHT = 1024
 
 turns: ContextVar[asyncio.Lock] = ContextVar("turns")
 """The queue of the tenant that is being served."""
@@ -23,13 +23,16 @@ async def pause() -> None:
         await asyncio.sleep(0)
 
 
-async def paced(pieces: Iterable[T]) -> AsyncIterator[T]:
-    """The pieces, with a pause after each but the first, so that small work has none."""
-    for place, piece in enumerate(pieces):
+async def paced(pieces: Iterable[AnyStr]) -> AsyncIterator[AnyStr]:
+    """The pieces, with a pause for each slice's worth, so that small work has none."""
+    size = 0
+    for piece in pieces:
         yield piece
-        if place:
+        if (size := size + len(piece) + _PIECE_WEIGHT) >= SLICE:
+            size = 0
             await pause()
 
 
-def slices(data: AnyStr) -> Iterator[AnyStr]:
-    return (data[start : start + SLICE] for start in range(0, len(data), SLICE))
+def slices(data: AnyStr, size: int = 0) -> Iterator[AnyStr]:
+    size = size or SLICE
+    return (data[start : start + size] for start in range(0, len(data), size))

@@ -75,3 +75,5 @@ def test_text_is_counted_at_its_width_in_memory():
 def test_pieces_join_to_the_whole(value, size):
     with patch.object(json_writing, "SLICE", size), patch.object(pacing, "SLICE", 3):
         assert b"".join(json_writing.json_pieces(value)) == to_json(value)
+        canonical = b"".join(json_writing.json_pieces(value, is_canonical=True))
+        assert canonical == json.dumps(value, sort_keys=True).encode()

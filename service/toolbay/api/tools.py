@@ -3,11 +3,13 @@
 from typing import Annotated, Any
 
 from fastapi import Body, Depends, Response
+from fastapi.responses import StreamingResponse
 
 from toolbay.access.rights import Right
 from toolbay.api.access import IdempotencyKey, InSession
 from toolbay.api.routing import MIB, body_limit, session_router
-from toolbay.sessions.batches import BatchRequest, BatchResult, run_batch
+from toolbay.pacing import SLICE, paced, slices
+from toolbay.sessions.batches import BatchRequest, BatchResult, as_json, run_batch
 from toolbay.sessions.calls import Calls
 from toolbay.sessions.results import result_model
 from toolbay.toolbox.built_in import BUILT_IN
@@ -45,14 +47,18 @@ for _tool in BUILT_IN.values():
     _add_route(_tool)
 
 
-@router.post("/batch", operation_id="batch", summary="Make several calls")
+@router.post("/batch", operation_id="batch", summary="Make several calls", response_model=BatchResult)
 @body_limit(MAX_CALL_BYTES)
 async def batch(
     calls: Annotated[Calls, Depends(InSession(Right.READ, tokens=True))],
     request: BatchRequest,
     key: IdempotencyKey = None,
-) -> BatchResult:
+) -> Response:
     """Each call is judged, counted and journalled as if it had come alone, and has its own result."""
     calls.session.require_usable()
     calls.session.tenant.throttle.owe(len(request.calls) - 1)
-    return await run_batch(calls, request, key)
+    pieces = list(as_json(await run_batch(calls, request, key)))
+    if (size := sum(map(len, pieces))) <= SLICE:
+        return Response(b"".join(pieces), media_type="application/json")
+    sliced = paced(part for piece in pieces for part in slices(piece))
+    return StreamingResponse(sliced, headers={"Content-Length": str(size)}, media_type="application/json")

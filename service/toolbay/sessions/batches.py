@@ -1,23 +1,30 @@
 """Several tool calls in one request."""
 
 import asyncio
+from collections.abc import Iterator
 from enum import StrEnum
 from typing import Annotated, Any
 
 from pydantic import ConfigDict, Field
+from pydantic_core import from_json, to_json
 
+from toolbay.access.throttle import NO_ROOM
+from toolbay.json_writing import is_small
 from toolbay.models import Input, Output
+from toolbay.pacing import pause
 from toolbay.problems import Problem
 from toolbay.sessions.calls import Calls
-from toolbay.sessions.idempotency import fingerprint, fingerprint_of
+from toolbay.sessions.idempotency import canonical, fingerprint, large_fingerprint
 from toolbay.sessions.results import ToolResult
 from toolbay.store.records import Claim
 from toolbay.toolbox.calling import call_by_name, not_run
+from toolbay_agent.errors import ErrorCode
 
 MAX_CALLS = 100
 MAX_RESULT_BYTES = 64 * 1024 * 1024
 
 _AT_ONCE = 32
+_MAX_SMALL_RESULT_BYTES = 16 * 1024
 
 
 class BatchMode(StrEnum):
@@ -54,48 +61,91 @@ class BatchResult(Output):
     """One for each call, in the order of the request. A call that could not run has a failed result too."""
 
 
-async def run_batch(calls: Calls, request: BatchRequest, key: str | None) -> BatchResult:
+async def run_batch(calls: Calls, request: BatchRequest, key: str | None) -> list[bytes]:
+    """Each call's result as JSON. They count toward the tenant's memory until the request has its answer."""
     if key is None:
         return await _run_all(calls, request, None)
-    idempotency = calls.pipeline.idempotency
+    idempotency, is_own = calls.pipeline.idempotency, False
 
-    async def work(claim: Claim) -> bytes:
+    async def work(claim: Claim) -> list[bytes]:
+        nonlocal is_own
+        is_own = True
         await idempotency.store(claim)
-        result = (await _run_all(calls, request, key)).model_dump_json().encode()
-        await idempotency.store(claim, result)
-        return result
+        results = await _run_all(calls, request, key)
+        # A large result is stored once, under its call's own key.
+        kept = [result if len(result) <= _MAX_SMALL_RESULT_BYTES else b"null" for result in results]
+        await idempotency.store(claim, b"".join(as_json(kept)))
+        return results
 
-    asked = fingerprint_of(request)
+    asked = await large_fingerprint(canonical(request))
     if scope := calls.replay_scope(call.tool for call in request.calls):
         asked = fingerprint([asked.encode(), scope])
-    claim = Claim(scope=calls.session.id, key=key, fingerprint=asked)
-    return BatchResult.model_validate_json(await idempotency.once(claim, work))
+    outcome = await idempotency.once(Claim(scope=calls.session.id, key=key, fingerprint=asked), work)
+    if isinstance(outcome, bytes):
+        return await _replay(calls, request, key, outcome)
+    if not is_own:
+        calls.session.tenant.throttle.buffers().hold(sum(map(len, outcome)))
+    return outcome
 
 
-async def _run_all(calls: Calls, request: BatchRequest, key: str | None) -> BatchResult:
+def as_json(results: list[bytes]) -> Iterator[bytes]:
+    """The pieces of a BatchResult."""
+    for place, result in enumerate(results):
+        yield b"," if place else b'{"results":['
+        yield result
+    yield b"]}"
+
+
+async def _replay(calls: Calls, request: BatchRequest, key: str, stored: bytes) -> list[bytes]:
+    results = []
+    for place, kept in enumerate(from_json(stored)["results"]):
+        results.append(to_json(kept or await _run_one(calls, request.calls[place], _own_key(key, place))))
+        calls.session.tenant.throttle.buffers().hold(len(results[-1]))
+    return results
+
+
+def _own_key(key: str, place: int) -> str:
+    return f"{key}\n{place}"
+
+
+async def _run_all(calls: Calls, request: BatchRequest, key: str | None) -> list[bytes]:
     """Under an idempotency key each call has a key of its own, so a repeat finishes a batch that was cut."""
+    buffers = calls.session.tenant.throttle.buffers()
     slots = asyncio.Semaphore(_AT_ONCE if request.mode is BatchMode.PARALLEL else 1)
     skipping: str | None = None
-    size = 0
+    size, is_large = 0, not is_small([call.arguments for call in request.calls])
 
-    async def run(place: int, call: BatchCall) -> ToolResult:
+    async def run(place: int, call: BatchCall) -> bytes:
         nonlocal skipping, size
-        own_key = key and f"{key}\n{place}"
+        own_key = key and _own_key(key, place)
         async with slots:
+            if is_large:
+                await pause()
             if skipping and not (
                 own_key and await calls.pipeline.idempotency.is_used(calls.session.id, own_key)
             ):
-                return not_run("skipped", f"This call was not run, because {skipping}.")
+                return to_json(not_run("skipped", f"This call was not run, because {skipping}."))
             result = await _run_one(calls, call, own_key)
-            if (size := size + len(result.model_dump_json())) > MAX_RESULT_BYTES:
+            if not is_small(result.output):
+                await pause()
+            text = to_json(result)
+            if key is None and len(text) > _MAX_SMALL_RESULT_BYTES and not buffers.has_room(len(text)):
+                said = f"This call ran, but its result was dropped. {NO_ROOM} The journal has its output."
+                result = not_run(ErrorCode.RESULT_NOT_KEPT, said).model_copy(
+                    update={"call_id": result.call_id}
+                )
+                text, skipping = to_json(result), "there was no room for an earlier one's result"
+            # With a key a 429 loses nothing, since the repeat runs no call again.
+            (buffers.add if key is None else buffers.hold)(len(text))
+            if (size := size + len(text)) > MAX_RESULT_BYTES:
                 skipping = f"the batch's results have passed {MAX_RESULT_BYTES >> 20} MiB"
             elif request.stop_on_error and not result.ok:
                 skipping = "an earlier one failed"
-            return result
+            return text
 
     running = [asyncio.create_task(run(*pair)) for pair in enumerate(request.calls)]
     try:
-        return BatchResult(results=await asyncio.gather(*running))
+        return await asyncio.gather(*running)
     finally:
         for task in running:
             task.cancel()

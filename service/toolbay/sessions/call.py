@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from toolbay.journal.events import Actor, EventType
+from toolbay.json_writing import is_small, json_pieces
 from toolbay.models import new_id
+from toolbay.pacing import paced
 from toolbay.policy.budgets import Meter
 from toolbay.sessions.channel import Exchange
 from toolbay.sessions.live import LiveSession
@@ -21,6 +23,8 @@ from toolbay_agent import wire
 from toolbay_agent.definition import Operation, Tool
 from toolbay_agent.grant import ORDINARY, Grant
 from toolbay_agent.raw import custom
+
+_MAX_ARGUMENT_BYTES = wire.MAX_REQUEST_BYTES - 1024 * 1024
 
 
 class CallFailed(Exception):
@@ -79,10 +83,23 @@ class Call:
         """Without default values, so that an older agent understands whatever uses nothing new."""
         return adapter(self.definition.arguments).dump_json(self.arguments, exclude_defaults=True)
 
-    def wire_arguments(self) -> bytes:
+    def argument_pieces(self) -> Iterator[bytes]:
+        """The same in pieces, each of which is made when it is asked for."""
+        if is_small(vars(self.arguments)):
+            return iter([self.json_arguments()])
+        kind = adapter(self.definition.arguments)
+        return json_pieces(kind.dump_python(self.arguments, mode="json", exclude_defaults=True))
+
+    async def wire_arguments(self) -> bytes | Iterator[bytes]:
         if isinstance(self.definition, CustomTool) and self.definition.command:
             return wire.dump(replace(self.definition.command, given=self.arguments.root))
-        return self.json_arguments()
+        if is_small(vars(self.arguments)):
+            return self.json_arguments()
+        # Measured first, since a message that has been begun can't be taken back.
+        if sum([len(piece) async for piece in paced(self.argument_pieces())]) > _MAX_ARGUMENT_BYTES:
+            message = f"The arguments are over {_MAX_ARGUMENT_BYTES >> 20} MiB as JSON. Nothing was run."
+            raise CallFailed("too_large", message)
+        return self.argument_pieces()
 
     def warn(self, code: str, message: str) -> None:
         self.warnings.append(CallWarning(code=code, message=message))

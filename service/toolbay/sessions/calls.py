@@ -1,6 +1,7 @@
 """What a front calls. REST, batches and raw routes all enter the pipeline here."""
 
 import contextlib
+import itertools
 from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,7 @@ from toolbay.policy.visibility import require_tool, right_for
 from toolbay.problems import Problem, problem_named
 from toolbay.sessions.call import Call, CallFailed
 from toolbay.sessions.gate import grant_for
-from toolbay.sessions.idempotency import fingerprint
+from toolbay.sessions.idempotency import large_fingerprint
 from toolbay.sessions.live import LiveSession
 from toolbay.sessions.pipeline import Pipeline
 from toolbay.sessions.results import Conclusion, ToolResult
@@ -104,14 +105,20 @@ class Calls:
         if key is None:
             return await self.pipeline.run(call)
         self.session.require_usable()
-        parts = [call.name.encode(), call.json_arguments(), *(call.input or ())]
+        parts = itertools.chain([call.name.encode()], call.argument_pieces(), call.input or ())
         if isinstance(call.definition, Tool) and call.definition.repeats_calls:
-            parts.append(self.replay_scope([call.name]))
-        claim = Claim(scope=self.session.id, key=key, fingerprint=fingerprint(parts))
+            parts = itertools.chain(parts, [self.replay_scope([call.name])])
+        claim = Claim(scope=self.session.id, key=key, fingerprint=await large_fingerprint(parts))
 
-        async def work(claim: Claim) -> bytes:
+        async def work(claim: Claim) -> Conclusion:
             # It outlives its request, but not its key.
             async with self.pipeline.keys.while_valid(self.caller):
                 return await self.pipeline.run_claimed(call, claim)
 
-        return Conclusion.unpack(await self.pipeline.idempotency.once(claim, work))
+        outcome = await self.pipeline.idempotency.once(claim, work)
+        conclusion = Conclusion.unpack(outcome) if isinstance(outcome, bytes) else outcome
+        if call.exchange is None and conclusion.items:
+            # An earlier request collected this output, and its count ends with that request.
+            buffers, size = self.session.tenant.throttle.buffers(), conclusion.streamed_bytes
+            (buffers.hold if isinstance(outcome, bytes) else buffers.add)(size)
+        return conclusion

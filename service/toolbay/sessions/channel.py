@@ -4,12 +4,14 @@ import asyncio
 import functools
 import os
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
 
 from toolbay.backends.base import Connection
+from toolbay.pacing import paced, slices
 from toolbay_agent import wire
 from toolbay_agent.grant import ORDINARY, Grant
 from toolbay_agent.wire import Frame, Kind, ProtocolError, Streams
@@ -52,6 +54,8 @@ class Exchange:
         self, id_: bytes, connection: Connection, streams: Streams, acknowledge: Callable[[bytes], None]
     ) -> None:
         self.id = id_
+        self.count: Callable[[int], None] = lambda size: None
+        """Is told by how much the items that wait to be received have grown or shrunk."""
         self._connection = connection
         self._streams = streams
         self._send_ack = acknowledge
@@ -92,6 +96,7 @@ class Exchange:
         if not self._inbox:
             return None
         frame = self._inbox.popleft()
+        self.count(-len(frame.payload))
         self._owed += wire.cost(frame.payload)
         if self._owed >= wire.WINDOW_BYTES // 4 and not self.finished:
             self._connection.write(wire.encode_credit(self.id, self._owed))
@@ -113,6 +118,7 @@ class Exchange:
         """Be done with the call: stop it if it still runs, and let the agent forget its result."""
         if not self._abandoned:
             self._abandoned = True
+            self.count(-sum(len(frame.payload) for frame in self._inbox))
             self._inbox.clear()
             self.cancel()
             self._acknowledge()
@@ -141,6 +147,7 @@ class Exchange:
                 raise ProtocolError("it streamed more than it had credit for")
             if not self._abandoned:
                 self._inbox.append(frame)
+                self.count(len(frame.payload))
         else:
             raise ProtocolError(f"it sent a {frame.kind.name} frame out of turn")
         self._changed.set()
@@ -202,7 +209,7 @@ class Channel:
         self,
         id_: bytes,
         operation: str,
-        arguments: bytes,
+        arguments: bytes | Iterator[bytes],
         streams: Streams = Streams.NONE,
         *,
         has_input: bool = False,
@@ -212,11 +219,14 @@ class Channel:
         head = _head(operation, streams, has_input)
         if grant != ORDINARY:
             head += b',"grant":' + wire.dump(grant.to_wire())
-        request = b'%b,"arguments":%b}' % (head, arguments)
-        if len(request) <= wire.MAX_PAYLOAD_BYTES:
-            return self._finish_sending(id_, wire.encode(Kind.CALL, id_, request), streams)
+        head += b',"arguments":'
+        if isinstance(arguments, bytes):
+            if len(head) + len(arguments) < wire.MAX_PAYLOAD_BYTES:
+                request = b"%b%b}" % (head, arguments)
+                return self._finish_sending(id_, wire.encode(Kind.CALL, id_, request), streams)
+            arguments = slices(arguments)
         # Shielded, since the agent can't take another long message until this one is whole.
-        sending = asyncio.create_task(self._send_long(id_, request, streams))
+        sending = asyncio.create_task(self._send_long(id_, chain([head], arguments, [b"}"]), streams))
         try:
             return await asyncio.shield(sending)
         except asyncio.CancelledError:
@@ -266,16 +276,16 @@ class Channel:
         self.boot_id, self.known_calls = checked.boot_id, set(map(bytes.fromhex, checked.calls))
         self.applies_grants = checked.grants
 
-    async def _send_long(self, id_: bytes, request: bytes, streams: Streams) -> Exchange:
+    async def _send_long(self, id_: bytes, pieces: Iterator[bytes], streams: Streams) -> Exchange:
         async with self._long_message_lock:
             self._arm_watchdog()
-            frames = wire.encode_message(Kind.CALL, id_, request)
-            held = next(frames)
-            for following in frames:
-                self._connection.write(held)
-                await self._connection.drain()
-                held = following
-            return self._finish_sending(id_, held, streams)
+            unsent = b""
+            async for piece in paced(pieces):
+                *parts, unsent = slices(unsent + piece, wire.MAX_PAYLOAD_BYTES)
+                for part in parts:
+                    self._connection.write(wire.encode(Kind.PART, id_, part))
+                    await self._connection.drain()
+            return self._finish_sending(id_, wire.encode(Kind.CALL, id_, unsent), streams)
 
     def _finish_sending(self, id_: bytes, call_frame: bytes, streams: Streams) -> Exchange:
         if self.failure is not None:

@@ -1,11 +1,12 @@
 """Gets a call to the agent and its reply back, over as many connections as that takes, running it once."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from toolbay.problems import Problem
+from toolbay.access.throttle import NO_ROOM, Buffers
+from toolbay.pacing import paced
 from toolbay.sessions.call import Call, CallFailed
 from toolbay.sessions.channel import AgentUnwell, Channel, ChannelClosed, Exchange
 from toolbay.sessions.failures import unreachable
@@ -85,9 +86,9 @@ def _time_limit_ms(call: Call) -> int:
 async def _attempt(call: Call, channel: Channel) -> Delivered:
     """If the agent has the call already, only its id is sent, and the agent answers with what it kept."""
     is_known = call.wire_id in channel.known_calls
+    arguments = b"{}" if is_known else await call.wire_arguments()
     if not is_known:
         call.require_wanted()
-    arguments = b"{}" if is_known else call.wire_arguments()
     input_ = None if is_known else call.input
     streams = Streams.NONE if isinstance(call.definition, Tool) else Streams.KEPT
     exchange = call.exchange = await channel.start(
@@ -99,8 +100,8 @@ async def _attempt(call: Call, channel: Channel) -> Delivered:
     if streams is Streams.KEPT:
         sender = None if input_ is None else asyncio.create_task(_send(exchange, input_))
         try:
-            with call.session.tenant.throttle.buffering() as hold:
-                items = await _collect(exchange, hold)
+            with call.session.tenant.throttle.buffers() as buffers:
+                items = await _collect(exchange, buffers)
         finally:
             if sender is not None:
                 sender.cancel()
@@ -109,26 +110,31 @@ async def _attempt(call: Call, channel: Channel) -> Delivered:
 
 async def _send(exchange: Exchange, pieces: Sequence[bytes]) -> None:
     try:
-        for piece in pieces:
+        async for piece in paced(pieces):
             await exchange.send_bytes(piece)
         await exchange.send(Kind.END)
     except ChannelClosed:
         pass  # The receiver meets the same failure.
 
 
-async def _collect(exchange: Exchange, hold: Callable[[int], None]) -> list[Frame]:
+async def _collect(exchange: Exchange, buffers: Buffers) -> list[Frame]:
+    """The items stay counted until the request has been answered."""
     items: list[Frame] = []
     size = 0
-    while (item := await exchange.receive()) is not None:
-        if (size := size + wire.cost(item.payload)) > _MAX_OUTPUT_BYTES:
-            raise CallFailed(
-                "too_large", f"The call was cancelled: its output passed {_MAX_OUTPUT_BYTES >> 20} MiB."
-            )
-        try:
-            hold(wire.cost(item.payload))
-        except Problem as problem:
-            raise CallFailed(
-                "too_large", f"The call was cancelled for its output. {problem.detail}"
-            ) from None
-        items.append(item)
+    try:
+        while (item := await exchange.receive()) is not None:
+            if size + (cost := wire.cost(item.payload)) > _MAX_OUTPUT_BYTES:
+                raise CallFailed(
+                    "too_large", f"The call was cancelled: its output passed {_MAX_OUTPUT_BYTES >> 20} MiB."
+                )
+            if not buffers.has_room(cost):
+                raise CallFailed("too_large", f"The call began, and was cancelled for its output. {NO_ROOM}")
+            buffers.add(cost)
+            size += cost
+            items.append(item)
+    except BaseException:
+        # The traceback would keep them.
+        items.clear()
+        buffers.add(-size)
+        raise
     return items

@@ -3,20 +3,25 @@
 import asyncio
 import contextlib
 import hashlib
-import json
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from datetime import timedelta
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
+from toolbay.access.throttle import request_buffers
 from toolbay.access.vault import Vault
+from toolbay.json_writing import json_pieces
 from toolbay.models import now
+from toolbay.pacing import paced
 from toolbay.problems import Code, Problem
 from toolbay.replicas.cluster import Cluster
 from toolbay.store.changes import Change
 from toolbay.store.records import Claim
 from toolbay.store.rows import Rows
 from toolbay.tasks import Tasks
+
+T = TypeVar("T")
 
 
 def fingerprint(parts: Iterable[bytes]) -> str:
@@ -26,11 +31,21 @@ def fingerprint(parts: Iterable[bytes]) -> str:
     return digest.hexdigest()
 
 
+async def large_fingerprint(parts: Iterable[bytes]) -> str:
+    """The same, with pauses."""
+    digest = hashlib.sha256()
+    async for part in paced(parts):
+        digest.update(part)
+    return digest.hexdigest()
+
+
 def fingerprint_of(request: BaseModel) -> str:
     """The same whatever the order of keys, and whether or not defaults are spelled out."""
-    return fingerprint(
-        [json.dumps(request.model_dump(mode="json", exclude_defaults=True), sort_keys=True).encode()]
-    )
+    return fingerprint(canonical(request))
+
+
+def canonical(request: BaseModel) -> Iterator[bytes]:
+    return json_pieces(request.model_dump(mode="json", exclude_defaults=True), is_canonical=True)
 
 
 class Idempotency:
@@ -39,11 +54,11 @@ class Idempotency:
         self._vault = vault
         self._cluster = cluster
         self._tasks = tasks
-        self._running: dict[tuple[str, str], tuple[str, asyncio.Task[bytes]]] = {}
+        self._running: dict[tuple[str, str], tuple[str, asyncio.Task[Any]]] = {}
 
     async def once(
-        self, claim: Claim, work: Callable[[Claim], Awaitable[bytes]], *, is_pinned: bool = True
-    ) -> bytes:
+        self, claim: Claim, work: Callable[[Claim], Awaitable[T]], *, is_pinned: bool = True
+    ) -> T | bytes:
         """The result for this key: stored, on its way, or made now. The work runs on if the caller leaves.
 
         `work` gets the stored claim if an earlier attempt got as far as sending its call. It stores its
@@ -55,6 +70,10 @@ class Idempotency:
             task = self._tasks.spawn(self._resolve(claim, work, is_pinned), expected=Problem)
             self._running[name] = claim.fingerprint, task
             task.add_done_callback(lambda _: self._running.pop(name))
+            if buffers := request_buffers.get(None):
+                # The work keeps the request's body, also after its caller has left.
+                buffers.__enter__()
+                task.add_done_callback(buffers.__exit__)
         running_for, task = self._running[name]
         if running_for == claim.fingerprint:
             return await asyncio.shield(task)
@@ -92,8 +111,8 @@ class Idempotency:
         await self.rows.remove_where(self.rows.c.scope == scope)
 
     async def _resolve(
-        self, claim: Claim, work: Callable[[Claim], Awaitable[bytes]], is_pinned: bool
-    ) -> bytes:
+        self, claim: Claim, work: Callable[[Claim], Awaitable[T]], is_pinned: bool
+    ) -> T | bytes:
         async with (
             contextlib.nullcontext() if is_pinned else self._cluster.lock(f"{claim.scope} {claim.key}")
         ):

@@ -65,7 +65,7 @@ class Pipeline:
                     )
                 raise
 
-    async def run_claimed(self, call: Call, claim: Claim) -> bytes:
+    async def run_claimed(self, call: Call, claim: Claim) -> Conclusion:
         """The same under an idempotency key, where an earlier attempt may have reached the agent."""
         call.claim = claim
         conclusion = None
@@ -74,7 +74,7 @@ class Pipeline:
                 call.id = claim.call_id
                 with call.session.activity():
                     conclusion = await self._resume(call, claim.boot_id)
-            return (conclusion or await self.run(call)).pack()
+            return conclusion or await self.run(call)
 
     async def _resume(self, call: Call, boot_id: str | None) -> Conclusion | None:
         """What became of an earlier attempt, or None if it never reached the agent."""

@@ -61,13 +61,17 @@ class Conclusion:
     items: list[Frame]
     """What a raw operation streamed."""
 
+    @property
+    def streamed_bytes(self) -> int:
+        return sum(wire.cost(item.payload) for item in self.items)
+
     def pack(self) -> bytes:
         return b"".join(
             [self.result.model_dump_json().encode(), b"\n", *(wire.encode(*item) for item in self.items)]
         )
 
     def pack_to_keep(self) -> bytes:
-        if sum(wire.cost(item.payload) for item in self.items) <= wire.MAX_KEPT_STREAM_BYTES:
+        if self.streamed_bytes <= wire.MAX_KEPT_STREAM_BYTES:
             return self.pack()
         error = CallError(
             code=ErrorCode.RESULT_NOT_KEPT, message="This call ran, but its output was too large to keep."

@@ -53,10 +53,8 @@ class Recording(Generic[D]):
         self._frames = conclusion.items
 
     def items(self, events: type[E]) -> Iterator[bytes | E]:
-        """Gives each item once, and lets go of it."""
-        self._frames.reverse()
-        while self._frames:
-            if (item := _item(self._frames.pop(), events)) is None:
+        for frame in self._frames:
+            if (item := _item(frame, events)) is None:
                 raise Problem(Code.SANDBOX_FAILED, "The sandbox's agent sent a malformed event.")
             yield item
 
@@ -84,12 +82,15 @@ class Stream(Generic[D]):
 
     async def start(self) -> None:
         call = self._call
+        buffers = call.session.tenant.throttle.buffers()
+        buffers.require_room(wire.WINDOW_BYTES)
         await self._pipeline.announce(call, self._channel)
         arguments = call.json_arguments()
         with self._channel_problems():
             call.exchange = self._exchange = await self._channel.start(
                 call.wire_id, call.name, arguments, Streams.LIVE, grant=call.grant
             )
+        self._exchange.count = buffers.add
 
     async def send(self, data: bytes) -> None:
         """Stream bytes to the agent. Once the operation has ended they are dropped."""
