@@ -5,6 +5,7 @@ from typing import Any
 
 from toolbay.dialects.mapping import Action
 from toolbay.dialects.wording import Voice, split_notices
+from toolbay.pacing import paced
 from toolbay.sessions.batches import BatchCall, BatchRequest, run_batch
 from toolbay.sessions.calls import Calls
 from toolbay.sessions.results import ToolResult
@@ -30,7 +31,10 @@ async def run(
     calls.session.require_usable()
     calls.session.tenant.throttle.owe(len(each) - 1)
     batch = await run_batch(calls, BatchRequest(calls=each), key)
-    results = [_cut(voice.reworded(result, action), most) for result in batch.results]
+    results = [
+        _cut(voice.reworded(ToolResult.model_validate_json(text), action), most)
+        async for text in paced(batch)
+    ]
     error = next((result.error for result in results if result.error), None)
     changes = [result.changes for result in results if result.changes]
     return ToolResult(

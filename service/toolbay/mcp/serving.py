@@ -1,6 +1,7 @@
 """Answers one MCP message, with the SDK's server and its stateless HTTP transport."""
 
 import asyncio
+import sys
 from typing import Any
 
 from mcp import MCPError, types
@@ -55,8 +56,9 @@ async def respond(
     )
     if binding.session_id is None:
         server.add_request_handler("server/discover", types.RequestParams, _ask_for_a_handshake)
+    # The route has applied the limit on size.
     manager = StreamableHTTPSessionManager(
-        server, json_response=True, stateless=True, max_request_body_size=len(body) + 1
+        server, json_response=True, stateless=True, max_request_body_size=sys.maxsize
     )
     incoming: asyncio.Queue[Message] = asyncio.Queue()
     incoming.put_nowait({"type": "http.request", "body": body})

@@ -1,7 +1,9 @@
 """Decides whether a call may run: hooks first, then the policy on what they made of it."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import codecs
+import sys
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +11,7 @@ from pydantic import ValidationError
 
 from toolbay.access.rights import Caller
 from toolbay.journal.events import EventType
+from toolbay.pacing import SLICE, paced
 from toolbay.policy.approvals import Approvals, ApprovalState
 from toolbay.policy.credentials import added_credentials
 from toolbay.policy.deadline import CannotJudge
@@ -75,9 +78,12 @@ class Gate:
         if isinstance(call.definition, Tool) and call.definition.risk is Risk.WRITE:
             await _check_credentials(call)
         if call.session.policy.rules:
-            arguments = described(call)
-            approved = await self.apply_rules(call, call.name, arguments)
-            await _grant_path_rules(call, arguments, approved=approved)
+            with call.session.tenant.throttle.buffering() as hold:
+                arguments = call.plain_arguments()
+                if pieces := _process_input(call):
+                    arguments["input"] = await _as_text(pieces, hold)
+                approved = await self.apply_rules(call, call.name, arguments)
+                await _grant_path_rules(call, arguments, approved=approved)
 
     async def apply_rules(self, call: Call, name: str, arguments: dict[str, Any]) -> bool:
         """Raises CallFailed unless the rules allow the call. Returns whether that took an approval."""
@@ -189,11 +195,35 @@ async def _starting_points(call: Call) -> list[str]:
 
 
 def described(call: Call) -> dict[str, Any]:
-    """The call as rules and the journal see it: its arguments, and what it writes to a process."""
-    arguments = call.plain_arguments()
-    if call.input and call.name.startswith(("exec.", "processes.")):
-        arguments["input"] = b"".join(call.input).decode(errors="replace")
+    """The call as the journal sees it: its arguments, and the start of what it writes to a process."""
+    arguments, room = call.plain_arguments(), call.session.max_field_chars
+    if pieces := _process_input(call):
+        # Enough for the widest characters, and for a secret that lies across the cut.
+        start, size = bytearray(), sum(map(len, pieces))
+        for piece in pieces:
+            start += piece
+            if len(start) >= 4 * room + SLICE:
+                break
+        text = start.decode(errors="replace")
+        if len(start) < size:
+            note = f"[cut from {size} bytes]"
+            text = call.session.masker.text(text, was_cut=True)[: room - 2 * len(note)] + note
+        arguments["input"] = text
     return arguments
+
+
+def _process_input(call: Call) -> Sequence[bytes] | None:
+    return call.input if call.name.startswith(("exec.", "processes.")) else None
+
+
+async def _as_text(pieces: Sequence[bytes], hold: Callable[[int], None]) -> str:
+    decoder, text, held = codecs.getincrementaldecoder("utf-8")("replace"), "", 0
+    async for piece in paced(pieces):
+        text += decoder.decode(piece)
+        hold(sys.getsizeof(text) - held)
+        held = sys.getsizeof(text)
+    text += decoder.decode(b"", final=True)
+    return text
 
 
 def _check_offered(policy: Layers, preset: Preset, context: Context, tool: Tool[Any, Any]) -> None:

@@ -244,6 +244,11 @@ class LiveSession:
         return self.record.state is not SessionState.CREATING
 
     @property
+    def max_field_chars(self) -> int:
+        """How much the journal keeps of an argument."""
+        return self._shared.settings.journal.max_field_chars
+
+    @property
     def is_journal_full(self) -> bool:
         """Whether it is past its own limit, its tenant's, or the store's."""
         is_store_full = self._shared.journals.database.room is not Room.EVERYTHING

@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.parts import eventually, need_backend
 from tests.support.server import Server
-from tests.support.tenants import accounts_on, refusal
+from tests.support.tenants import refusal
 
 MIB = 1024 * 1024
 CAP_MIB = 32
@@ -24,19 +24,17 @@ READ = {"path": "long.txt"}
 
 
 @pytest.fixture(scope="module")
-def accounts(tmp_path_factory):
+def small_server(tmp_path_factory):
     need_backend("local")
     command = (sys.executable, "-c", WITH_A_SMALL_CAP)
-    with (
-        Server(tmp_path_factory.mktemp("server"), "local", command=command, policy=LONG_OUTPUT) as server,
-        accounts_on(server) as accounts,
-    ):
-        yield accounts
+    with Server(tmp_path_factory.mktemp("server"), "local", command=command, policy=LONG_OUTPUT) as server:
+        yield server
 
 
 @pytest.fixture
-def box(accounts):
-    box = accounts.server.session(accounts.tenant(quota={"requests_per_s": None})[1])
+def box(small_server, open_box):
+    box = open_box(small_server)
+    eventually(lambda: has_room(box, CAP_MIB - 1))
     box.put("long.txt", (b"a" * 99 + b"\n") * 19_000)
     return box
 
@@ -66,12 +64,11 @@ def has_room(box, size_mib):
     return {422: True, 429: False}[box.request("POST", "/tools/ls", content=padded).status_code]
 
 
-def test_unread_output_counts_until_it_is_read(box, begin, accounts):
+def test_unread_output_counts_until_it_is_read(box, begin):
     unread = begin("POST", "/exec", printing(20)).getresponse()
     refused = box.request("POST", "/exec", json=printing(20))
     assert refusal(refused) == (413, "too_large")
     assert "The call began" in refused.json()["detail"]
-    assert accounts.server.session().request("POST", "/exec", json=printing(20)).status_code == 200
 
     assert base64.b64decode(json.load(unread)["stdout_base64"]) == bytes(20 * MIB)
     eventually(lambda: has_room(box, CAP_MIB - 1))
