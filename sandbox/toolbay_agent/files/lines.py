@@ -1,13 +1,14 @@
-"""Reaching any line of a text file of any size, in flat memory."""
+"""Reaching any line of a text file of any size, in flat memory and with its secrets masked."""
 
 import bisect
-import codecs
 from array import array
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
 from toolbay_agent.files.opening import CHUNK_BYTES, chunks_of
+from toolbay_agent.text.decoding import masked_text
 from toolbay_agent.text.encodings import Encoding
+from toolbay_agent.text.masking import Masker
 
 
 class Line(NamedTuple):
@@ -20,7 +21,10 @@ class Line(NamedTuple):
 class LineReader:
     """Reads the first `size` bytes of a file, so that a log that grows meanwhile has an end."""
 
-    def __init__(self, file: BinaryIO, size: int, encoding: Encoding, check: Callable[[], None]) -> None:
+    def __init__(
+        self, file: BinaryIO, size: int, encoding: Encoding, masker: Masker, check: Callable[[], None]
+    ) -> None:
+        self._masker = masker
         self._file = file
         self._size = size
         self._encoding = encoding
@@ -83,20 +87,27 @@ class LineReader:
         return chunks_of(self._file, offset, self._size, self._check)
 
     def _decoded(self, offset: int) -> Iterator[str]:
-        errors = self._encoding.errors if self._encoding.unit_bytes == 1 else "replace"
-        decoder = codecs.getincrementaldecoder(self._encoding.codec)(errors)
-        yield from map(decoder.decode, self._chunks(offset))
-        yield decoder.decode(b"", final=True)
+        """The masked text from the start of a line on."""
+        # A secret may start on an earlier line, and so may the state of a codec.
+        start = max(offset - 4 * self._masker.max_length, self._start)
+        start = self._start if self._encoding.is_stateful else start
+        ends = sum(map(self._count_ends, chunks_of(self._file, start, offset, self._check)))
+        for text in masked_text(self._chunks(start), self._encoding, self._masker):
+            if ends:
+                ends -= (count := min(text.count("\n"), ends))
+                text = "" if ends else text.split("\n", count)[-1]
+            yield text
 
     def _count_chunk(self) -> bool:
         if (chunk := next(self._uncounted, None)) is None:
             return False
-        if self._encoding.unit_bytes == 1:
-            ends = chunk.count(b"\n") if b"\n" in chunk else 0
-        else:
-            ends = chunk.decode(self._encoding.codec, "replace").count("\n")
-        self._ends_before.append(self._ends_before[-1] + ends)
+        self._ends_before.append(self._ends_before[-1] + self._count_ends(chunk))
         return True
+
+    def _count_ends(self, chunk: bytes) -> int:
+        if len(newline := self._encoding.newline) == 1:
+            return chunk.count(newline) if newline in chunk else 0
+        return chunk.decode(self._encoding.codec, "replace").count("\n")
 
     def _after_line_ends(self, chunk: bytes, ends: int) -> int:
         newline = self._encoding.newline

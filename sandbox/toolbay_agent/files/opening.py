@@ -51,14 +51,15 @@ def chunks_of(file: BinaryIO, start: int, end: int, check: Callable[[], None]) -
         start += len(chunk)
 
 
-def read_for_change(real: str, shown: str, max_bytes: int) -> bytes:
-    """The whole of a file that is to be changed in memory."""
+def read_for_change(real: str, shown: str, max_bytes: int, reserve: Callable[[int, str], None]) -> bytes:
+    """The whole of a file that is to be changed in memory. `reserve` raises if there is too little."""
     with open_regular(real, shown) as file:
         size = os.fstat(file.fileno()).st_size
         if size > max_bytes:
             raise ToolError(
                 ErrorCode.TOO_LARGE,
-                f"{shown} has {size} bytes, and edit and patch change files of up to {max_bytes}. "
+                f"{shown} has {size} bytes, and only files of up to {max_bytes} can be changed in part. "
                 "Use a stream editor such as sed in bash.",
             )
+        reserve(size, shown)
         return file.read()

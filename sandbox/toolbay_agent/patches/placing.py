@@ -2,19 +2,23 @@
 
 import bisect
 import itertools
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.patches.changes import Hunk
-from toolbay_agent.text.encodings import REPLACEMENT, uses_bare_cr
-from toolbay_agent.text.matching import BLANKS, as_seen, find, fold
+from toolbay_agent.text.document import CHUNK_BYTES, Document, View
+from toolbay_agent.text.encodings import NAME_IT, REPLACEMENT, to_bytes, uses_bare_cr
+from toolbay_agent.text.matching import blur, find, fold, reduced
 from toolbay_agent.text.nearest import describe_nearest
-from toolbay_agent.text.numbering import clipped, without_end
+from toolbay_agent.text.numbering import clipped, count_lines
 
 _LISTED_PLACES = 10
+_LINE_BYTES = 100
+"""The most memory for a line of the file that some hunk has too."""
 
 
 class Place(NamedTuple):
@@ -39,46 +43,63 @@ class _Options(NamedTuple):
         return max(len(core) - core.count("+"), min(old, 1))
 
 
-class _View:
-    """The file's lines, reduced to what one way of comparing them sees."""
+class _Lines:
+    """The file's lines under one way of comparing them: a number for each that some hunk has, else 0."""
 
-    def __init__(self, text: str, hunks: list[Hunk], reduce: Callable[[str], list[str]]) -> None:
+    def __init__(
+        self, document: Document, text: bytes, hunks: list[Hunk], reduce: Callable[[bytes], bytes]
+    ) -> None:
+        self._document = document
         self._text = text
         self._hunks = hunks
-        self.reduce = reduce
+        self._reduce = reduce
+        self._ids: dict[bytes, int] = {}
+
+    def of(self, text: bytes) -> "array[int]":
+        """The numbers of a hunk's lines."""
+        return array("i", [self._ids.setdefault(line, len(self._ids) + 1) for line in self._split(text)])
 
     @cached_property
-    def lines(self) -> list[str]:
-        return self.reduce(self._text)
+    def ids(self) -> "array[int]":
+        for hunk in self._hunks:
+            self.of(_side(hunk, "-"))
+        self._document.reserve(6 * count_lines(self._text))
+        return array("i", map(self._ids.get, self._split(self._text), itertools.repeat(0)))
 
     @cached_property
-    def index(self) -> dict[str, list[int]]:
-        """Where each line that some hunk needs occurs."""
-        index: dict[str, list[int]] = {
-            line: [] for hunk in self._hunks for line in self.reduce("".join(hunk.side("-")))
-        }
-        for number, line in enumerate(self.lines):
-            if line in index:
-                index[line].append(number)
+    def index(self) -> dict[int, list[int]]:
+        """Where each line that some hunk has occurs."""
+        ids = self.ids
+        self._document.reserve(_LINE_BYTES * (len(ids) - ids.count(0)))
+        index: dict[int, list[int]] = {number: [] for number in self._ids.values()}
+        for at in itertools.compress(itertools.count(), ids):
+            index[ids[at]].append(at)
         return index
 
+    def _split(self, text: bytes) -> Iterator[bytes]:
+        start = 0
+        while start < len(text):
+            end = text.find(b"\n", start + CHUNK_BYTES) + 1 or len(text)
+            lines = self._reduce(text[start:end]).split(b"\n")
+            yield from lines[:-1] if text.endswith(b"\n", start, end) else lines
+            start = end
 
-def _strict(text: str) -> list[str]:
-    return text.replace("\r\n", "\n").removesuffix("\n").split("\n") if text else []
 
-
-def _tolerant(text: str) -> list[str]:
-    return [line.rstrip(BLANKS) for line in _strict(fold(text))]
+def _side(hunk: Hunk, mark: Literal["-", "+"]) -> bytes:
+    return b"".join(map(to_bytes, hunk.side(mark)))
 
 
 class Placer:
-    def __init__(self, text: str, hunks: list[Hunk], shown: str, check: Callable[[], None]) -> None:
-        masks = any(REPLACEMENT in line.text for hunk in hunks for line in hunk.lines)
-        self._text = as_seen(text, REPLACEMENT if masks else "")
+    def __init__(self, document: Document, view: View, hunks: list[Hunk], check: Callable[[], None]) -> None:
+        steps = [blur] * any(REPLACEMENT in line.text for hunk in hunks for line in hunk.lines)
+        self._document = document
         self._hunks = hunks
-        self._shown = shown
+        self._shown = document.shown
         self._check = check
-        self._views = [_View(self._text, hunks, reduce) for reduce in (_strict, _tolerant)]
+        self._views = [
+            _Lines(document, view.text, hunks, lambda text: reduced(text, *steps)),
+            _Lines(document, view.text, hunks, lambda text: reduced(text, *steps, fold, trim=True)),
+        ]
         self._drift = 0
         """How far the last hunk with one place was from where the patch put it."""
 
@@ -101,25 +122,25 @@ class Placer:
     def _options(self, number: int, hunk: Hunk) -> _Options:
         self._check()
         anchors = self._anchors(number, hunk)
-        if not (old := "".join(hunk.side("-"))):
+        if not (old := _side(hunk, "-")):
             return _Options(number, hunk, self._insertion_points(number, hunk, anchors), False)
         for view in self._views:
-            starts = self._starts(view, view.reduce(old), hunk, anchors)
+            starts = self._starts(view, view.of(old), hunk, anchors)
             if len(starts) == 1 and hunk.position is not None:
                 self._drift = starts[0] - hunk.position
             if starts:
                 return _Options(number, hunk, starts, view is not self._views[0])
-        if hunk.lines[-1] == (" ", "\n") and old.strip() and not old.endswith("\n\n\n"):
+        if hunk.lines[-1] == (" ", "\n") and old.strip() and not old.endswith(b"\n\n\n"):
             # Models take the end of a file's last line for an empty line after it.
             return self._options(number, replace(hunk, lines=hunk.lines[:-1]))
         raise self._miss(number, hunk, old)
 
-    def _starts(self, view: _View, wanted: list[str], hunk: Hunk, anchors: list[int]) -> list[int]:
+    def _starts(self, view: _Lines, wanted: "array[int]", hunk: Hunk, anchors: list[int]) -> list[int]:
         def fits(start: int) -> bool:
             self._check()
-            return start >= 0 and view.lines[start : start + len(wanted)] == wanted
+            return start >= 0 and view.ids[start : start + len(wanted)] == wanted
 
-        if hunk.at_end and fits(last := len(view.lines) - len(wanted)):
+        if hunk.at_end and fits(last := len(view.ids) - len(wanted)):
             return [last]
         if any(not line.text.endswith("\n") for line in hunk.lines):
             return []
@@ -135,7 +156,7 @@ class Placer:
         return [starts[index] for index in sorted(firsts) if index < len(starts)]
 
     def _insertion_points(self, number: int, hunk: Hunk, anchors: list[int]) -> list[int]:
-        count = len(self._views[0].lines)
+        count = len(self._views[0].ids)
         if hunk.at_end or not count or (hunk.position is None and not anchors):
             return [count]
         if hunk.position is None:
@@ -152,9 +173,7 @@ class Placer:
         """The lines that the last anchor can mean."""
         found: list[int] = []
         for anchor in hunk.anchors:
-            lines, wanted = self._views[1].lines, fold(anchor)
-            holding = [index for index, line in enumerate(lines) if wanted in line]
-            matches = [index for index in holding if lines[index].strip() == wanted] or holding
+            matches = self._lines_with(anchor)
             if found:
                 following = {bisect.bisect_right(matches, outer) for outer in found}
                 matches = [matches[index] for index in sorted(following) if index < len(matches)]
@@ -166,20 +185,44 @@ class Placer:
                 )
         return found
 
-    def _miss(self, number: int, hunk: Hunk, old: str) -> ToolError:
-        new = "".join(hunk.side("+"))
-        if not self._text:
+    def _lines_with(self, anchor: str) -> list[int]:
+        """The lines that are the anchor, or else those that contain it."""
+        text = self._anchor_text
+        wanted = reduced(self._document.masker.data(to_bytes(anchor)), blur, fold)
+        whole: list[int] = []
+        holding: list[int] = []
+        line = end = 0
+        while end < len(text) and (at := text.find(wanted, end)) >= 0:
+            self._document.reserve(_LINE_BYTES)
+            start = text.rfind(b"\n", 0, at) + 1
+            line += text.count(b"\n", end, start)
+            end = text.find(b"\n", at) + 1 or len(text)
+            (whole if text[start:end].strip() == wanted else holding).append(line)
+            line += 1
+        return whole or holding
+
+    @cached_property
+    def _anchor_text(self) -> bytes:
+        """Masked, since an anchor is part of a line and could otherwise spell out a secret."""
+        return reduced(self._document.masked.text, blur, fold)
+
+    def _miss(self, number: int, hunk: Hunk, old: bytes) -> ToolError:
+        document = self._document
+        view, old, new = document.masked, document.masker.data(old), document.masker.data(_side(hunk, "+"))
+        if not view.text:
             advice = "The file is empty."
-        elif uses_bare_cr(self._text):
+        elif uses_bare_cr(view.text):
             advice = "The file's lines end in a bare CR, so to a patch it is one line. Use edit."
-        elif find(self._text, "\n" + old) or self._text.startswith(old):
+        elif find(view, b"\n" + old) or view.text.startswith(old):
             advice = "Its lines are there, but not " + (
                 "after its `@@` line." if hunk.anchors else "at the end."
             )
-        elif new.strip() and find(self._text, new):
+        elif new.strip() and find(view, new):
             advice = "The file already has its new lines, so the patch may have been applied before."
         else:
-            advice = describe_nearest(self._text, without_end(old)) or "Read the file again."
+            advice = describe_nearest(view.text, old) or "Read the file again."
+        if document.has_unknown_encoding:
+            advice = f"It is not UTF-8. {NAME_IT} {advice}"
         return ToolError(
             ErrorCode.NO_MATCH, f"Hunk {number} of {self._shown} does not fit the file. {advice}"
         )

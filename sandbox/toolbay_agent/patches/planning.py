@@ -15,7 +15,8 @@ from toolbay_agent.patches.hunks import Patched, apply_hunks
 from toolbay_agent.paths import Paths
 from toolbay_agent.policy import MIB
 from toolbay_agent.rules.access import Access
-from toolbay_agent.text.encodings import Document
+from toolbay_agent.text.document import Document, Reserve
+from toolbay_agent.text.encodings import Encoding, by_bom
 
 MAX_HELD_BYTES = 512 * MIB
 
@@ -47,8 +48,10 @@ class Effect(NamedTuple):
 
 
 class Plan:
-    def __init__(self, call: Call, paths: Paths) -> None:
+    def __init__(self, call: Call, paths: Paths, encoding: Encoding | None, reserve: Reserve) -> None:
         self._call = call
+        self._encoding = encoding
+        self._reserve = reserve
         self._paths = paths
         self._ledger = Ledger(call)
         self._max_bytes = call.session.policy.max_edit_bytes
@@ -188,7 +191,9 @@ class Plan:
         if change.binary:
             entry = replace(entry, content=self._patch_binary(change, self._content(entry, shown)))
         elif change.hunks:
-            patched = apply_hunks(self._content(entry, shown), change, shown, self._call.check)
+            named, masker = None if entry.is_link else self._encoding, self._call.session.masker
+            document = Document.load(self._content(entry, shown), named, shown, masker, self._reserve)
+            patched = apply_hunks(document, change, self._call.check)
             entry = replace(entry, content=patched.content)
         if change.target is None:
             self._require_emptied(change, entry)
@@ -212,6 +217,7 @@ class Plan:
         if change.source and change.old_blob and not is_blob(old, change.old_blob):
             message = f"{change.source} is not the file that the binary patch was made from."
             raise ToolError(ErrorCode.NO_MATCH, message)
+        self._reserve(3 * (len(old) + min(change.binary.size, self._max_bytes)), change.paths[0])
         return apply_binary(old, change.binary, change.paths[0], self._max_bytes)
 
     def _require_emptied(self, change: FileChange, entry: Entry) -> None:
@@ -219,8 +225,8 @@ class Plan:
         lists_content = change.hunks or (change.old_blob or "").startswith(_EMPTY_BLOBS)
         if not lists_content:
             return
-        rest = Document.decode(self._content(entry, change.paths[0]))
-        if rest is None or rest.text:
+        rest = self._content(entry, change.paths[0])
+        if rest and not ((marked := by_bom(rest)) and rest == marked.bom):
             message = (
                 f"{change.source} has lines that the patch, which deletes it, does not list. Read it again."
             )
@@ -231,7 +237,7 @@ class Plan:
             return entry.content or b""
         if entry.is_link:
             return os.fsencode(os.readlink(entry.origin))
-        return read_for_change(entry.origin, shown, self._max_bytes)
+        return read_for_change(entry.origin, shown, self._max_bytes, self._reserve)
 
     def _account(self, entry: Entry, shown: str) -> None:
         self._held_bytes += len(entry.content or b"")

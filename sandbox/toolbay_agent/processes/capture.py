@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from toolbay_agent.call import Call
 from toolbay_agent.processes.children import Child, Children
+from toolbay_agent.processes.feeding import Feed
 from toolbay_agent.waiting import wait
 
 _CHUNK_BYTES = 64 * 1024
@@ -15,7 +16,10 @@ _NAP_S = 0.002
 
 
 class Capture:
-    def __init__(self, call: Call, child: Child, stdout: int, stderr: int, deadline: float) -> None:
+    def __init__(
+        self, call: Call, child: Child, stdout: int, stderr: int, deadline: float, feed: Feed | None
+    ) -> None:
+        self._feed = feed
         self.child = child
         self.timed_out = False
         self._call = call
@@ -28,7 +32,12 @@ class Capture:
         pipes = {self._stdout, self._stderr}
         while pipes and self._has_time():
             size = 0
-            for fd in wait(self._call.cancelled, read=pipes, timeout_s=self._deadline - time.monotonic()):
+            writers = self._feed.writers if self._feed else []
+            timeout_s = self._deadline - time.monotonic()
+            for fd in wait(self._call.cancelled, read=pipes, write=writers, timeout_s=timeout_s):
+                if self._feed and fd in writers:
+                    self._feed.write()
+                    continue
                 size += len(data := os.read(fd, _CHUNK_BYTES))
                 if not data:
                     pipes.remove(fd)
@@ -36,7 +45,7 @@ class Capture:
                     on_stderr(data)
                 else:
                     yield data
-            if 0 < size < _TRICKLE_BYTES:
+            if 0 < size < _TRICKLE_BYTES and not writers:
                 # Waking for each of many small writes would take a core away from the program.
                 wait(self.child.exited, timeout_s=_NAP_S)
         while not self.child.exited and self._has_time():
@@ -50,7 +59,13 @@ class Capture:
 
 @contextlib.contextmanager
 def capture(
-    call: Call, argv: Sequence[str], *, cwd: str, env: Mapping[str, str], deadline: float
+    call: Call,
+    argv: Sequence[str],
+    *,
+    cwd: str,
+    env: Mapping[str, str],
+    deadline: float,
+    feed: Feed | None = None,
 ) -> Iterator[Capture]:
     """Start a program, which is killed if it still runs when the block ends. `deadline` is monotonic time."""
     with contextlib.ExitStack() as ours:
@@ -62,9 +77,10 @@ def capture(
                 theirs.callback(os.close, pipe[1])
             readers, writers = zip(*pipes, strict=True)
             children = call.session.part(Children)
-            child = children.spawn(argv, cwd=cwd, env=env, stdout=writers[0], stderr=writers[1])
+            fds = feed.readers if feed else ()
+            child = children.spawn(argv, cwd=cwd, env=env, stdout=writers[0], stderr=writers[1], pass_fds=fds)
         try:
-            yield Capture(call, child, readers[0], readers[1], deadline)
+            yield Capture(call, child, readers[0], readers[1], deadline, feed)
         finally:
             if not child.exited:
                 child.kill()

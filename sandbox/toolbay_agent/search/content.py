@@ -11,11 +11,13 @@ from typing import NamedTuple
 
 from toolbay_agent.definition import Data
 from toolbay_agent.policy import Limits
+from toolbay_agent.search import copies
 from toolbay_agent.search.lines import Line, Lines
 from toolbay_agent.search.query import Query
 from toolbay_agent.search.report import printable, shortened
 from toolbay_agent.search.walk import Found, Walk
 from toolbay_agent.text.budget import Page
+from toolbay_agent.text.encodings import REPLACEMENT
 
 _SEPARATOR = "--"
 
@@ -57,17 +59,25 @@ class ContentPage:
         self.timed_out = False
         self.cut_lines = False
         self.cut_context = False
+        self.undecodable: set[bytes] = set()
+        """The files that turned out not to be in the encoding that they were searched in."""
 
     def fill(self, found: Found | None, offset: int, size: int) -> None:
         """Take `size` matches from `offset` on, of the files that were found or else of the one named."""
         paths, skip = self._files(found, offset, size)
         lines = Lines(self._walk, self._query, *self._context)
-        with contextlib.closing(lines.of(paths)) as stream:
+        if found is None:
+            listed = copies.to_copy(self._walk, self._query)
+            if listed.timed_out:
+                self.timed_out = True
+                return
+        with contextlib.closing(lines.of(paths, found.copied if found else paths * listed.files)) as stream:
             for index, group in enumerate(_groups(stream, self._context, starts_late=offset > skip)):
                 if index >= skip and (len(self.matches) == size or not self._add(group)):
                     self.has_more = True
                     break
         self.timed_out = lines.timed_out
+        self.undecodable |= lines.copies.invalid
 
     def _files(self, found: Found | None, offset: int, size: int) -> tuple[list[bytes], int]:
         """The files that the page and the match after it lie in, and their matches before the page."""
@@ -119,6 +129,8 @@ class ContentPage:
         if line.path not in self._shown:
             self._shown[line.path] = self._walk.scope.display(line.path)
         text, cut = line.text(self._limits.grep_line_chars)
+        if text.count(REPLACEMENT) > line.content.count(REPLACEMENT.encode()):
+            self.undecodable.add(line.path)
         mark = ":" if line.is_match else "-"
         return f"{printable(self._shown[line.path])}{mark}{line.number}{mark}{text}", text, cut
 

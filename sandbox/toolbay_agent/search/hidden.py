@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from toolbay_agent.errors import Cancelled, ToolError
+from toolbay_agent.search import copies
 from toolbay_agent.search.listing import VERSION_CONTROL
 from toolbay_agent.search.query import Query
 from toolbay_agent.search.report import some_of
@@ -29,15 +30,15 @@ def binary_matches(walk: Walk, query: Query, found: Found) -> int | None:
     """How many binary files match, which ripgrep passes over in silence. None if that is costly to learn."""
     if walk.scope.file or not (walk.scope.exists and found.visited):
         return None if found.timed_out else 0
-    if found.visited > SMALL_TREE_FILES:
+    if found.visited > SMALL_TREE_FILES or query.encoding:
         return None
     options = ("--max-count=1", f"--max-filesize={_MAX_BINARY_BYTES}")
-    both = _look(walk, {}, lambda again: again.matching(query, 0, "--binary", *options))
+    both = look(walk, {}, lambda again: copies.matching(again, query, 0, "--binary", *options))
     if both is None or both.timed_out:
         return None
     if both.visited < found.visited and both.files:
         # Some files were too large for that look, so `found` is not what to compare it with.
-        text = _look(walk, {}, lambda again: again.matching(query, 0, options[1]))
+        text = look(walk, {}, lambda again: copies.matching(again, query, 0, options[1]))
         return None if text is None or text.timed_out else max(both.files - text.files, 0)
     return max(both.files - found.files, 0)
 
@@ -65,7 +66,7 @@ def why_no_matches(walk: Walk, query: Query, found: Found) -> list[str | None]:
         return [*(_may_hide(who, remedy) for who, _, remedy in suspects), "Binary files were not searched."]
 
     def search(again: Walk) -> Found:
-        return again.matching(query, _EXAMPLES)
+        return copies.matching(again, query, _EXAMPLES)
 
     notices = [_hid(walk, *suspect, search) for suspect in suspects]
     if len(suspects) > 1 and not any(notices):
@@ -81,7 +82,7 @@ def _directories(walk: Walk) -> str | None:
     if not walk.scope.exists or glob.startswith("!") or glob.endswith(("/", "**")):
         return None
     inside = f"{glob}/**" if "/" in glob else f"**/{glob}/**"
-    found = _look(walk, {"glob": inside}, lambda again: again.files(1))
+    found = look(walk, {"glob": inside}, lambda again: again.files(1))
     if not (found and found.files):
         return None
     return f"The pattern fits a directory, but only files are listed. For the files in it, use {inside}"
@@ -125,7 +126,7 @@ def _hid(
         examples.extend(again.scope.display(path) for path, _ in found.first)
         return found
 
-    more = _look(walk, lifted, noting)
+    more = look(walk, lifted, noting)
     if more and more.files:
         number = "at least " * more.timed_out + counted(more.files, "matching file", "matching files")
         return f"{who} hid {number} ({some_of(examples, more.files)}). {remedy} to see what is hidden."
@@ -136,7 +137,8 @@ def _may_hide(who: str, remedy: str) -> str:
     return f"{who} may hide matches. {remedy} to be sure."
 
 
-def _look(walk: Walk, lifted: dict[str, Any], search: Callable[[Walk], Found]) -> Found | None:
+def look(walk: Walk, lifted: dict[str, Any], search: Callable[[Walk], Found]) -> Found | None:
+    """Search again for a moment, with some filters changed. None if that fails."""
     deadline = min(walk.deadline, time.monotonic() + _PATIENCE_S)
     try:
         filters = dataclasses.replace(walk.scope.filters, **lifted)

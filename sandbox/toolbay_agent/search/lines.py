@@ -1,11 +1,13 @@
 """The matching lines of files, with their context, in flat memory however long a line is."""
 
 import contextlib
+import itertools
 import os
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from typing import NamedTuple
 
+from toolbay_agent.search.copies import BATCH_FILES, Copies
 from toolbay_agent.search.query import Query
 from toolbay_agent.search.report import ELLIPSIS
 from toolbay_agent.search.ripgrep import Ripgrep, require_valid
@@ -50,22 +52,42 @@ class Lines:
     def __init__(self, walk: Walk, query: Query, before: int, after: int) -> None:
         self._walk = walk
         self._query = query
-        self._options = [*_FORMAT, f"--before-context={before}", f"--after-context={after}", *query.options]
+        self._options = [*_FORMAT, f"--before-context={before}", f"--after-context={after}"]
+        self.copies = Copies(walk, query)
         self._reach_bytes = (walk.call.session.policy.grep_line_chars + 2) * _MAX_CHARACTER_BYTES
         self.timed_out = False
 
-    def of(self, paths: Sequence[bytes]) -> Generator[Line, None, None]:
+    def of(self, paths: Sequence[bytes], copied: Collection[bytes]) -> Generator[Line, None, None]:
         """Closing the generator ends the search."""
         walk = self._walk
-        for batch in _batches(paths):
-            run = Ripgrep(walk.call, walk.scope.directory, [*self._options, "--", *batch], walk.deadline)
+        for run, names in self._runs(paths, copied):
             with contextlib.closing(run.chunks()) as chunks:
-                yield from parse(chunks, self._reach_bytes, multiline=self._query.multiline)
+                for line in parse(chunks, self._reach_bytes, multiline=self._query.multiline):
+                    if names:
+                        line = line._replace(
+                            path=names[run.descriptors.index(int(os.path.basename(line.path)))]
+                        )
+                    yield line
             if run.timed_out:
                 self.timed_out = True
                 return
             if run.failed:
                 require_valid(walk.call, self._query, None, walk.deadline)
+
+    def _runs(
+        self, paths: Sequence[bytes], copied: Collection[bytes]
+    ) -> Iterator[tuple[Ripgrep, list[bytes]]]:
+        """Each run of ripgrep, with the files that it gets copies of."""
+        walk = self._walk
+        for is_copied, grouped in itertools.groupby(paths, lambda path: path in copied):
+            group = list(grouped)
+            if is_copied:
+                for at in range(0, len(group), BATCH_FILES):
+                    yield self.copies.search(names := group[at : at + BATCH_FILES], self._options), names
+            else:
+                for batch in _batches(group):
+                    options = [*self._options, *self._query.options, "--", *batch]
+                    yield Ripgrep(walk.call, walk.scope.directory, options, walk.deadline), []
 
 
 def parse(chunks: Iterator[bytes], reach_bytes: int, *, multiline: bool) -> Iterator[Line]:

@@ -1,18 +1,19 @@
 """What `grep` looks for, as options of ripgrep."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.text.encodings import Encoding
+from toolbay_agent.text.masking import Masker
 
 _SPECIAL = r"[\\.+*?()|\[\]{}^$]"
 _CARRIAGE_RETURN = r"\r|(?<!\\)(?:\\\\)*\\(?:r|x0[dD]|[xu]\{0*[dD]\})"
 _TOKEN = r"(?s)\\[pPxuUb]\{[^}]*\}|\\.|\(\?P?<[\w.\[\]]+>|\[\^?\]?|."
 _VERBOSE_FLAG = r"\(\?[a-zA-Z-]*x"
-_ANY_LATIN_1_LETTER = r"(?-u:[\xC0-\xFF])"
-# In UTF-8 the byte of a Latin-1 letter starts a sequence, so one that nothing continues is not UTF-8.
-_NO_CONTINUATION = r"(?:(?-u:[^\x80-\xBF])|$)"
+_WIDE = r"(?<!\\)(?:\\\\)*(?:\.|\[\^|\[:\^|\\[wWSDpPxuU])"
+"""What can match a character that is not ASCII."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +22,7 @@ class Query:
     literal: bool = False
     ignore_case: bool = False
     multiline: bool = False
+    encoding: Encoding | None = None
 
     def __post_init__(self) -> None:
         if "\0" in self.pattern:
@@ -28,14 +30,11 @@ class Query:
 
     @cached_property
     def options(self) -> list[str]:
-        """For a search. They find in CRLF and Latin-1 text what the pattern finds in clean text."""
+        """For a search. They find in CRLF text what the pattern finds in clean text."""
         tokens = _tokens(self._regex)
         if tokens is None:
             return self.plain_options
-        regex = "".join(map(self._widened, tokens))
-        if any(map(_is_latin_1_letter, tokens)):
-            legacy = "".join(self._in_latin_1(token) for token in tokens)
-            regex = f"(?:{regex})|(?:{legacy}){_NO_CONTINUATION}"
+        regex = "".join(map(self._widened, tokens, [*tokens[1:], ""]))
         # Taking the rest of the line leaves one match in it, where ripgrep would find and store millions.
         return self._options(regex if self.multiline else f"(?:{regex})(?-u:.*)")
 
@@ -43,6 +42,22 @@ class Query:
     def plain_options(self) -> list[str]:
         """With the pattern as it was given, for an error message that its author can follow."""
         return self._options(self._regex)
+
+    @property
+    def has_non_ascii(self) -> bool:
+        """Whether it asks for a character that is not ASCII."""
+        return not self.pattern.isascii() or re.search(r"\\[pxuU]", self._regex) is not None
+
+    @property
+    def may_match_non_ascii(self) -> bool:
+        return self.has_non_ascii or re.search(_WIDE, self._regex) is not None
+
+    def masked(self, masker: Masker) -> "Query":
+        """For masked text: a secret that the pattern spells out in full matches its placeholder."""
+        units = re.findall(r"(?s)\\\W|.", self._regex)
+        for start, end, name in reversed(list(masker.spans("".join(unit[-1] for unit in units)))):
+            units[start:end] = [re.sub(_SPECIAL, r"\\\g<0>", masker.placeholders[name])]
+        return replace(self, pattern="".join(units), literal=False)
 
     def advice(self, complaint: str) -> str:
         """What to try when ripgrep refuses the pattern."""
@@ -71,20 +86,13 @@ class Query:
             *("--regexp", regex),
         ]
 
-    def _widened(self, token: str) -> str:
-        if token == ".":
-            return f"(?:.|{_ANY_LATIN_1_LETTER})"
+    def _widened(self, token: str, following: str) -> str:
+        if token == "." and following in ("*", "+"):
+            # Any run of bytes, so that it does not stop at one that is not UTF-8.
+            return "(?-u:.)"
         if token in ("\n", r"\n") and self.multiline and self._hides_carriage_returns:
             return r"(?:\r?\n)"
         return token
-
-    def _in_latin_1(self, token: str) -> str:
-        if not _is_latin_1_letter(token):
-            # A group's name can be used only once.
-            return "(" if token.startswith("(") else self._widened(token)
-        folds = self.ignore_case or self._regex.startswith("(?i)")
-        letters = filter(_is_latin_1_letter, [token, token.swapcase()] if folds else [token])
-        return "(?-u:[" + "".join(f"\\x{ord(letter):X}" for letter in letters) + "])"
 
 
 def _tokens(regex: str) -> list[str] | None:
@@ -104,7 +112,3 @@ def _tokens(regex: str) -> list[str] | None:
         if groups < 0 or token == "\\":
             return None
     return None if groups or classes or re.search(_VERBOSE_FLAG, regex) else tokens
-
-
-def _is_latin_1_letter(token: str) -> bool:
-    return len(token) == 1 and "\xc0" <= token <= "\xff"

@@ -3,11 +3,12 @@
 import os
 import re
 import signal
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.processes.capture import capture
+from toolbay_agent.processes.feeding import Feed
 from toolbay_agent.search.query import Query
 
 _ALWAYS = ("--no-config", "--no-ignore-global", "--no-mmap", "--color=never", "--null")
@@ -23,8 +24,22 @@ class NoThreads(Exception):
 class Ripgrep:
     """One run. Its attributes are final when `chunks` has ended."""
 
-    def __init__(self, call: Call, directory: str, options: Sequence[str], deadline: float) -> None:
+    def __init__(
+        self,
+        call: Call,
+        directory: str,
+        options: Sequence[str],
+        deadline: float,
+        *,
+        patterns: Sequence[bytes] = (),
+        files: Sequence[Iterator[bytes]] = (),
+    ) -> None:
+        """It takes either `patterns`, which no list of processes shows, or `files` to search."""
         self._call = call
+        self._patterns = patterns
+        self._files = files
+        self.descriptors: list[int] = []
+        """Of the `files`, which it prints as ./proc/self/fd/N if it runs in the root directory."""
         self._directory = directory
         self._options = options
         self._deadline = deadline
@@ -39,16 +54,24 @@ class Ripgrep:
 
     def chunks(self) -> Generator[bytes, None, None]:
         """Its output. Closing the generator ends the program."""
-        argv = [*self._call.session.kit.ripgrep, *_ALWAYS, *self._options]
         printed = False
-        with capture(self._call, argv, cwd=self._directory, env={}, deadline=self._deadline) as running:
-            for chunk in running.chunks(self._hear):
-                printed = True
-                yield chunk
-            self.timed_out = running.timed_out
-            if not self.timed_out:
-                _check_ending(running.child.exit_code, running.child.signal)
-                self.failed = running.child.exit_code == 2 and not printed
+        with Feed([iter([b"\n".join(self._patterns)])] if self._patterns else self._files) as feed:
+            self.descriptors = feed.readers
+            if self._patterns:
+                options = [f"--file={feed.paths[0]}", *self._options]
+            else:
+                options = [*self._options, *(f".{path}" for path in feed.paths)]
+            argv, deadline = [*self._call.session.kit.ripgrep, *_ALWAYS, *options], self._deadline
+            with capture(
+                self._call, argv, cwd=self._directory, env={}, deadline=deadline, feed=feed
+            ) as running:
+                for chunk in running.chunks(self._hear):
+                    printed = True
+                    yield chunk
+                self.timed_out = running.timed_out
+                if not self.timed_out:
+                    _check_ending(running.child.exit_code, running.child.signal)
+                    self.failed = running.child.exit_code == 2 and not printed
 
     def _hear(self, data: bytes) -> None:
         self.complaint += data[: _KEPT_BYTES - len(self.complaint)]

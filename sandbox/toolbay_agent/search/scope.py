@@ -25,6 +25,7 @@ class Filters:
     glob: str | None = None
     file_type: str | None = None
     include_ignored: bool = False
+    encoding: encodings.Encoding | None = None
 
 
 class Scope:
@@ -34,6 +35,7 @@ class Scope:
         self.filters = filters
         self.file: bytes | None = None
         """The one file to search, if one was named. No filter applies to it."""
+        self.file_encoding: encodings.Encoding | None = None
         self.exists = True
         """False if the glob names a directory that is not there."""
         self._paths = paths
@@ -123,7 +125,7 @@ class Scope:
         else:
             self.directory, status = starting_point(path, paths, "Give them as `glob`.")
             if not stat.S_ISDIR(status.st_mode):
-                _require_text(self.directory, path or paths.cwd)
+                self.file_encoding = _require_text(self.directory, path or paths.cwd, self.filters.encoding)
                 self.directory, name = os.path.split(self.directory)
                 self.file = os.fsencode(name)
                 return
@@ -138,18 +140,14 @@ class Scope:
             self._exclusions = Exclusions([pattern[1:]], self.directory)
 
 
-def _require_text(real: str, shown: str) -> None:
+def _require_text(real: str, shown: str, named: encodings.Encoding | None) -> encodings.Encoding:
     with open_regular(real, shown) as file:
         head = file.read(encodings.SNIFF_BYTES)
-        encoding = encodings.sniff(head)
+        encoding = encodings.sniff(head, named, shown)
         if encoding is None:
             advice = "Search it with `grep -a` or `strings` in bash."
             raise encodings.binary_file(shown, head, os.fstat(file.fileno()).st_size, advice)
-    if encoding.unit_bytes > 2:
-        message = (
-            f"{shown} is in {encoding.name}, which can't be searched. Use read, or convert it with iconv."
-        )
-        raise ToolError(ErrorCode.BINARY_FILE, message)
+    return encoding
 
 
 def _fits_a_glob(path: str) -> bool:

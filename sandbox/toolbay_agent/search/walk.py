@@ -7,7 +7,7 @@ reach are kept, and they are sorted here.
 import contextlib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from toolbay_agent.search.ripgrep import NoThreads, Ripgrep, require_valid
 from toolbay_agent.search.scope import Scope
 
 _Row = tuple[bytes, int]
+_COUNTING = ("--count", "--with-filename", "--stats", "--line-buffered")
 
 
 @dataclass
@@ -32,6 +33,10 @@ class Found:
     unreadable: int = 0
     unreadable_names: list[str] = field(default_factory=list)
     timed_out: bool = False
+    copied: Collection[bytes] = ()
+    """The files that were searched as decoded or masked copies."""
+    invalid: list[bytes] = field(default_factory=list)
+    """Those of them that are not in the named encoding."""
 
 
 class _Errand(NamedTuple):
@@ -41,6 +46,8 @@ class _Errand(NamedTuple):
     query: Query | None = None
     rank: Callable[[bytes], int] | None = None
     """Orders files ahead of their paths."""
+    patterns: Sequence[bytes] = ()
+    without: Collection[bytes] = ()
 
 
 @dataclass(frozen=True)
@@ -56,10 +63,15 @@ class Walk:
         self.scope.is_listed = True
         return found
 
-    def matching(self, query: Query, keep: int, *options: str) -> Found:
-        """The files in scope that match."""
-        counting = ["--count", "--with-filename", "--stats", "--line-buffered", *options, *query.options]
-        return self._collect(_Errand(counting, _counted, keep, query))
+    def matching(self, query: Query, keep: int, *options: str, without: Collection[bytes] = ()) -> Found:
+        """The files in scope whose own bytes match."""
+        counting = [*_COUNTING, *options, *query.options]
+        return self._collect(_Errand(counting, _counted, keep, query, without=without))
+
+    def containing(self, patterns: Sequence[bytes], keep: int, *options: str) -> Found:
+        """The files in scope that match one of our own patterns."""
+        counting = [*_COUNTING, *dict.fromkeys(["--max-count=1", *options])]
+        return self._collect(_Errand(counting, _counted, keep, patterns=patterns))
 
     def skipped(self, found: Found, binary: int | None = None) -> SkippedEntries:
         if self.scope.has_rules and not self.scope.is_listed:
@@ -80,7 +92,8 @@ class Walk:
         prefix = b"./" + way.encode()
         firsts: Firsts[tuple[int, bytes, int]] = Firsts(errand.keep)
         top = f"{scope.directory}/".removesuffix(way)
-        run = Ripgrep(self.call, top, [*threads, *errand.options, *scope.options(way)], self.deadline)
+        options = [*threads, *errand.options, *scope.options(way)]
+        run = Ripgrep(self.call, top, options, self.deadline, patterns=errand.patterns)
         try:
             with contextlib.closing(run.chunks()) as chunks:
                 for printed in errand.parse(chunks, found) if scope.exists else ():
@@ -89,6 +102,8 @@ class Walk:
                     ]
                     if not scope.admits_all:
                         rows = [row for row in rows if scope.admits(row[0])]
+                    if errand.without:
+                        rows = [row for row in rows if row[0] not in errand.without]
                     found.files += len(rows)
                     found.matches += sum(count for _, count in rows)
                     firsts.add((rank(path) if rank else 0, path, count) for path, count in rows)

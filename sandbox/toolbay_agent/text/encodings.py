@@ -1,35 +1,45 @@
-"""How a file's bytes are text, and how text becomes bytes of that file again.
+"""Which encoding a file has: UTF-8, the one that its BOM gives, or the one that the caller names.
 
-Decoding loses nothing: a byte that is not valid becomes a lone surrogate, which encodes back to that byte.
+Decoding loses nothing of UTF-8: a byte that is not valid becomes a lone surrogate, which encodes back to it.
 """
 
 import codecs
 import re
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import AnyStr, Literal, NamedTuple
 
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.files.signatures import binary_format_of
 
 SNIFF_BYTES = 8000
 """As much as git looks at, so that both call the same files binary."""
 REPLACEMENT = "\ufffd"
 BOM = "\ufeff"
+ENCODING = {"min_length": 1, "max_length": 40}
+"""Field metadata for an `encoding` argument."""
+NAME_IT = "Pass its `encoding`, such as cp1252, gbk, shift_jis or utf-16-le."
+"""The advice for a file of unknown encoding. Dialects without the argument replace this sentence."""
 
 LineEnding = Literal["lf", "crlf", "mixed"]
 
 _UNDECODABLE = "[\ud800-\udfff]"
 _NOT_CONTROLS = bytes([*range(7, 14), 26, 27, *range(32, 256)])
-_ASCII = bytes(range(128))
+_ESCAPE_CODECS = ("charmap", "idna", "punycode", "raw-unicode-escape", "unicode-escape", "utf-7")
+"""Python counts these as text codecs, but files are not saved in them."""
+_MARK_INVALID = "toolbay.mark_invalid"
 
 
 class Encoding(NamedTuple):
     name: str
     codec: str = "utf-8"
     bom: bytes = b""
+    is_named: bool = False
+    """Whether the caller gave it."""
 
     @property
     def label(self) -> str:
         """The name for a message."""
-        return "UTF-8 with a BOM" if self == UTF8_BOM else self.name
+        return "UTF-8 with a BOM" if self.bom == codecs.BOM_UTF8 else self.name
 
     @property
     def newline(self) -> bytes:
@@ -40,52 +50,70 @@ class Encoding(NamedTuple):
         return len(self.newline)
 
     @property
-    def errors(self) -> str:
-        return "surrogateescape" if self.unit_bytes == 1 else "surrogatepass"
+    def is_stateful(self) -> bool:
+        """Whether the meaning of a line can depend on the lines before it."""
+        return self.codec.startswith(("iso2022", "hz"))
 
-    def encode(self, text: str) -> bytes:
-        """The bytes of text that was decoded from this file, or that `adopt` returned."""
-        return text.encode(self.codec, self.errors)
-
-    def adopt(self, text: str, shown: str) -> str:
-        """A caller's text as it would be decoded from this file. Refuses what the encoding can't hold."""
-        if self not in (WINDOWS_1252, UNKNOWN) or text.isascii():
-            return text
-        letters = {letter: escape for escape, letter in western_letters().items()} if self != UNKNOWN else {}
-        if foreign := re.search(f"[^\0-\x7f\udc80-\udcff{''.join(letters)}]", text):
-            raise ToolError(
-                ErrorCode.INVALID_ARGUMENT,
-                f"{shown} is in {self.name}, in which {foreign[0]!r} (U+{ord(foreign[0]):04X}) can't be "
-                "written. Leave that character out, or first convert the file to UTF-8 with iconv.",
-            )
-        return text.translate(str.maketrans(letters))
+    def decoder(self) -> codecs.IncrementalDecoder:
+        """A decoder for display, which gives a lone surrogate for what is not valid."""
+        errors = "surrogateescape" if self.codec == "utf-8" else _MARK_INVALID
+        return codecs.getincrementaldecoder(self.codec)(errors)
 
 
 UTF8 = Encoding("UTF-8")
-UTF8_BOM = Encoding("UTF-8", bom=codecs.BOM_UTF8)
-# These two are decoded as UTF-8 too, so that every tool sees the characters that `read` shows.
-WINDOWS_1252 = Encoding("Windows-1252")
-"""Also stands for Latin-1, whose letters are the same bytes."""
-UNKNOWN = Encoding("an unknown legacy encoding")
 
 # The mark of UTF-32LE starts with that of UTF-16LE.
 _MARKED = (
-    UTF8_BOM,
+    Encoding("UTF-8", bom=codecs.BOM_UTF8),
     Encoding("UTF-32LE", "utf-32-le", codecs.BOM_UTF32_LE),
     Encoding("UTF-32BE", "utf-32-be", codecs.BOM_UTF32_BE),
     Encoding("UTF-16LE", "utf-16-le", codecs.BOM_UTF16_LE),
     Encoding("UTF-16BE", "utf-16-be", codecs.BOM_UTF16_BE),
 )
+_WRITES_BOM = {"utf-8-sig": _MARKED[0], "utf-32": _MARKED[1], "utf-16": _MARKED[3]}
 
 
-def sniff(head: bytes) -> Encoding | None:
-    """The encoding of a file that starts with these bytes, or None if it is binary."""
-    head = head[:SNIFF_BYTES]
-    encoding = next((marked for marked in _MARKED if head.startswith(marked.bom)), UTF8)
-    try:
-        text = codecs.getincrementaldecoder(encoding.codec)(encoding.errors).decode(head)
-    except UnicodeDecodeError:
+def _mark_invalid(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeDecodeError)
+    # One byte at a time, so that a broken character never takes a line end with it.
+    return "\udcff", error.end if error.encoding.startswith(("utf-16", "utf-32")) else error.start + 1
+
+
+codecs.register_error(_MARK_INVALID, _mark_invalid)
+
+
+def lookup(name: str | None) -> Encoding | None:
+    """The encoding that an `encoding` argument names, as a new file would have it."""
+    if name is None:
         return None
+    try:
+        "\n".encode(name)  # Fails for codecs that are not from text to bytes.
+        codec = codecs.lookup(name).name
+    except (LookupError, ValueError):
+        codec = None
+    if codec is None or codec in _ESCAPE_CODECS:
+        raise ToolError(
+            ErrorCode.INVALID_ARGUMENT,
+            f"`encoding` is {name!r}, which is not an encoding of text files. Give a Python codec's name, "
+            "such as utf-8, cp1252, gbk, shift_jis or utf-16-le.",
+        )
+    plain = Encoding(codec.upper() if codec.startswith("utf-") else codec, codec)
+    return _WRITES_BOM.get(codec, plain)._replace(is_named=True)
+
+
+def by_bom(head: bytes) -> Encoding | None:
+    return next((marked for marked in _MARKED if head.startswith(marked.bom)), None)
+
+
+def sniff(head: bytes, named: Encoding | None = None, shown: str = "The file") -> Encoding | None:
+    """The encoding of a file that starts with these bytes, or None if it is binary.
+
+    Raises ToolError if the named encoding contradicts the file's BOM, or needs one that it lacks.
+    """
+    if binary_format_of(head := head[:SNIFF_BYTES]):
+        return None
+    encoding = _reconcile(head, named, shown) if named else by_bom(head) or UTF8
+    text = "".join(decoded([head], encoding))
     if "\0" in text:
         return None
     if encoding == UTF8 and has_undecodable(text):
@@ -94,51 +122,66 @@ def sniff(head: bytes) -> Encoding | None:
     return encoding
 
 
-def binary_file(shown: str, head: bytes, size: int, advice: str) -> ToolError:
-    """The error for a file that `sniff` calls binary."""
+def _reconcile(head: bytes, named: Encoding, shown: str) -> Encoding:
+    if marked := by_bom(head):
+        if marked.codec != named.codec and not (named.bom and marked.unit_bytes == named.unit_bytes):
+            message = f"{shown} starts with the BOM of {marked.name}. Leave `encoding` out."
+            raise ToolError(ErrorCode.INVALID_ARGUMENT, message)
+        return marked._replace(is_named=True)
+    if head and named.bom and named.unit_bytes > 1:
+        family = named.codec.removesuffix("-le")
+        message = f"{shown} has no BOM to give its byte order. Pass {family}-le or {family}-be as `encoding`."
+        raise ToolError(ErrorCode.INVALID_ARGUMENT, message)
+    return named._replace(bom=b"") if head else named
+
+
+def lacks_utf16_bom(head: bytes) -> bool:
+    """Whether a file that `sniff` calls binary has the zeros of UTF-16 text."""
     pairs = len(head) // 2
     nuls = sorted([head[0::2].count(0), head[1::2].count(0)])
-    if pairs > 1 and nuls[0] == 0 and nuls[1] > pairs * 0.7:
-        advice = "It looks like UTF-16 without a BOM: convert it to UTF-8 with iconv."
+    return pairs > 1 and nuls[0] <= pairs // 50 and nuls[1] > pairs * 0.5
+
+
+def binary_file(shown: str, head: bytes, size: int, advice: str) -> ToolError:
+    """The error for a file that `sniff` calls binary."""
+    if known := binary_format_of(head):
+        advice = "Extract its text in bash, such as with pdftotext." if "PDF" in known else advice
+        return ToolError(
+            ErrorCode.BINARY_FILE, f"{shown} is {known}, a binary file of {size} bytes. {advice}"
+        )
+    if lacks_utf16_bom(head):
+        advice = f"It looks like UTF-16 without a BOM. {NAME_IT}"
     cause = f": it has a NUL at byte {head.index(0) + 1}" if 0 in head else ""
     return ToolError(ErrorCode.BINARY_FILE, f"{shown} is a binary file of {size} bytes{cause}. {advice}")
 
 
-class Document(NamedTuple):
-    """The whole of a text file."""
+def unknown_encoding(shown: str, consequence: str) -> ToolError:
+    """The error for a change that may be wrong in a file of unknown encoding."""
+    return ToolError(ErrorCode.INVALID_ARGUMENT, f"{shown} is not UTF-8, so {consequence}. {NAME_IT}")
 
-    encoding: Encoding
-    text: str
-    """Without the BOM."""
-    stub: bytes = b""
-    """The part of a code unit with which a UTF-16 or UTF-32 file that was cut short ends."""
 
-    @classmethod
-    def decode(cls, content: bytes) -> "Document | None":
-        """None if the content is binary."""
-        if (encoding := sniff(content)) is None:
-            return None
-        end = len(content) - len(content) % encoding.unit_bytes
-        try:
-            text = str(memoryview(content)[len(encoding.bom) : end], encoding.codec, encoding.errors)
-        except UnicodeDecodeError:
-            return None
-        if encoding == UTF8 and has_undecodable(text):
-            encoding = _guess_legacy(content)
-        return cls(encoding, text, content[end:])
+def decoded(chunks: Iterable[bytes], encoding: Encoding = UTF8) -> Iterator[str]:
+    """Decode a stream for display."""
+    decoder = encoding.decoder()
+    for chunk in chunks:
+        yield decode_next(decoder, chunk)
+    yield decoder.decode(b"", final=True)
 
-    @classmethod
-    def require(cls, content: bytes, shown: str) -> "Document":
-        """Like `decode`, for a file whose text is to be changed."""
-        if (document := cls.decode(content)) is None:
-            raise binary_file(
-                shown, content[:SNIFF_BYTES], len(content), "Only text can be changed this way."
-            )
-        return document
 
-    def encode(self, text: str) -> bytes:
-        """The file's bytes with this text in place of its own."""
-        return self.encoding.bom + self.encoding.encode(text) + self.stub
+def decode_next(decoder: codecs.IncrementalDecoder, chunk: bytes) -> str:
+    try:
+        return decoder.decode(chunk)
+    except UnicodeError:
+        # ISO-2022 bypasses the error handler for an overlong escape at the end of a chunk.
+        raise ToolError(ErrorCode.INVALID_ARGUMENT, "The file is not in that `encoding`.") from None
+
+
+def to_text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
 
 
 def has_undecodable(text: str) -> bool:
@@ -150,31 +193,6 @@ def masked(text: str) -> tuple[str, int]:
     return (text, 0) if text.isascii() else re.subn(_UNDECODABLE, REPLACEMENT, text)
 
 
-def unmasked(new: str, original: str, shown: str) -> str:
-    """Give each U+FFFD in new text the byte that it stood for in the text that it replaces.
-
-    Its line, or else its word, must be in the original, and stand for the same bytes everywhere there.
-    """
-    if REPLACEMENT not in new or not has_undecodable(original):
-        return new
-    for unit in ("[^\r\n]+", "[\\w\ufffd\ud800-\udfff]+"):
-        new = _restore(new, original, unit)
-    if REPLACEMENT in new and REPLACEMENT not in original:
-        raise ToolError(
-            ErrorCode.INVALID_ARGUMENT,
-            f"The new text holds U+FFFD, which only stands for bytes of {shown} that are not UTF-8, and "
-            "writing it would lose them. Use the real letter, or leave that word out of the change.",
-        )
-    return new
-
-
-def western_letters() -> dict[str, str]:
-    """What each undecodable byte means in Windows-1252."""
-    return {
-        chr(0xDC00 + byte): bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)
-    }
-
-
 def line_ending(text: str) -> LineEnding | None:
     """How the lines end, or None if none does."""
     ends, crlfs = text.count("\n"), text.count("\r\n")
@@ -183,24 +201,8 @@ def line_ending(text: str) -> LineEnding | None:
     return "lf" if not crlfs else "crlf" if crlfs == ends else "mixed"
 
 
-def uses_bare_cr(text: str) -> bool:
+def uses_bare_cr(text: AnyStr) -> bool:
     """Whether the text was saved as on a classic Mac. To the tools it is one line."""
-    return "\r" in text and "\n" not in text
-
-
-def _restore(new: str, original: str, unit: str) -> str:
-    meanings: dict[str, set[str]] = {}
-    for piece in re.findall(unit, original):
-        meanings.setdefault(masked(piece)[0], set()).add(piece)
-    sure = {shown: pieces.pop() for shown, pieces in meanings.items() if len(pieces) == 1}
-    return re.sub(unit, lambda piece: sure.get(piece[0], piece[0]), new)
-
-
-def _guess_legacy(content: bytes) -> Encoding:
-    """Tell UTF-8 with some damage from Western text, and that from scripts that use few ASCII letters."""
-    high = len(content.translate(None, _ASCII))
-    invalid = len(content) - len(content.decode(errors="ignore").encode())
-    if invalid * 2 <= high:
-        return UTF8
-    in_runs = len(content) - len(re.sub(rb"[\x80-\xff]{4,}", b"", content))
-    return WINDOWS_1252 if in_runs * 2 <= high else UNKNOWN
+    if isinstance(text, bytes):
+        return b"\n" not in text and b"\r" in text
+    return "\n" not in text and "\r" in text

@@ -73,6 +73,11 @@ class Masker:
         return bool(self._names)
 
     @functools.cached_property
+    def value_sizes(self) -> set[int]:
+        """The numbers of asterisks that a command's output has in the place of a whole value."""
+        return set(map(len, self._values))
+
+    @functools.cached_property
     def fragments(self) -> list[bytes]:
         """Short pieces of UTF-8, for a search by line. Text with a secret in it contains at least one."""
         pieces = {"\x1b"}  # Colours may break a form up anywhere.

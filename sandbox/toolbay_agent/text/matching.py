@@ -1,15 +1,18 @@
 """Finding a caller's text in a file: exactly, or else in spite of differences that are hard to see.
 
-Tolerance only finds spans. They are offsets into the file's own text, and every search is linear in it.
+Tolerance only finds spans. They are offsets into the file's text as UTF-8, and every search is linear in it.
 """
 
 import heapq
+import io
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from toolbay_agent.text.encodings import REPLACEMENT, has_undecodable, masked, western_letters
+from toolbay_agent.text.document import CHUNK_BYTES, View, slices
+from toolbay_agent.text.encodings import REPLACEMENT, decoded, to_bytes, to_text
+from toolbay_agent.text.numbering import skip_lines
 
 BLANKS = " \t\r"
 
@@ -20,7 +23,8 @@ _LOOKALIKES = {
     " ": "\u00a0\u2002\u2003\u2004\u2005\u2006\u2007\u2008\u2009\u200a\u202f\u205f\u3000",
 }
 # The look-behind lets a run be tried once, not from each of its characters.
-_TRAILING_BLANKS = r"[ \t\r](?<![ \t\r]{2})[ \t\r]*+(?=\n|\Z)"
+_TRAILING_BLANKS = rb"[ \t\r](?<![ \t\r]{2})[ \t\r]*+(?=\n)"
+_BLANKS = BLANKS.encode()
 
 Span = tuple[int, int]
 
@@ -34,20 +38,18 @@ def fold(text: str) -> str:
     return text
 
 
-def as_seen(text: str, wanted: str) -> str:
-    """The text with its undecodable bytes as the writer of `wanted` took them: as U+FFFD, or as letters."""
-    if not has_undecodable(text):
-        return text
-    return masked(text)[0] if REPLACEMENT in wanted else text.translate(str.maketrans(western_letters()))
+def blur(text: str) -> str:
+    """Make U+FFFD and undecodable bytes alike, as `read` shows them. Every character keeps its offset."""
+    return text if text.isascii() else re.sub(f"[{REPLACEMENT}\ud800-\udfff]", "\udcff", text)
 
 
 class Search(NamedTuple):
     """One way to look for a text."""
 
-    text: str
-    haystack: str
-    """The text with characters replaced one for one, and some taken out at the ends of lines."""
-    needle: str
+    view: View
+    haystack: bytes
+    """The view's text with characters replaced one for one, and some taken out at the ends of lines."""
+    needle: bytes
     tolerance: str | None = None
     """What it overlooks, in words. None if it is exact."""
     is_trimmed: bool = False
@@ -56,66 +58,100 @@ class Search(NamedTuple):
     """Whether the caller's first line was only blanks, which the needle has lost."""
 
     def spans(self, *, overlapping: bool) -> Iterator[Span]:
-        """From first to last. None starts between a CR and its LF."""
-        starts, ends = _Offsets(self.text, self.haystack), _Offsets(self.text, self.haystack)
+        """From first to last. None starts between a CR and its LF, or starts or ends inside a secret."""
+        view = self.view
+        starts, ends = _Offsets(view.text, self.haystack), _Offsets(view.text, self.haystack)
         reached = 0
-        for start, end, blank_end in self._hits(overlapping):
+        for start, end, blank_end in self._hits(overlapping or bool(view.secrets)):
             first, last = starts.around(start)
             start = first if self.blank_start else self._before_line_end(last)
             first, last = ends.around(end)
             end = self._before_line_end(last) if blank_end else first
+            if view.secrets and (view.is_in_secret(start) or view.is_in_secret(end)):
+                continue
             if overlapping or start >= reached:
                 yield start, end
                 reached = end
 
     def _hits(self, overlapping: bool) -> Iterable[tuple[int, int, bool]]:
-        size = len(self.needle)
-        whole = ((at, at + size, False) for at in _find_all(self.haystack, self.needle, overlapping))
-        core = self.needle.rstrip(BLANKS)
+        haystack, size = self.haystack, len(self.needle)
+        whole = ((at, at + size, False) for at in _find_all(haystack, self.needle, overlapping))
+        core = self.needle.rstrip(_BLANKS)
         if not self.is_trimmed or core == self.needle:
             return whole
         # Blanks at the end of the needle are trailing whitespace only where the file's line ends too.
-        at_line_end = _find_all(self.haystack + "\n", core + "\n", overlapping)
+        at_line_end = itertools.chain(
+            _find_all(haystack, core + b"\n", overlapping),
+            [len(haystack) - len(core)] * haystack.endswith(core),
+        )
         return heapq.merge(whole, ((at, at + len(core), True) for at in at_line_end))
 
     def _before_line_end(self, offset: int) -> int:
-        return offset - 1 if offset and self.text.startswith("\r\n", offset - 1) else offset
+        return offset - 1 if offset and self.view.text.startswith(b"\r\n", offset - 1) else offset
 
 
-def find(text: str, wanted: str) -> Search | None:
+def find(view: View, wanted: bytes) -> Search | None:
     """The strictest search that finds the wanted text, which must not be empty."""
-    return next((search for search in _searches(text, wanted) if any(search.spans(overlapping=True))), None)
+    return next(filter(lambda search: any(search.spans(overlapping=True)), _searches(view, wanted)), None)
 
 
-def lines_of(text: str, spans: Iterable[Span], most: int) -> list[int]:
+def lines_of(text: bytes, spans: Iterable[Span], most: int) -> list[int]:
     """The numbers of the lines on which the first few spans start."""
     numbers, line, counted = [], 1, 0
     for start, _ in itertools.islice(spans, most):
-        line += text.count("\n", counted, start)
+        line += text.count(b"\n", counted, start)
         counted = start
         numbers.append(line)
     return numbers
 
 
-def _searches(text: str, wanted: str) -> Iterator[Search]:
-    yield Search(text, text, wanted)
-    seen, needle = as_seen(text, wanted), wanted.replace("\r\n", "\n")
-    tolerance = "line endings" if seen is text else "line endings and the file's encoding"
-    yield Search(text, seen.replace("\r\n", "\n"), needle, tolerance)
-    seen, needle = fold(seen), fold(needle)
+def reduced(text: bytes, *steps: Callable[[str], str], trim: bool = False) -> bytes:
+    """The text after the steps, with LF for CRLF. With `trim`, it has no trailing whitespace either.
+
+    It goes chunk by chunk, since one emoji makes a string take four bytes for each character.
+    """
+    chunks: Iterable[bytes] = slices(text)
+    if steps and not text.isascii():
+        texts: Iterable[str] = decoded(chunks)
+        for step in steps:
+            texts = map(step, texts)
+        chunks = map(to_bytes, texts)
+    result = io.BytesIO()
+    kept = 0
+    for chunk in chunks:
+        # Blanks that ended the last chunk are written already, and may turn out to end their line.
+        if trim and chunk.lstrip(_BLANKS).startswith(b"\n"):
+            result.seek(kept)
+        elif chunk.startswith(b"\n") and bytes(result.getbuffer()[-1:]) == b"\r":
+            result.seek(-1, io.SEEK_END)
+        result.truncate()
+        result.write(chunk := re.sub(_TRAILING_BLANKS, b"", chunk) if trim else chunk.replace(b"\r\n", b"\n"))
+        if core := len(chunk.rstrip(_BLANKS)):
+            kept = result.tell() - len(chunk) + core
+    if trim:
+        result.truncate(kept)
+    return result.getvalue()
+
+
+def _searches(view: View, wanted: bytes) -> Iterator[Search]:
+    text = view.text
+    yield Search(view, text, wanted)
+    steps = [blur] * (REPLACEMENT.encode() in wanted)
+    tolerance = "line endings and bytes that are not UTF-8" if steps else "line endings"
+    yield Search(view, reduced(text, *steps), reduced(wanted, *steps), tolerance)
+    needle = reduced(wanted, *steps, fold)
     tolerance = "trailing whitespace and the style of quotes, dashes and spaces"
-    if not needle.strip(BLANKS + "\n"):
+    if not needle.strip(_BLANKS + b"\n"):
         # Trimmed, it would match at the end of every line.
-        yield Search(text, seen.replace("\r\n", "\n"), needle, tolerance)
+        yield Search(view, reduced(text, *steps, fold), needle, tolerance)
         return
-    *lines, last = needle.split("\n")
-    trimmed = "\n".join([*(line.rstrip(BLANKS) for line in lines), last])
-    blank_start = trimmed[0] == "\n" != needle[0]
-    haystack = re.sub(_TRAILING_BLANKS, "", seen)
-    yield Search(text, haystack, trimmed, tolerance, is_trimmed=True, blank_start=blank_start)
+    last_line = needle.rfind(b"\n") + 1
+    trimmed = reduced(needle[:last_line], trim=True) + needle[last_line:]
+    blank_start = trimmed[:1] == b"\n" != needle[:1]
+    yield Search(view, reduced(text, *steps, fold, trim=True), trimmed, tolerance, True, blank_start)
 
 
-def _find_all(haystack: str, needle: str, overlapping: bool) -> Iterator[int]:
+def _find_all(haystack: bytes, needle: bytes, overlapping: bool) -> Iterator[int]:
     step = 1 if overlapping else len(needle)
     at = haystack.find(needle)
     while at >= 0:
@@ -126,7 +162,7 @@ def _find_all(haystack: str, needle: str, overlapping: bool) -> Iterator[int]:
 class _Offsets:
     """Maps rising offsets in a haystack back to the text. Both have the same lines, which start alike."""
 
-    def __init__(self, text: str, haystack: str) -> None:
+    def __init__(self, text: bytes, haystack: bytes) -> None:
         self._text = text
         self._haystack = haystack
         self._in_text = self._in_haystack = 0
@@ -135,21 +171,20 @@ class _Offsets:
         """The offsets before and after what was taken out at this place, which are equal if nothing was."""
         if len(self._text) == len(self._haystack):
             return offset, offset
-        if line_ends := self._haystack.count("\n", self._in_haystack, offset):
-            self._skip_lines(line_ends)
-            self._in_haystack = self._haystack.rfind("\n", 0, offset) + 1
-        self._in_text += offset - self._in_haystack
+        if line_ends := self._haystack.count(b"\n", self._in_haystack, offset):
+            self._in_text = skip_lines(self._text, self._in_text, line_ends)
+            self._in_haystack = self._haystack.rfind(b"\n", 0, offset) + 1
+        self._skip_characters(self._haystack[self._in_haystack : offset])
         self._in_haystack = offset
         if offset == len(self._haystack):
             return self._in_text, len(self._text)
-        at_line_end = self._haystack[offset] == "\n"
-        return self._in_text, self._text.find("\n", self._in_text) if at_line_end else self._in_text
+        at_line_end = self._haystack.startswith(b"\n", offset)
+        return self._in_text, self._text.find(b"\n", self._in_text) if at_line_end else self._in_text
 
-    def _skip_lines(self, count: int) -> None:
-        at = self._in_text
-        while count:
-            # So few characters can't hold all the line ends, and counting them beats finding each.
-            leap = at + count - 1
-            count -= self._text.count("\n", at, leap) + 1
-            at = self._text.find("\n", leap) + 1
-        self._in_text = at
+    def _skip_characters(self, passed: bytes) -> None:
+        if self._text.startswith(passed, self._in_text):
+            self._in_text += len(passed)
+            return
+        for count in map(len, decoded(slices(passed, CHUNK_BYTES // 4))):
+            ahead = to_text(self._text[self._in_text : self._in_text + 4 * count])
+            self._in_text += len(to_bytes(ahead[:count]))

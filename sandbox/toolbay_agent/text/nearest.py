@@ -7,81 +7,80 @@ import itertools
 import re
 from typing import NamedTuple
 
-from toolbay_agent.text.encodings import masked
+from toolbay_agent.text.document import View
 from toolbay_agent.text.matching import find
-from toolbay_agent.text.numbering import clipped, numbered
+from toolbay_agent.text.numbering import excerpt, numbered, skip_lines
 
-_WANTED_CHARS = 4000
+_WANTED_BYTES = 4000
+_WANTED_LINES = 2000
 _PIECES = 32
 _HITS_FOR_A_PIECE = 40
 _CANDIDATES = 200
 _SHOWN_LINES = 20
 _LINES_BEFORE_DIFFERENCE = 5
+_SPACING = b" \t\r\f\v"
 
 
 class _Piece(NamedTuple):
-    text: str
+    text: bytes
     offset: int
     """In the wanted text."""
 
 
-def describe_nearest(text: str, wanted: str) -> str | None:
+def describe_nearest(text: bytes, wanted: bytes) -> str | None:
     """A sentence and numbered lines, or None if nothing is much like the wanted text."""
-    wanted = wanted.replace("\r\n", "\n").strip("\n")
-    if (best := _best_hit(text, wanted[:_WANTED_CHARS])) is None:
+    wanted = wanted.replace(b"\r\n", b"\n").strip(b"\n")
+    if (best := _best_hit(text, wanted[:_WANTED_BYTES])) is None:
         return None
     at, piece = best
-    column = at - (text.rfind("\n", 0, at) + 1)
+    column = at - (text.rfind(b"\n", 0, at) + 1)
     start = at - column
-    wanted_lines = wanted.split("\n")
-    lines_above = wanted.count("\n", 0, piece.offset)
+    wanted_lines = wanted.split(b"\n", _WANTED_LINES)[:_WANTED_LINES]
+    lines_above = wanted.count(b"\n", 0, piece.offset)
     while lines_above and start:
-        start = text.rfind("\n", 0, start - 1) + 1
+        start = text.rfind(b"\n", 0, start - 1) + 1
         lines_above -= 1
     wanted_lines = wanted_lines[lines_above:]
-    first = text.count("\n", 0, start) + 1
-    lines = text[start:].removesuffix("\n").split("\n", len(wanted_lines))[: len(wanted_lines)]
-    lines = [masked(line.removesuffix("\r"))[0] for line in lines]
+    first = text.count(b"\n", 0, start) + 1
+    lines = text[start : skip_lines(text, start, len(wanted_lines))].removesuffix(b"\n").split(b"\n")
+    lines = [line.removesuffix(b"\r") for line in lines]
     pairs = list(zip(wanted_lines, lines, strict=False))
     differing = next((index for index, pair in enumerate(pairs) if _differ(*pair, index, len(pairs))), 0)
     skipped = max(differing - _LINES_BEFORE_DIFFERENCE, 0) if len(lines) > _SHOWN_LINES else 0
-    if all("".join(ours.split()) == "".join(theirs.split()) for ours, theirs in pairs) and pairs[0] != (
-        "",
-        "",
-    ):
+    if any(pairs[0]) and all(a.translate(None, _SPACING) == b.translate(None, _SPACING) for a, b in pairs):
         lead = "The nearest text differs only in its indentation or spacing"
     else:
         lead = "The nearest text" + (
             f" first differs on line {first + differing}" if len(lines) > 1 else " is"
         )
     shown = list(enumerate(lines, first))[skipped : skipped + _SHOWN_LINES]
-    return "\n".join([f"{lead}:", *(numbered(number, clipped(line, column)) for number, line in shown)])
+    return "\n".join([f"{lead}:", *(numbered(number, excerpt(line, column)) for number, line in shown)])
 
 
-def describe_outer_newlines(text: str, wanted: str) -> str | None:
+def describe_outer_newlines(view: View, wanted: bytes) -> str | None:
     """A sentence, if the wanted text is there but for the newlines around it, which no listing shows."""
-    wanted = wanted.replace("\r\n", "\n")
-    core = wanted.strip("\n")
-    if core == wanted or not core.strip() or (search := find(text, core)) is None:
+    wanted = wanted.replace(b"\r\n", b"\n")
+    core = wanted.strip(b"\n")
+    if core == wanted or not core.strip() or (search := find(view, core)) is None:
         return None
-    closed = wanted.lstrip("\n")
-    if find(text, closed):
-        return "It is there, but without the newline or blank line at its start. Leave that out."
-    if find(text, core + "\n"):
-        return "It is there, but with fewer blank lines at its end. Leave those out."
-    if not text.endswith("\n") and find(text + "\n", core + "\n"):
-        return "It is there, but the file has no final newline. Leave out the newline at its end."
     _, end = next(search.spans(overlapping=False))
-    line = text.count("\n", 0, end) + 1
+    del search
+    if find(view, wanted.lstrip(b"\n")):
+        return "It is there, but without the newline or blank line at its start. Leave that out."
+    if find(view, core + b"\n"):
+        return "It is there, but with fewer blank lines at its end. Leave those out."
+    if not view.text.endswith(b"\n") and find(View(view.text + b"\n"), core + b"\n"):
+        return "It is there, but the file has no final newline. Leave out the newline at its end."
+    line = view.text.count(b"\n", 0, end) + 1
     return f"It is there, but line {line} goes on after it. Leave out the newline at its end."
 
 
-def _differ(wanted: str, line: str, index: int, count: int) -> bool:
+def _differ(wanted: bytes, line: bytes, index: int, count: int) -> bool:
     """The wanted text may start and end in the middle of a line."""
     return wanted not in line if index in (0, count - 1) else wanted.rstrip() != line.rstrip()
 
 
-def _best_hit(text: str, wanted: str) -> tuple[int, _Piece] | None:
+def _best_hit(text: bytes, wanted: bytes) -> tuple[int, _Piece] | None:
     """Where a piece lies that has most of the other pieces around it."""
     pieces = _pieces(wanted)
     hits = {piece: _first_hits(text, piece.text) for piece in pieces}
@@ -104,17 +103,17 @@ def _best_hit(text: str, wanted: str) -> tuple[int, _Piece] | None:
     return best if best and score(best) >= len(pieces) / 4 else None
 
 
-def _pieces(wanted: str) -> list[_Piece]:
+def _pieces(wanted: bytes) -> list[_Piece]:
     """Spread over the text, and free of whitespace, which is what most often differs."""
     size = min(max(len(wanted) // 6, 3), 10)
     pieces = [
         _Piece(word[0][start : start + size], word.start() + start)
-        for word in re.finditer(r"\S+", wanted)
+        for word in re.finditer(rb"\S+", wanted)
         for start in range(0, max(len(word[0]) - size, 0) + 1, 2)
     ]
     pieces = [piece for piece in pieces if len(piece.text) > 2] or pieces
     return pieces[:: len(pieces) // _PIECES + 1]
 
 
-def _first_hits(text: str, piece: str) -> list[int]:
+def _first_hits(text: bytes, piece: bytes) -> list[int]:
     return [hit.start() for hit in itertools.islice(re.finditer(re.escape(piece), text), _HITS_FOR_A_PIECE)]

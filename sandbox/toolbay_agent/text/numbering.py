@@ -2,7 +2,10 @@
 
 import re
 
+from toolbay_agent.text.encodings import masked, to_text
+
 _CLIP_CHARS = 500
+_CLIP_BYTES = 4 * (_CLIP_CHARS + 2)
 
 
 def numbered(number: int, line: str) -> str:
@@ -25,6 +28,27 @@ def clipped(line: str, focus: int = 0) -> str:
     start = max(min(focus - _CLIP_CHARS // 4, len(line) - _CLIP_CHARS), 0)
     end = start + _CLIP_CHARS
     return ("…" if start else "") + line[start:end] + ("…" if end < len(line) else "")
+
+
+def excerpt(line: bytes, focus: int) -> str:
+    """Like `clipped`, for a line of UTF-8 of which only the part that is shown gets decoded."""
+    focus = min(focus, len(line))
+    start = max(focus - _CLIP_BYTES, 0)
+    return clipped(masked(to_text(line[start : focus + _CLIP_BYTES]))[0], len(to_text(line[start:focus])))
+
+
+def count_lines(text: bytes) -> int:
+    return text.count(b"\n") + (text[-1:] not in (b"", b"\n"))
+
+
+def skip_lines(text: bytes, at: int, count: int) -> int:
+    """The offset after the next `count` line ends, or else the end of the text."""
+    while count > 0 and at < len(text):
+        # So few bytes can't hold all the line ends, and counting them beats finding each.
+        leap = at + count - 1
+        count -= text.count(b"\n", at, leap) + 1
+        at = text.find(b"\n", leap) + 1 or len(text)
+    return at
 
 
 def split_lines(text: str) -> list[str]:

@@ -1,8 +1,9 @@
 """The `edit` tool."""
 
+import io
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from toolbay_agent.call import Call
 from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
@@ -10,17 +11,23 @@ from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files import CONTENT, names
 from toolbay_agent.files.ledger import Ledger
 from toolbay_agent.files.locking import locked
+from toolbay_agent.files.memory import Headroom
 from toolbay_agent.files.opening import read_for_change
 from toolbay_agent.files.saving import save
 from toolbay_agent.rules.access import Access
 from toolbay_agent.text import matching
 from toolbay_agent.text.budget import Page, with_notices
 from toolbay_agent.text.diffs import Diff
-from toolbay_agent.text.encodings import BOM, Document, uses_bare_cr
+from toolbay_agent.text.document import Document, View
+from toolbay_agent.text.encodings import BOM, ENCODING, NAME_IT, lookup, to_bytes, to_text, uses_bare_cr
+from toolbay_agent.text.merging import Merger
 from toolbay_agent.text.nearest import describe_nearest, describe_outer_newlines
-from toolbay_agent.text.numbering import counted, looks_numbered
-from toolbay_agent.text.splicing import Splice
+from toolbay_agent.text.numbering import count_lines, counted, looks_numbered, skip_lines
+from toolbay_agent.text.placeholders import views_for
 
+_COPIES = 4
+"""The most copies of a file's text that searching it, changing it and showing the diff hold at once."""
+_NUMBERED_BYTES = 64 * 1024
 _LISTED_MATCHES = 20
 _TELLING_CHARS = 12
 """New text at least this long is unlikely to be in the file by chance."""
@@ -38,6 +45,8 @@ class EditArguments(Arguments):
     """Replace every occurrence, from first to last. Otherwise there must be exactly one."""
     insert_line: int | None = field(default=None, metadata={"ge": 0, "le": 2**53 - 1})
     """With an empty old_string: add new_string as whole lines after this line. 0 is the file's start."""
+    encoding: str | None = field(default=None, metadata=ENCODING)
+    """For a file that is not UTF-8 and has no BOM: a Python codec's name, such as `cp1252` or `gbk`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,84 +63,89 @@ class EditData(Data):
     """The change as a unified diff, cut to the output limits."""
 
 
+class _Edited(NamedTuple):
+    data: bytes
+    diff: Diff
+    replacements: int
+    first_line: int
+    summary: str
+    tolerance: str | None = None
+    notice: str | None = None
+
+
 def _run(arguments: EditArguments, call: Call) -> Outcome[EditData]:
     path, paths, ledger = arguments.path, call.paths(), Ledger(call)
+    named = lookup(arguments.encoding)
     real = paths.resolve(path, writing=True)
     if meant := names.shown_as(real, paths):
         real = paths.resolve(meant, writing=True)
-    with locked(real):
+    with locked(real), Headroom(call.session) as headroom:
         if names.is_missing(real):
             raise names.not_found(path, real, paths, "To create a file, use write.")
-        content = read_for_change(real, path, call.session.policy.max_edit_bytes)
-        document = Document.require(content, path)
+        content = read_for_change(real, path, call.session.policy.max_edit_bytes, headroom.require)
+        document = Document.load(content, named, path, call.session.masker, headroom.require)
         ledger.check(real, path, content)
         del content
-        if arguments.insert_line is not None:
-            return _insert(arguments, arguments.insert_line, document, real, call)
-        old, new = _as_in_file(arguments.old_string, arguments.new_string, document)
-        search = _find(document.text, old, new, arguments)
-        if "\n" in arguments.old_string and "\n" not in old:
-            search = search._replace(tolerance=search.tolerance or "line endings")
-        diff = Diff(document.text, call.session.policy)
-        # A change of nothing but line endings is meant, and must not be adapted away.
-        only_endings = old.replace("\r\n", "\n") == new.replace("\r\n", "\n")
-        splice = Splice(document, new, path, keep_endings=only_endings)
-        replacements = _replace(splice, search.spans(overlapping=False), len(search.text), diff, call)
-        if (text := splice.text()) == document.text:
-            raise ToolError(ErrorCode.UNCHANGED, f"{path} already has new_string in that place.")
-        _save(document.encode(text), real, path, call)
-    return _report(search, replacements, diff, text, paths.display(real), call)
+        document.reserve(
+            _COPIES * (len(document.data) + len(arguments.old_string) + len(arguments.new_string))
+        )
+        if arguments.insert_line is None:
+            edited = _replace(arguments, document, call)
+        else:
+            edited = _insert(arguments, arguments.insert_line, document, call)
+        content = document.encode(edited.data)
+        # Before saving, so that nothing can fail once the file has changed.
+        after = document.changed(content).masked if document.masker else View(edited.data)
+        outcome = _report(edited, after, paths.display(real), call)
+        call.check()
+        save(real, [content], shown=path)
+        ledger.note_written(real, content)
+    return outcome
 
 
-def _save(content: bytes, real: str, path: str, call: Call) -> None:
-    call.check()
-    save(real, [content], shown=path)
-    Ledger(call).note_written(real, content)
-
-
-def _insert(
-    arguments: EditArguments, after: int, document: Document, real: str, call: Call
-) -> Outcome[EditData]:
+def _insert(arguments: EditArguments, after: int, document: Document, call: Call) -> _Edited:
     if arguments.old_string or arguments.replace_all:
         message = "insert_line replaces nothing, so it goes with an empty old_string and no replace_all."
         raise ToolError(ErrorCode.INVALID_ARGUMENT, message)
-    at = _end_of_line(document.text, after, arguments.path)
-    new = arguments.new_string
-    lines = new.removesuffix("\n").count("\n") + 1
-    if at and document.text[at - 1] != "\n":
-        new = f"\n{new}"
-    elif not new.endswith("\n"):
-        new += "\n"
-    splice, diff = Splice(document, new, arguments.path), Diff(document.text, call.session.policy)
-    _replace(splice, [(at, at)], len(document.text), diff, call)
-    _save(document.encode(text := splice.text()), real, arguments.path, call)
-    shown = call.paths().display(real)
-    heading = f"Edited {shown}: {counted(lines, 'line')} inserted at line {after + 1}."
-    page, shown_diff, cut = _render(heading, diff, text, shown, call)
-    data = EditData(path=shown, match="exact", replacements=0, first_line=after + 1, diff=shown_diff)
-    return Outcome(with_notices(page, cut), data, truncated=cut is not None)
-
-
-def _end_of_line(text: str, number: int, path: str) -> int:
-    total = text.count("\n") + (text[-1:] not in ("", "\n"))
-    if number > total:
-        message = f"{path} has {counted(total, 'line')}, so insert_line must be from 0 to {total}."
+    if after > (total := count_lines(document.data)):
+        message = f"{arguments.path} has {counted(total, 'line')}, so insert_line must be from 0 to {total}."
         raise ToolError(ErrorCode.INVALID_ARGUMENT, message)
-    offset = 0
-    for _ in range(number):
-        offset = text.find("\n", offset) + 1 or len(text)
-    return offset
+    at = skip_lines(document.data, 0, after)
+    new = to_bytes(arguments.new_string).replace(b"\r\n", b"\n")
+    lines = counted(count_lines(new) or 1, "line")
+    if at and not document.data.endswith(b"\n", 0, at):
+        new = b"\n" + new
+    elif not new.endswith(b"\n"):
+        new += b"\n"
+    data, diff, _ = _splice(document, document.plain, [(at, at)], b"", new, call)
+    return _Edited(data, diff, 0, after + 1, f"{lines} inserted at line {after + 1}")
 
 
-def _as_in_file(old: str, new: str, document: Document) -> tuple[str, str]:
-    if document.encoding.bom and old.startswith(BOM):
-        old, new = old[1:], new.removeprefix(BOM)
-    if uses_bare_cr(document.text) and "\r" not in old:
-        old, new = (text.replace("\r\n", "\n").replace("\n", "\r") for text in (old, new))
+def _replace(arguments: EditArguments, document: Document, call: Call) -> _Edited:
+    old, new = _as_in_file(to_bytes(arguments.old_string), to_bytes(arguments.new_string), document)
+    search = _find(document, old, new, arguments)
+    data, diff, count = _splice(document, search.view, search.spans(overlapping=False), old, new, call)
+    if data == document.data:
+        raise ToolError(ErrorCode.UNCHANGED, f"{arguments.path} already has new_string in that place.")
+    first_line = matching.lines_of(search.view.text, search.spans(overlapping=False), 1)[0]
+    tolerance = search.tolerance or (
+        "line endings" if "\n" in arguments.old_string and b"\n" not in old else None
+    )
+    return _Edited(
+        data, diff, count, first_line, counted(count, "replacement"), tolerance, _left_alone(search, count)
+    )
+
+
+def _as_in_file(old: bytes, new: bytes, document: Document) -> tuple[bytes, bytes]:
+    bom = BOM.encode()
+    if document.encoding.bom and old.startswith(bom) and not document.data.startswith(old):
+        old, new = old.removeprefix(bom), new.removeprefix(bom)
+    if uses_bare_cr(document.data) and b"\r" not in old:
+        old, new = (text.replace(b"\r\n", b"\n").replace(b"\n", b"\r") for text in (old, new))
     return old, new
 
 
-def _find(text: str, old: str, new: str, arguments: EditArguments) -> matching.Search:
+def _find(document: Document, old: bytes, new: bytes, arguments: EditArguments) -> matching.Search:
     path = arguments.path
     if not old:
         raise ToolError(
@@ -143,11 +157,14 @@ def _find(text: str, old: str, new: str, arguments: EditArguments) -> matching.S
         raise ToolError(
             ErrorCode.UNCHANGED, "old_string and new_string are the same, so nothing would change."
         )
-    if (search := matching.find(text, old)) is None:
-        raise ToolError(ErrorCode.NO_MATCH, f"old_string was not found in {path}. {_advice(text, old, new)}")
+    search = next(filter(None, (matching.find(view, old) for view in views_for(document, old))), None)
+    if search is None:
+        unknown = f"The file is not UTF-8. {NAME_IT} " if document.has_unknown_encoding else ""
+        advice = _advice(document.masked, document.masker.data(old), document.masker.data(new))
+        raise ToolError(ErrorCode.NO_MATCH, f"old_string was not found in {path}. {unknown}{advice}")
     if arguments.replace_all:
         return search
-    lines = matching.lines_of(text, search.spans(overlapping=True), _LISTED_MATCHES + 1)
+    lines = matching.lines_of(search.view.text, search.spans(overlapping=True), _LISTED_MATCHES + 1)
     if len(lines) > 1:
         many = len(lines) > _LISTED_MATCHES
         numbers = list(dict.fromkeys(lines[:_LISTED_MATCHES]))
@@ -160,74 +177,82 @@ def _find(text: str, old: str, new: str, arguments: EditArguments) -> matching.S
     return search
 
 
-def _advice(text: str, old: str, new: str) -> str:
-    if not text:
+def _advice(view: View, old: bytes, new: bytes) -> str:
+    if not view.text:
         return "The file is empty: use write to fill it."
-    if looks_numbered(old):
+    if looks_numbered(to_text(old[:_NUMBERED_BYTES])):
         return (
             "It seems to hold the line numbers that read shows. Leave out each number and the tab after it."
         )
     applied = ""
-    if len(new.strip()) >= _TELLING_CHARS and (found := matching.find(text, new)):
-        line = matching.lines_of(text, found.spans(overlapping=False), 1)[0]
+    if len(new.strip()) >= _TELLING_CHARS and (found := matching.find(view, new)):
+        line = matching.lines_of(view.text, found.spans(overlapping=False), 1)[0]
         applied = f"new_string is already on line {line}, so this edit may have been made before. "
-    nearest = describe_outer_newlines(text, old) or describe_nearest(text, old)
+        del found
+    nearest = describe_outer_newlines(view, old) or describe_nearest(view.text, old)
     return applied + (nearest or "Nothing is much like it. Read the file again.")
 
 
-def _replace(splice: Splice, spans: Iterable[matching.Span], size: int, diff: Diff, call: Call) -> int:
+def _splice(
+    document: Document, view: View, spans: Iterable[matching.Span], old: bytes, new: bytes, call: Call
+) -> tuple[bytes, Diff, int]:
+    """The data with the change made in each span of the view, its diff, and the number of spans."""
+    plain_old, plain_new = old.replace(b"\r\n", b"\n"), new.replace(b"\r\n", b"\n")
+    # A change of nothing but line endings is meant, and must not be adapted away.
+    if not (keep_endings := plain_old == plain_new):
+        old, new = plain_old, plain_new
     max_bytes = call.session.policy.max_edit_bytes
-    count = 0
-    for start, end, new_length in splice.replace(spans):
-        diff.replaced(start, end, new_length)
-        size += new_length - (end - start)
-        if size > max_bytes:
+    merger, diff = Merger(document, view), Diff(document.masked, call.session.policy)
+    data, result = memoryview(document.data), io.BytesIO()
+    size, copied, count = len(data), 0, 0
+    for count, (start, end) in enumerate(spans, 1):
+        merged = merger.merge(start, end, old, new, keep_endings=keep_endings)
+        if view.secrets:
+            start, end = view.to_data(start), view.to_data(end)
+        diff.replaced(start, end, len(merged))
+        if (growth := len(merged) - (end - start)) > 0:
+            document.reserve(_COPIES * growth)
+        if (size := size + growth) > max_bytes and growth > 0:
             message = (
                 f"The edit would make the file larger than {max_bytes} bytes, the most that edit handles."
             )
             raise ToolError(ErrorCode.TOO_LARGE, message)
-        count += 1
+        result.write(data[copied:start])
+        result.write(merged)
+        copied = end
         if count % 4096 == 0:
             call.check()
-    return count
+    result.write(data[copied:])
+    return result.getvalue(), diff, count
 
 
-def _report(
-    search: matching.Search, replacements: int, diff: Diff, text: str, shown: str, call: Call
-) -> Outcome[EditData]:
-    heading = f"Edited {shown}: {counted(replacements, 'replacement')}."
-    page, shown_diff, cut = _render(heading, diff, text, shown, call)
+def _report(edited: _Edited, after: View, shown: str, call: Call) -> Outcome[EditData]:
+    page = Page(call.session.policy)
+    start = int(page.add(f"Edited {shown}: {edited.summary}."))
+    is_whole = edited.diff.render(after, shown, page)
     data = EditData(
         path=shown,
-        match="fuzzy" if search.tolerance else "exact",
-        replacements=replacements,
-        first_line=matching.lines_of(search.text, search.spans(overlapping=False), 1)[0],
-        diff=shown_diff,
+        match="fuzzy" if edited.tolerance else "exact",
+        replacements=edited.replacements,
+        first_line=edited.first_line,
+        diff="".join(f"{line}\n" for line in page.lines[start:]),
     )
     output = with_notices(
-        page,
-        search.tolerance and f"Fuzzy match: old_string was found by overlooking {search.tolerance}.",
-        _left_alone(search, replacements),
-        cut,
+        page.text(),
+        edited.tolerance and f"Fuzzy match: old_string was found by overlooking {edited.tolerance}.",
+        edited.notice,
+        None if is_whole else "The diff is cut, but the whole edit was made. Use read to see the rest.",
     )
-    return Outcome(output, data, truncated=cut is not None)
-
-
-def _render(heading: str, diff: Diff, text: str, shown: str, call: Call) -> tuple[str, str, str | None]:
-    """The heading with the diff, the diff alone, and a notice if it was cut."""
-    page = Page(call.session.policy)
-    start = int(page.add(heading))
-    is_whole = diff.render(text, shown, page)
-    cut = None if is_whole else "The diff is cut, but the whole edit was made. Use read to see the rest."
-    return page.text(), "".join(f"{line}\n" for line in page.lines[start:]), cut
+    return Outcome(output, data, truncated=not is_whole)
 
 
 def _left_alone(search: matching.Search, replacements: int) -> str | None:
     """In a file with mixed line endings, `read` shows places alike that an exact match tells apart."""
-    if search.tolerance or "\n" not in search.needle or "\r" in search.needle or "\r\n" not in search.text:
+    text, needle = search.view.text, search.needle
+    if search.tolerance or b"\n" not in needle or b"\r" in needle or b"\r\n" not in text:
         return None
-    others = search.text.replace("\r\n", "\n").count(search.needle) - replacements
-    if others < 1:
+    loose = search._replace(haystack=matching.reduced(text))
+    if (others := sum(1 for _ in loose.spans(overlapping=False)) - replacements) < 1:
         return None
     return f"Not changed: {counted(others, 'more place')} with the same text but CRLF line endings."
 

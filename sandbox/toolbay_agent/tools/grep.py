@@ -10,7 +10,7 @@ from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
 from toolbay_agent.policy import DEFAULTS
 from toolbay_agent.processes.patterns import PATTERN
 from toolbay_agent.rules.access import Access
-from toolbay_agent.search import hidden
+from toolbay_agent.search import copies, foreign, hidden
 from toolbay_agent.search.content import ContentPage, Context, GrepMatch
 from toolbay_agent.search.firsts import OFFSET
 from toolbay_agent.search.globs import GLOB
@@ -19,6 +19,7 @@ from toolbay_agent.search.report import SkippedEntries, fill_page, page_notice, 
 from toolbay_agent.search.scope import RULE, Filters, Scope
 from toolbay_agent.search.walk import Found, Walk
 from toolbay_agent.text.budget import with_notices
+from toolbay_agent.text.encodings import ENCODING, lookup
 
 _CONTEXT = {"ge": 0, "le": 1000}
 _WALK_SHARE = 0.8
@@ -56,6 +57,8 @@ class GrepArguments(Arguments):
     """Matching lines, or files, to pass over first."""
     include_ignored: bool = False
     """Also search what ignore files such as .gitignore leave out."""
+    encoding: str | None = field(default=None, metadata=ENCODING)
+    """For files that are not UTF-8 and have no BOM: a Python codec's name, such as `cp1252` or `gbk`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,6 +100,7 @@ class _Results:
     matches: list[GrepMatch] = field(default_factory=list)
     counts: list[GrepCount] = field(default_factory=list)
     cuts: list[str] = field(default_factory=list)
+    undecodable: set[bytes] = field(default_factory=set)
 
 
 def _run(arguments: GrepArguments, call: Call) -> Outcome[GrepData]:
@@ -106,14 +110,18 @@ def _run(arguments: GrepArguments, call: Call) -> Outcome[GrepData]:
         literal=arguments.literal,
         ignore_case=arguments.ignore_case,
         multiline=arguments.multiline,
+        encoding=lookup(arguments.encoding),
     )
     filters = Filters(
         path=arguments.path,
         glob=arguments.glob,
         file_type=arguments.type,
         include_ignored=arguments.include_ignored,
+        encoding=query.encoding,
     )
     walk = Walk(call, Scope(call.paths(), filters), time.monotonic() + policy.search_timeout_ms / 1000)
+    if (own := walk.scope.file_encoding) and own.unit_bytes == 4:
+        query = dataclasses.replace(query, encoding=own)  # Ripgrep knows every other BOM.
     size = page_size(policy.grep_limit if arguments.limit is None else arguments.limit, policy)
     in_lines = arguments.output_mode == "content"
     results = (_lines if in_lines else _files)(arguments, walk, query, size)
@@ -128,6 +136,7 @@ def _run(arguments: GrepArguments, call: Call) -> Outcome[GrepData]:
         page_notice("matches" if in_lines else "files", offset, results.shown, results.total, next_offset),
         *results.cuts,
         *(hidden.why_no_matches(walk, query, found) if is_empty else ()),
+        None if error else foreign.notice(walk, query, found, results.undecodable, is_empty=is_empty),
         skipped.notice(found.unreadable_names),
     )
     data = GrepData(
@@ -144,7 +153,7 @@ def _run(arguments: GrepArguments, call: Call) -> Outcome[GrepData]:
 
 def _files(arguments: GrepArguments, walk: Walk, query: Query, size: int) -> _Results:
     counting = arguments.output_mode == "count"
-    found = walk.matching(query, arguments.offset + size, *([] if counting else ["--max-count=1"]))
+    found = copies.matching(walk, query, arguments.offset + size, *([] if counting else ["--max-count=1"]))
     counts = [
         GrepCount(path=walk.scope.display(path), count=count)
         for path, count in found.first[arguments.offset :]
@@ -173,7 +182,7 @@ def _lines(arguments: GrepArguments, walk: Walk, query: Query, size: int) -> _Re
         content.fill(None, offset, size)
     else:
         sooner = walk.deadline - (1 - _WALK_SHARE) * policy.search_timeout_ms / 1000
-        found = dataclasses.replace(walk, deadline=sooner).matching(query, offset + size + 1)
+        found = copies.matching(dataclasses.replace(walk, deadline=sooner), query, offset + size + 1)
         content.fill(found, offset, size)
     found.timed_out |= content.timed_out
     shown = len(content.matches)
@@ -195,6 +204,7 @@ def _lines(arguments: GrepArguments, walk: Walk, query: Query, size: int) -> _Re
         paths=list(dict.fromkeys(match.path for match in content.matches)),
         matches=content.matches,
         cuts=[notice for notice, applies in cuts.items() if applies],
+        undecodable=content.undecodable,
     )
 
 

@@ -1,6 +1,7 @@
 """The `patch` tool."""
 
 import os
+import sys
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
@@ -9,6 +10,7 @@ from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files import CONTENT
 from toolbay_agent.files.ledger import Ledger
 from toolbay_agent.files.locking import locked
+from toolbay_agent.files.memory import Headroom
 from toolbay_agent.patches.anchoring import anchored
 from toolbay_agent.patches.changes import Batch
 from toolbay_agent.patches.committing import commit, prune
@@ -17,9 +19,12 @@ from toolbay_agent.patches.planning import Action, Effect, Plan
 from toolbay_agent.paths import Paths, real_path
 from toolbay_agent.rules.access import Access
 from toolbay_agent.text.budget import Page, with_notices
+from toolbay_agent.text.encodings import ENCODING, Encoding, lookup
 from toolbay_agent.text.numbering import counted
 
 _NOTHING_CHANGED = "Nothing was changed."
+_LINE_BYTES = 250
+"""The memory that a line of a patch takes once it is parsed, besides its text."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +32,8 @@ class PatchArguments(Arguments):
     patch: str = field(metadata=CONTENT)
     """A unified or git diff, or the `*** Begin Patch` format. Paths are relative to the working directory;
     those of a `diff --git` start at the top of the repository, unless only the other reading fits."""
+    encoding: str | None = field(default=None, metadata=ENCODING)
+    """Of all its files, if they are not UTF-8 and have no BOM: a Python codec's name, such as `gbk`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,9 +58,12 @@ class PatchData(Data):
 
 def _run(arguments: PatchArguments, call: Call) -> Outcome[PatchData]:
     # The plan adds the rules for what happens to each file.
-    paths = call.paths(Access.NAME)
+    paths, patch = call.paths(Access.NAME), arguments.patch
     try:
-        plan = _apply(anchored(parse(arguments.patch), paths), call, paths)
+        with Headroom(call.session) as headroom:
+            headroom.require(2 * sys.getsizeof(patch) + _LINE_BYTES * patch.count("\n"), "the files")
+            batches = anchored(parse(patch), paths)
+        plan = _apply(batches, lookup(arguments.encoding), call, paths)
     except (ToolError, OSError) as error:
         failure = error if isinstance(error, ToolError) else ToolError.from_os(error)
         if _NOTHING_CHANGED in failure.message:
@@ -67,10 +77,11 @@ def _run(arguments: PatchArguments, call: Call) -> Outcome[PatchData]:
     return Outcome(with_notices(page.text(), notice), PatchData(files=files), truncated=not is_whole)
 
 
-def _apply(batches: list[Batch], call: Call, paths: Paths) -> Plan:
+def _apply(batches: list[Batch], encoding: Encoding | None, call: Call, paths: Paths) -> Plan:
     named = {paths.absolute(path) for batch in batches for change in batch for path in change.paths}
-    plan, ledger = Plan(call, paths), Ledger(call)
-    with locked(*(real_path(path, follow=follow) for path in named for follow in (True, False))):
+    reals = [real_path(path, follow=follow) for path in named for follow in (True, False)]
+    with locked(*reals), Headroom(call.session) as headroom:
+        plan, ledger = Plan(call, paths, encoding, headroom.require), Ledger(call)
         for batch in batches:
             plan.add(batch)
         if not (entries := plan.result()):

@@ -21,12 +21,15 @@ from toolbay_agent.rules.access import Access
 from toolbay_agent.search.report import printable
 from toolbay_agent.text.budget import Page, first_bytes, size_of, with_notices
 from toolbay_agent.text.encodings import (
+    ENCODING,
+    NAME_IT,
     SNIFF_BYTES,
     Encoding,
     LineEnding,
     binary_file,
     has_undecodable,
     line_ending,
+    lookup,
     masked,
     sniff,
     uses_bare_cr,
@@ -51,6 +54,8 @@ class ReadArguments(Arguments):
     """The character of the first line to start at, counting from 1: the way to the rest of a cut line."""
     max_file_bytes: int | None = field(default=None, metadata={"ge": 1, "le": _MAX_POSITION})
     """With no offset or limit, refuse a text file that is larger than this."""
+    encoding: str | None = field(default=None, metadata=ENCODING)
+    """For a file that is not UTF-8 and has no BOM: a Python codec's name, such as `cp1252` or `gbk`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +91,7 @@ class ReadData(Data):
     next_column: int | None = None
     """Set if `end_line` was cut: its rest is at this `column`, with `end_line` as the `offset`."""
     replaced_bytes: int = 0
-    """Bytes of this page that are not valid UTF-8, each shown as U+FFFD."""
+    """Bytes of this page that are not valid in that encoding, each shown as U+FFFD."""
     image: ReadImage | None = None
     """The image, if the file is one."""
 
@@ -103,13 +108,14 @@ class _Shown:
 
 def _run(arguments: ReadArguments, call: Call) -> Outcome[ReadData]:
     paths, ledger = call.paths(), Ledger(call)
+    named = lookup(arguments.encoding)
     real, notice = _locate(arguments.path, paths, ledger)
     with locked(real):
         file = open_regular(real, arguments.path)
         try:
             size, head = os.fstat(file.fileno()).st_size, file.read(SNIFF_BYTES)
             media_type = media_type_of(head)
-            encoding = None if media_type else sniff(head)
+            encoding = None if media_type else sniff(head, named, arguments.path)
             if encoding:
                 _require_paging(arguments, size, call.session.policy.max_file_bytes)
             sighting = ledger.sight(real, file)
@@ -126,7 +132,7 @@ def _run(arguments: ReadArguments, call: Call) -> Outcome[ReadData]:
             raise binary_file(arguments.path, head, size, "Inspect it in bash, with file or od.")
         if size < len(head):
             size = _true_size(file, call)
-        reader = LineReader(file, size, encoding, call.check)
+        reader = LineReader(file, size, encoding, call.session.masker, call.check)
         outcome, showed_content = _text(reader, arguments, call, encoding, size, paths.display(real), notice)
     if showed_content and sighting.entry != sighting.replaces:
         with locked(real):
@@ -225,7 +231,7 @@ def _text(
     past_end = None
     if arguments.column > 1 and shown.page.lines[:1] == [numbered(first, "")]:
         past_end = f"Column {arguments.column} is past the end of line {first}, so none of it is shown."
-    output = with_notices(text, notice, bare_cr, past_end, *_notices(data, arguments))
+    output = with_notices(text, notice, bare_cr, past_end, *_notices(data, arguments, encoding))
     outcome = Outcome(output, data, truncated=cut is not None or (more and count != arguments.limit))
     return outcome, count > bool(past_end) or data.total_lines == 0
 
@@ -260,7 +266,7 @@ def _fill(reader: LineReader, first: int, arguments: ReadArguments, limits: Limi
     return shown
 
 
-def _notices(data: ReadData, arguments: ReadArguments) -> list[str]:
+def _notices(data: ReadData, arguments: ReadArguments, encoding: Encoding) -> list[str]:
     if data.total_lines == 0:
         return ["The file is empty: 0 lines."]
     if data.start_line is None:
@@ -268,7 +274,10 @@ def _notices(data: ReadData, arguments: ReadArguments) -> list[str]:
         return [f"Offset {arguments.offset} is past the end of the file, which has {lines}."]
     notices = []
     if data.replaced_bytes:
-        notices.append(f"Not valid UTF-8: {counted(data.replaced_bytes, 'byte')} shown as U+FFFD.")
+        advice = "" if encoding.bom else " Check its `encoding`." if encoding.is_named else f" {NAME_IT}"
+        notices.append(
+            f"Not valid {encoding.name}: {counted(data.replaced_bytes, 'byte')} shown as U+FFFD.{advice}"
+        )
     if data.next_column:
         notices.append(
             f"Line {data.end_line} is cut after {data.next_column - 1} characters. "

@@ -593,6 +593,8 @@ class EditArguments(Model):
     """Replace every occurrence, from first to last. Otherwise there must be exactly one."""
     insert_line: int | None = None
     """With an empty old_string: add new_string as whole lines after this line. 0 is the file's start."""
+    encoding: str | None = None
+    """For a file that is not UTF-8 and has no BOM: a Python codec's name, such as `cp1252` or `gbk`."""
 
 
 class EditBatchCall(Model):
@@ -840,6 +842,8 @@ class GrepArguments(Model):
     """Matching lines, or files, to pass over first."""
     include_ignored: bool = False
     """Also search what ignore files such as .gitignore leave out."""
+    encoding: str | None = None
+    """For files that are not UTF-8 and have no BOM: a Python codec's name, such as `cp1252` or `gbk`."""
 
 
 class GrepBatchCall(Model):
@@ -1281,6 +1285,8 @@ class PatchArguments(Model):
     """A unified or git diff, or the `*** Begin Patch` format. Paths are relative to the working directory;
     those of a `diff --git` start at the top of the repository, unless only the other reading fits.
     """
+    encoding: str | None = None
+    """Of all its files, if they are not UTF-8 and have no BOM: a Python codec's name, such as `gbk`."""
 
 
 class PatchBatchCall(Model):
@@ -1676,6 +1682,8 @@ class ReadArguments(Model):
     """The character of the first line to start at, counting from 1: the way to the rest of a cut line."""
     max_file_bytes: int | None = None
     """With no offset or limit, refuse a text file that is larger than this."""
+    encoding: str | None = None
+    """For a file that is not UTF-8 and has no BOM: a Python codec's name, such as `cp1252` or `gbk`."""
 
 
 class ReadBatchCall(Model):
@@ -1709,7 +1717,7 @@ class ReadData(Model):
     next_column: int | None
     """Set if `end_line` was cut: its rest is at this `column`, with `end_line` as the `offset`."""
     replaced_bytes: int
-    """Bytes of this page that are not valid UTF-8, each shown as U+FFFD."""
+    """Bytes of this page that are not valid in that encoding, each shown as U+FFFD."""
     image: ReadImage | None
     """The image, if the file is one."""
 
@@ -2323,7 +2331,9 @@ class WriteArguments(Model):
     append: bool = False
     """Add to the end of the file instead of replacing it."""
     verbatim: bool = False
-    """Write exactly this content in UTF-8, even if the file has CRLF line endings or another encoding."""
+    """Write exactly this content, in UTF-8 or `encoding`, whatever the file's line endings and encoding."""
+    encoding: str | None = None
+    """For a file that is not UTF-8 and has no BOM: a Python codec's name, such as `cp1252` or `gbk`."""
 
 
 class WriteBatchCall(Model):

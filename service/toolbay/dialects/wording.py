@@ -17,6 +17,7 @@ from toolbay.dialects.offering import offered
 from toolbay.sessions.results import ToolResult
 from toolbay.toolbox.definitions import CustomTool
 from toolbay_agent.definition import Tool
+from toolbay_agent.text.encodings import NAME_IT
 
 _MAX_NOTICES = 12
 _MAX_ADVICE_CHARS = 16 * 1024
@@ -29,7 +30,7 @@ _WITHOUT_ARGUMENT = {
     ("output", "pattern"): {r" List the processes to see which there are\.| Search with `recall`\.": ""},
     # A dialect's tool for writing would replace the file.
     ("edit", "append"): {r"(?<=To fill a file) or add to its end": ""},
-    ("write", "verbatim"): {r"in UTF-8, pass verbatim=true\.": "in UTF-8, use the shell."},
+    ("write", "verbatim"): {r"(?<=exactly as given, )pass verbatim=true": "use the shell"},
     ("edit", "replace_all"): {r", or pass replace_all=true": ""},
     ("delete", "recursive"): {r"Pass recursive=true to": "Use the shell to"},
     ("worktree", "force"): {r"(?<=to a branch), exit": ", or exit", r", or pass force=true.*": "."},
@@ -46,6 +47,10 @@ _WITHOUT_ARGUMENT = {
     },
 }
 """What is said instead where a dialect lacks an argument."""
+
+_WITHOUT_ENCODING = (
+    "Use the shell: `iconv -f ENCODING -t UTF-8` reads a file in another encoding, such as GBK."
+)
 
 _CUT = re.compile(r'Page or search (the rest|all of it) with the `output` tool and ref "(\w+)"\.')
 _LINGERING = re.compile(r"(?<=It left processes running\.) The `process` tool knows them as (\w+)\.")
@@ -101,6 +106,8 @@ class Voice:
                 text = _with(phrases, text)
         if _is_a_command(action):
             return self._of_a_command(text, action)
+        if "encoding" not in action.names:
+            text = text.replace(NAME_IT, _WITHOUT_ENCODING)
         for name, own in action.names.items():
             # A plain word is a name only in backticks. No part of a path is one.
             text = re.sub(

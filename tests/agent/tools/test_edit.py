@@ -1,3 +1,4 @@
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,6 +6,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from tests.support.changes import change
 from tests.support.desk import Desk
 from tests.support.parts import need_program
 
@@ -59,10 +61,7 @@ def test_concurrent_edits_all_land(box):
         pytest.param(b"\xff\xfeo\0k\0\n\0", "ok", "\u00e9\n", b"\xff\xfe\xe9\0\n\0\n\0", id="utf16"),
         pytest.param(b"\xff\xfe\0\xd8a\0b", "a", "c", b"\xff\xfe\0\xd8c\0b", id="damaged-utf16"),
         pytest.param(b"# caf\xe9\nn=1\n", "n=1", "n=2", b"# caf\xe9\nn=2\n", id="latin1"),
-        pytest.param(b"caf\xe9\n", "caf\u00e9", "th\u00e9 \u20ac", b"th\xe9 \x80\n", id="real-letter"),
         pytest.param(b"caf\xe9 1\n", "caf\ufffd 1", "2 caf\ufffd", b"2 caf\xe9\n", id="as-read-showed-it"),
-        pytest.param(b"\x93a\x94\n", '"a"', '"b"', b'"b"\n', id="windows-quotes"),
-        pytest.param(b"\xc3\xa9\xff a", "a", "\u00e8", b"\xc3\xa9\xff \xc3\xa8", id="damaged-utf8"),
         pytest.param(b"a:\n\ttrue\n", "a:", "b:", b"b:\n\ttrue\n", id="tabs"),
         pytest.param(b"v\n", "v", "'\u2019", b"'\xe2\x80\x99\n", id="curly-new-text"),
         pytest.param(b"<v>", "v", r"$$ $& $' \1 \g<0>", rb"<$$ $& $' \1 \g<0>>", id="literal"),
@@ -78,6 +77,33 @@ def test_only_the_span_changes(desk, content, old, new, expected, replace_all):
     result = edit(desk, content, old, new, replace_all=replace_all)
     assert result.ok, result.output
     assert desk.get("f") == expected
+
+
+@pytest.mark.parametrize("tool", ["edit", "patch"])
+@pytest.mark.parametrize(
+    ("content", "old", "new", "expected"),
+    [
+        (
+            'label = "l\u2019onglet"\nsize = 1\n',
+            'label = "l\'onglet"\nsize = 1\n',
+            'label = "l\'onglet"\nsize = 2\n',
+            'label = "l\u2019onglet"\nsize = 2\n',
+        ),
+        ("a\u00a0\u2014 1 it\u2019s  \n", "a - 1 it's\n", "a - 22 it's\n", "a\u00a0\u2014 22 it\u2019s  \n"),
+        ("x = \u201ca\u201d\n", 'x = "a"\n', 'x = f("b", "a")\n', 'x = f("b", \u201ca\u201d)\n'),
+        ("it\u2019s fine\n", "it's fine\n", "print('x')\n", "print('x')\n"),
+        ("a\u2019\nb\nc\n", "a'\nb\nc\n", "b\nc\na'\n", "b\nc\na\u2019\n"),
+        ("a  \r\nb\t\nc\r\n", "a\nb\nc\n", "a\nnew\nb\nC\n", "a  \r\nnew\r\nb\t\nC\r\n"),
+        ("a\nb\n", "a \nb\n", "a \nB\n", "a\nB\n"),
+        ("a\u2019\n", "a' \n", "a' b\n", "a\u2019 b\n"),
+        ("a\u2019 \n", "a' \n", "a'\n", "a\u2019\n"),
+        ("a\u2019b\u2014\n", "a'b-\n", "a\u2018b-\n", "a\u2018b\u2014\n"),
+    ],
+)
+def test_what_the_old_and_new_text_share_keeps_its_bytes(desk, tool, content, old, new, expected):
+    desk.put("f", content.encode())
+    desk.ok(tool, **change(tool, old, new))
+    assert desk.get("f").decode() == expected
 
 
 def test_a_loose_match_is_declared(desk):
@@ -108,7 +134,10 @@ def test_a_loose_match_is_declared(desk):
         (b"timeout = 3000\n", "timeout = 10", "timeout = 3000", "no_match", "already on line 1"),
         (b"caf\xe9 a\n", "a\n", "\u65e5", "invalid_argument", "U+65E5"),
         (b"caf\xe9\n", "caf\ufffd", "th\ufffd", "invalid_argument", "U+FFFD"),
-        (b"\xef\xf0\xe8\xe2\xe5\xf2 a", "a", "\u00e9", "invalid_argument", "unknown"),
+        (b"\xef\xf0\xe8\xe2\xe5\xf2 a", "a", "\u00e9", "invalid_argument", "`encoding`"),
+        (b"\xc3\xa9\xff a", "a", "\u00e8", "invalid_argument", "`encoding`"),
+        (b"caf\xe9\n", "caf\u00e9", "th\u00e9", "no_match", "`encoding`"),
+        (b"\x93a\x94\n", '"a"', '"b"', "no_match", "`encoding`"),
     ],
 )
 def test_a_refused_edit_says_why_and_changes_nothing(desk, content, old, new, code, said):
@@ -182,16 +211,17 @@ def test_no_byte_outside_the_span_changes(tmp_path, parts, new, encoding, sloppy
     desk, (codec, bom) = Desk(tmp_path), encoding
     before, span, after = f"{bom}caf\u00e9 {parts[0]}", f"<{parts[1]}>", parts[2]
     content = (before + span + after).encode(codec)
-    # Such bytes would be shown, and rightly matched, as other characters.
-    assume(codec != "cp1252" or content.decode(errors="ignore").isascii())
+    named = None if codec.startswith("utf") else codec
     old = "\n".join(line.rstrip(" \t\r") for line in span.translate(PLAIN).split("\n")) if sloppy else span
-    result = edit(desk, content, old, new, replace_all=replace_all)
-    assume("unknown legacy" not in result.output)
+    result = edit(desk, content, old, new, replace_all=replace_all, encoding=named)
     assert result.ok, result.output
     head, tail, changed = before.encode(codec), after.encode(codec), desk.get("f")
     assert changed.startswith(head)
     assert changed.endswith(tail)
-    assert changed[len(head) : len(changed) - len(tail)].decode(codec).replace("\r\n", "\n") == new
+    # The blanks before a line end that stays are no part of the change.
+    assert (
+        re.sub(r"[ \t\r\u00a0]*\n", "\n", changed[len(head) : len(changed) - len(tail)].decode(codec)) == new
+    )
 
 
 @settings(max_examples=300)

@@ -107,7 +107,7 @@ def test_a_named_file_is_searched_whatever_the_filters(quick_box):
 def test_a_file_as_people_save_it_works_like_a_clean_one(quick_box, encoding):
     text = "\ufeff" * (encoding == "utf-16-be") + "first\n\nun café noir\nlast"
     plant(quick_box, {"crlf": text.replace("\n", "\r\n").encode(encoding), "lf": text.encode(encoding)})
-    shown = "un caf\ufffd noir" if encoding == "latin-1" else "un café noir"
+    shown, named = "un café noir", {"encoding": encoding if encoding == "latin-1" else None}
     expected = {
         "^first$": ["1:first"],
         "^$": ["2:"],
@@ -116,11 +116,11 @@ def test_a_file_as_people_save_it_works_like_a_clean_one(quick_box, encoding):
         "t$": ["1:first", "4:last"],
     }
     for pattern, found in expected.items():
-        result = quick_box.ok("grep", pattern=pattern)
+        result = quick_box.ok("grep", pattern=pattern, **named)
         assert [f"{match['line']}:{match['text']}" for match in result.data["matches"]] == found * 2, pattern
-    across = lines(quick_box, "noir\nlast", literal=True, multiline=True)
+    across = lines(quick_box, "noir\nlast", literal=True, multiline=True, **named)
     assert across == [f"{name}:{line}" for name in ("crlf", "lf") for line in (f"3:{shown}", "4:last")]
-    assert lines(quick_box, r"\r$", output_mode="count") == ["crlf:3"]
+    assert lines(quick_box, r"\r$", output_mode="count", **named) == ["crlf:3"]
 
 
 def test_matching_latin_1_finds_nothing_false_in_utf_8(quick_box):
@@ -184,7 +184,7 @@ def test_a_search_ends_when_its_caller_hangs_up(quick_box):
     quick_box.sh("mkfifo .gitignore")
     with contextlib.suppress(httpx.ReadTimeout):
         quick_box.request("POST", "/tools/grep", json={"pattern": "x"}, timeout=1)
-    eventually(lambda: "rg" not in quick_box.sh("cat /proc/[0-9]*/comm").split(), patience_s=20)
+    eventually(lambda: "rg" not in quick_box.sh("cat /proc/[0-9]*/comm; true").split(), patience_s=20)
 
 
 def whole(files, before, after):

@@ -109,7 +109,7 @@ def test_a_read_only_file_undoes_the_files_before_it(box):
         pytest.param(b"a\nb", HEAD + "@@ -1,2 +1,2 @@\n a\n-b\n+B\n", b"a\nB", id="unsaid-last-newline"),
         pytest.param(b"\xef\xbb\xbfa\n", update("-a", "+b"), b"\xef\xbb\xbfb\n", id="bom"),
         pytest.param(b"\xff\xfea\0\n\0", update("-a", "+b"), b"\xff\xfeb\0\n\0", id="utf16"),
-        pytest.param(b"\xe9\na\n", update(" \u00e9", "-a", "+\u00e8"), b"\xe9\n\xe8\n", id="latin1"),
+        pytest.param(b"\xe9\na\n", update(" \ufffd", "-a", "+b"), b"\xe9\nb\n", id="latin1"),
         pytest.param(b"th\xe9 1\n", update("-th\ufffd 1", "+th\ufffd 2"), b"th\xe9 2\n", id="as-read-showed"),
         pytest.param(b"\xe2\x80\x94 \na\n", update(" -", "-a", "+b"), b"\xe2\x80\x94 \nb\n", id="loose"),
         pytest.param(b"a\nx\na\n", update("-a", "+A", "*** End of File"), b"a\nx\nA\n", id="end-of-file"),

@@ -204,7 +204,7 @@ def test_a_scan_stops_when_cancelled(desk):
     call = desk.new_call()
     call.cancelled.set()
     with (desk.root / "f").open("rb") as file, pytest.raises(Cancelled):
-        lines.LineReader(file, 2000, UTF8, call.check).count()
+        lines.LineReader(file, 2000, UTF8, call.session.masker, call.check).count()
 
 
 def test_a_file_over_the_policy_size_must_be_paged(desk):

@@ -89,7 +89,6 @@ def test_a_bad_path_changes_nothing(desk, path, code):
         (b"a\r\nb\r\n", b"\xc3\xa9\r\n", "CRLF"),
         (b"\xef\xbb\xbfa\n", b"\xef\xbb\xbf\xc3\xa9\n", "BOM"),
         (b"\xff\xfea\0\r\0\n\0", b"\xff\xfe\xe9\0\r\0\n\0", "UTF-16LE"),
-        (b"caf\xe9\n", b"\xe9\n", "Windows-1252"),
     ],
 )
 def test_a_file_keeps_its_conventions_unless_told_otherwise(desk, old, new, said):
@@ -107,17 +106,26 @@ def test_a_file_without_conventions_gets_the_content_as_given(desk, old):
     assert desk.get("f") == b"\xc3\xa9\n"
 
 
-def test_text_that_a_legacy_file_cannot_hold_converts_it_but_is_not_appended(desk):
+@pytest.mark.parametrize("append", [False, True])
+@pytest.mark.parametrize("encoding", [None, "cp1252"])
+def test_text_that_a_legacy_file_may_not_hold_never_converts_it(desk, append, encoding):
     desk.put("f", b"caf\xe9\n")
-    assert desk.call("write", path="f", content="\u65e5", append=True).code == "invalid_argument"
-    assert "now in UTF-8" in desk.ok("write", path="f", content="\u65e5").output
-    assert desk.get("f") == "\u65e5".encode()
+    result = desk.call("write", path="f", content="\u65e5", append=append, encoding=encoding)
+    assert (result.code, "`encoding`" in result.output) == ("invalid_argument", True)
+    assert desk.get("f") == b"caf\xe9\n"
 
 
 def test_what_read_replaced_is_not_written_back(desk):
     desk.put("f", b"caf\xe9\n")
-    assert desk.call("write", path="f", content="caf\ufffd\nmore\n").code == "invalid_argument"
-    assert desk.get("f") == b"caf\xe9\n"
+    assert desk.call("write", path="f", content="th\ufffd\nmore\n").code == "invalid_argument"
+    desk.ok("write", path="f", content="caf\ufffd\nmore\n")
+    assert desk.get("f") == b"caf\xe9\nmore\n"
+
+
+def test_the_lines_that_stay_keep_their_mixed_endings(desk):
+    desk.put("f", b"a\r\nb\nc\r\n")
+    desk.ok("write", path="f", content="a\nb\nC\n")
+    assert desk.get("f") == b"a\r\nb\nC\r\n"
 
 
 def test_append_never_corrupts_utf16(desk):

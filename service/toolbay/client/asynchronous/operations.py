@@ -607,6 +607,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
         *,
         replace_all: bool | None = None,
         insert_line: int | None = None,
+        encoding: str | None = None,
         idempotency_key: str | None = None,
     ) -> models.EditResult:
         """Replace old_string with new_string in a file, and show the diff. old_string must match exactly
@@ -623,6 +624,8 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
                 one.
             insert_line: With an empty old_string: add new_string as whole lines after this line. 0 is
                 the file's start.
+            encoding: For a file that is not UTF-8 and has no BOM: a Python codec's name, such as
+                `cp1252` or `gbk`.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
         request = Request(
@@ -635,6 +638,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
                     "new_string": new_string,
                     "replace_all": replace_all,
                     "insert_line": insert_line,
+                    "encoding": encoding,
                 }
             ),
             takes_key=True,
@@ -705,6 +709,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
         limit: int | None = None,
         offset: int | None = None,
         include_ignored: bool | None = None,
+        encoding: str | None = None,
         idempotency_key: str | None = None,
     ) -> models.GrepResult:
         """Search files for a regular expression, with ripgrep. Gives `path:N:text` for each matching line,
@@ -733,6 +738,8 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
                 default, the policy's `grep_limit`.
             offset: Matching lines, or files, to pass over first.
             include_ignored: Also search what ignore files such as .gitignore leave out.
+            encoding: For files that are not UTF-8 and have no BOM: a Python codec's name, such as
+                `cp1252` or `gbk`.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
         request = Request(
@@ -754,6 +761,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
                     "limit": limit,
                     "offset": offset,
                     "include_ignored": include_ignored,
+                    "encoding": encoding,
                 }
             ),
             takes_key=True,
@@ -844,7 +852,9 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
         )
         return await self._transport.fetch(request, models.OutputResult)
 
-    async def patch(self, patch: str, *, idempotency_key: str | None = None) -> models.PatchResult:
+    async def patch(
+        self, patch: str, *, encoding: str | None = None, idempotency_key: str | None = None
+    ) -> models.PatchResult:
         """Change, add, move and delete several files at once: all of them change, or none. Takes a unified
         diff, as git diff prints it, or this format: *** Begin Patch *** Update File: path *** Move to:
         new path (optional) @@ a line above the change, such as its function (optional) context -removed
@@ -855,12 +865,14 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
             patch: A unified or git diff, or the `*** Begin Patch` format. Paths are relative to the
                 working directory; those of a `diff --git` start at the top of the repository, unless
                 only the other reading fits.
+            encoding: Of all its files, if they are not UTF-8 and have no BOM: a Python codec's name,
+                such as `gbk`.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
         request = Request(
             "POST",
             f"{self._path}/tools/patch",
-            body=given({"patch": patch}),
+            body=given({"patch": patch, "encoding": encoding}),
             takes_key=True,
             key=idempotency_key,
         )
@@ -933,6 +945,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
         limit: int | None = None,
         column: int | None = None,
         max_file_bytes: int | None = None,
+        encoding: str | None = None,
         idempotency_key: str | None = None,
     ) -> models.ReadResult:
         """Read a text file or an image (PNG, JPEG, GIF, WebP). Each line is shown as its number, a tab and
@@ -947,6 +960,8 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
             column: The character of the first line to start at, counting from 1: the way to the rest of
                 a cut line. Default: 1.
             max_file_bytes: With no offset or limit, refuse a text file that is larger than this.
+            encoding: For a file that is not UTF-8 and has no BOM: a Python codec's name, such as
+                `cp1252` or `gbk`.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
         request = Request(
@@ -959,6 +974,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
                     "limit": limit,
                     "column": column,
                     "max_file_bytes": max_file_bytes,
+                    "encoding": encoding,
                 }
             ),
             takes_key=True,
@@ -1104,6 +1120,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
         *,
         append: bool | None = None,
         verbatim: bool | None = None,
+        encoding: str | None = None,
         idempotency_key: str | None = None,
     ) -> models.WriteResult:
         """Create a file, replace its whole content, or append to it. Parent directories are made. An
@@ -1113,14 +1130,24 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
             path: The file: absolute, relative to the working directory, or starting with `~`.
             content: The file's whole text, or the text to add. No newline is added to it.
             append: Add to the end of the file instead of replacing it.
-            verbatim: Write exactly this content in UTF-8, even if the file has CRLF line endings or
-                another encoding.
+            verbatim: Write exactly this content, in UTF-8 or `encoding`, whatever the file's line
+                endings and encoding.
+            encoding: For a file that is not UTF-8 and has no BOM: a Python codec's name, such as
+                `cp1252` or `gbk`.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
         request = Request(
             "POST",
             f"{self._path}/tools/write",
-            body=given({"path": path, "content": content, "append": append, "verbatim": verbatim}),
+            body=given(
+                {
+                    "path": path,
+                    "content": content,
+                    "append": append,
+                    "verbatim": verbatim,
+                    "encoding": encoding,
+                }
+            ),
             takes_key=True,
             key=idempotency_key,
         )

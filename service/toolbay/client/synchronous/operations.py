@@ -603,6 +603,7 @@ class SessionOperations(AbstractContextManager[Any]):
         *,
         replace_all: bool | None = None,
         insert_line: int | None = None,
+        encoding: str | None = None,
         idempotency_key: str | None = None,
     ) -> models.EditResult:
         """Replace old_string with new_string in a file, and show the diff. old_string must match exactly
@@ -619,6 +620,8 @@ class SessionOperations(AbstractContextManager[Any]):
                 one.
             insert_line: With an empty old_string: add new_string as whole lines after this line. 0 is
                 the file's start.
+            encoding: For a file that is not UTF-8 and has no BOM: a Python codec's name, such as
+                `cp1252` or `gbk`.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
         request = Request(
@@ -631,6 +634,7 @@ class SessionOperations(AbstractContextManager[Any]):
                     "new_string": new_string,
                     "replace_all": replace_all,
                     "insert_line": insert_line,
+                    "encoding": encoding,
                 }
             ),
             takes_key=True,
@@ -701,6 +705,7 @@ class SessionOperations(AbstractContextManager[Any]):
         limit: int | None = None,
         offset: int | None = None,
         include_ignored: bool | None = None,
+        encoding: str | None = None,
         idempotency_key: str | None = None,
     ) -> models.GrepResult:
         """Search files for a regular expression, with ripgrep. Gives `path:N:text` for each matching line,
@@ -729,6 +734,8 @@ class SessionOperations(AbstractContextManager[Any]):
                 default, the policy's `grep_limit`.
             offset: Matching lines, or files, to pass over first.
             include_ignored: Also search what ignore files such as .gitignore leave out.
+            encoding: For files that are not UTF-8 and have no BOM: a Python codec's name, such as
+                `cp1252` or `gbk`.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
         request = Request(
@@ -750,6 +757,7 @@ class SessionOperations(AbstractContextManager[Any]):
                     "limit": limit,
                     "offset": offset,
                     "include_ignored": include_ignored,
+                    "encoding": encoding,
                 }
             ),
             takes_key=True,
@@ -840,7 +848,9 @@ class SessionOperations(AbstractContextManager[Any]):
         )
         return self._transport.fetch(request, models.OutputResult)
 
-    def patch(self, patch: str, *, idempotency_key: str | None = None) -> models.PatchResult:
+    def patch(
+        self, patch: str, *, encoding: str | None = None, idempotency_key: str | None = None
+    ) -> models.PatchResult:
         """Change, add, move and delete several files at once: all of them change, or none. Takes a unified
         diff, as git diff prints it, or this format: *** Begin Patch *** Update File: path *** Move to:
         new path (optional) @@ a line above the change, such as its function (optional) context -removed
@@ -851,12 +861,14 @@ class SessionOperations(AbstractContextManager[Any]):
             patch: A unified or git diff, or the `*** Begin Patch` format. Paths are relative to the
                 working directory; those of a `diff --git` start at the top of the repository, unless
                 only the other reading fits.
+            encoding: Of all its files, if they are not UTF-8 and have no BOM: a Python codec's name,
+                such as `gbk`.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
         request = Request(
             "POST",
             f"{self._path}/tools/patch",
-            body=given({"patch": patch}),
+            body=given({"patch": patch, "encoding": encoding}),
             takes_key=True,
             key=idempotency_key,
         )
@@ -929,6 +941,7 @@ class SessionOperations(AbstractContextManager[Any]):
         limit: int | None = None,
         column: int | None = None,
         max_file_bytes: int | None = None,
+        encoding: str | None = None,
         idempotency_key: str | None = None,
     ) -> models.ReadResult:
         """Read a text file or an image (PNG, JPEG, GIF, WebP). Each line is shown as its number, a tab and
@@ -943,6 +956,8 @@ class SessionOperations(AbstractContextManager[Any]):
             column: The character of the first line to start at, counting from 1: the way to the rest of
                 a cut line. Default: 1.
             max_file_bytes: With no offset or limit, refuse a text file that is larger than this.
+            encoding: For a file that is not UTF-8 and has no BOM: a Python codec's name, such as
+                `cp1252` or `gbk`.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
         request = Request(
@@ -955,6 +970,7 @@ class SessionOperations(AbstractContextManager[Any]):
                     "limit": limit,
                     "column": column,
                     "max_file_bytes": max_file_bytes,
+                    "encoding": encoding,
                 }
             ),
             takes_key=True,
@@ -1098,6 +1114,7 @@ class SessionOperations(AbstractContextManager[Any]):
         *,
         append: bool | None = None,
         verbatim: bool | None = None,
+        encoding: str | None = None,
         idempotency_key: str | None = None,
     ) -> models.WriteResult:
         """Create a file, replace its whole content, or append to it. Parent directories are made. An
@@ -1107,14 +1124,24 @@ class SessionOperations(AbstractContextManager[Any]):
             path: The file: absolute, relative to the working directory, or starting with `~`.
             content: The file's whole text, or the text to add. No newline is added to it.
             append: Add to the end of the file instead of replacing it.
-            verbatim: Write exactly this content in UTF-8, even if the file has CRLF line endings or
-                another encoding.
+            verbatim: Write exactly this content, in UTF-8 or `encoding`, whatever the file's line
+                endings and encoding.
+            encoding: For a file that is not UTF-8 and has no BOM: a Python codec's name, such as
+                `cp1252` or `gbk`.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
         request = Request(
             "POST",
             f"{self._path}/tools/write",
-            body=given({"path": path, "content": content, "append": append, "verbatim": verbatim}),
+            body=given(
+                {
+                    "path": path,
+                    "content": content,
+                    "append": append,
+                    "verbatim": verbatim,
+                    "encoding": encoding,
+                }
+            ),
             takes_key=True,
             key=idempotency_key,
         )
