@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support import tars
+from tests.support.box import Box
 from tests.support.parts import eventually
 from tests.support.tenants import refusal
 
@@ -45,14 +46,19 @@ def guarded(ruled):
     return ruled(rule(".env", reason="Ask for the value."), rule("secrets"))
 
 
-def approved(box, tool, **arguments):
-    with ThreadPoolExecutor(1) as pool:
-        result = pool.submit(box.call, tool, **arguments)
-        (held,) = eventually(
-            lambda: box.request("GET", "/approvals", params={"state": "pending"}).json()["items"]
-        )
-        box.request("POST", f"/approvals/{held['id']}/approve").raise_for_status()
-        return result.result()
+@pytest.fixture
+def approved(local_accounts):
+    """Makes a call that must be held, and approves it with another key."""
+
+    def call(box, tool, **arguments):
+        approver = Box(local_accounts.key("default", "owner"), box.session)
+        with ThreadPoolExecutor(1) as pool:
+            result = pool.submit(box.call, tool, **arguments)
+            (held,) = eventually(lambda: box.request("GET", "/approvals?state=pending").json()["items"])
+            approver.request("POST", f"/approvals/{held['id']}/approve").raise_for_status()
+            return result.result()
+
+    return call
 
 
 def checkpoint(box):
@@ -233,7 +239,7 @@ def test_a_higher_allow_outranks_a_denial_in_a_walk(ruled):
 
 
 @pytest.mark.parametrize("tools", [(), ("read",)])
-def test_files_that_need_approval_are_skipped_unless_the_call_named_them(ruled, tools):
+def test_files_that_need_approval_are_skipped_unless_the_call_named_them(ruled, approved, tools):
     box = ruled(rule("secrets", "ask", *tools), rule(".env", "ask", *tools))
     box.sh("ln -s .env x; cp .env app/secrets")
     assert box.ok("grep", pattern="PASSWORD").data["paths"] == ["app/main.py"]
@@ -243,7 +249,7 @@ def test_files_that_need_approval_are_skipped_unless_the_call_named_them(ruled, 
     assert (found["paths"], found["skipped"]["denied"]) == (["app/secrets/a", "app/secrets/b"], 1)
 
 
-def test_under_a_default_denial_what_is_allowed_works_and_a_link_leads_no_further(ruled):
+def test_under_a_default_denial_what_is_allowed_works_and_a_link_leads_no_further(ruled, approved):
     box = ruled(
         {"tools": ["ls", "glob"], "decision": "allow"},
         rule("/workspace/app", "allow", "grep"),
