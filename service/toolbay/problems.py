@@ -25,6 +25,7 @@ class Code(Enum):
     PREVIEW_NOT_FOUND = 404, "No such preview"
     TOOL_NOT_FOUND = 404, "No such tool"
     CREDENTIAL_NOT_FOUND = 404, "No such credential"
+    ORPHAN_NOT_FOUND = 404, "No such orphan"
     METHOD_NOT_ALLOWED = 405, "Method not allowed"
     REQUEST_TIMEOUT = 408, "The request came too slowly"
     SESSION_NOT_READY = 409, "The session is being created"

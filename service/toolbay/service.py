@@ -39,6 +39,7 @@ from toolbay.sessions.images import Images
 from toolbay.sessions.journals import Journals
 from toolbay.sessions.live import LiveSession, Shared
 from toolbay.sessions.models import SessionState
+from toolbay.sessions.orphans import Orphans
 from toolbay.sessions.pipeline import Pipeline
 from toolbay.sessions.planning import Planner
 from toolbay.sessions.pool import Pool
@@ -46,7 +47,6 @@ from toolbay.sessions.registry import Sessions
 from toolbay.sessions.upkeep import Upkeep
 from toolbay.settings import Settings
 from toolbay.snapshots.forks import Forks
-from toolbay.snapshots.models import SnapshotRecord
 from toolbay.snapshots.registry import Snapshots
 from toolbay.store import tables
 from toolbay.store.database import Database
@@ -86,6 +86,7 @@ class Service:
     journals: Journals
     withholding: Withholding
     metrics: Metrics
+    orphans: Orphans
     upkeep: Upkeep
     disk: DiskWatchdog
     tasks: Tasks
@@ -101,7 +102,6 @@ class Service:
         except (BackendError, Problem) as error:
             raise StartupError(str(error)) from None
         self.tasks.spawn(self.upkeep.run())
-        self.tasks.spawn(self.snapshots.keep_sweeping())
         self.tasks.spawn(self.recall.keep_tidy(self.settings.lifetimes.sweep_interval_s))
 
     async def _prepare_backend(self, progress: Progress) -> Host:
@@ -193,10 +193,11 @@ async def _assemble(settings: Settings, say: Progress, stack: contextlib.AsyncEx
         tasks=tasks,
         recover=pipeline.recover,
     )
-    snapshots = Snapshots(shared, live, Rows(database, tables.snapshots, SnapshotRecord), idempotency, disk)
+    snapshots = Snapshots(shared, live, database, idempotency, disk)
     await snapshots.open()
     planner = Planner(backend, images, pool, settings)
     sessions = Sessions(shared, live, planner, tenants, keys, approvals, idempotency, snapshots)
+    orphans = Orphans(shared, sessions, snapshots, tenants)
     replica = None
     if cluster.is_shared:
         from toolbay.replicas.replica import Replica
@@ -230,7 +231,8 @@ async def _assemble(settings: Settings, say: Progress, stack: contextlib.AsyncEx
         journals=shared.journals,
         withholding=Withholding(journal),
         metrics=metrics,
-        upkeep=Upkeep(shared, sessions, idempotency, database),
+        orphans=orphans,
+        upkeep=Upkeep(shared, sessions, orphans, idempotency, database),
         disk=disk,
         tasks=tasks,
     )

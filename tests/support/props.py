@@ -3,12 +3,13 @@
 import functools
 import itertools
 import json
+import secrets
 from concurrent.futures import ThreadPoolExecutor
 
 from websockets.sync.client import connect
 
 from tests.support.images import busybox_image
-from tests.support.parts import eventually
+from tests.support.parts import engine, eventually
 
 SERIAL = itertools.count()
 REQUESTS = {
@@ -41,6 +42,7 @@ REQUESTS = {
     "upload_archive": lambda: {"content": bytes(10240)},
     "exec_command": lambda: {"json": {"argv": ["true"]}},
     "start_process": lambda: {"json": {"argv": ["true"]}},
+    "adopt_orphan": lambda: {"json": {"tenant": "default"}},
     "create_preview": lambda: {"json": {"port": 3000}},
     "create_key": lambda: {"json": {"role": "viewer"}},
     "create_credential": lambda: {"json": _credential()},
@@ -88,6 +90,7 @@ class Props:
             "process_id": lambda: _post(box.http, f"{box.url}/processes", argv=["cat"])["id"],
             "snapshot_id": lambda: _post(box.http, f"{self.small_box.url}/snapshots")["id"],
             "checkpoint_id": lambda: _post(box.http, f"{box.url}/checkpoints")["id"],
+            "orphan_id": self._orphan,
             "terminal_id": self._terminal,
             "approval_id": self.pending_approval,
             "preview_id": lambda: _post(box.http, f"{box.url}/ports", port=3000)["id"],
@@ -124,6 +127,19 @@ class Props:
 
     def websocket(self, path, headers):
         return connect(f"ws://127.0.0.1:{self.server.port}{path}", additional_headers=headers, proxy=None)
+
+    def _orphan(self):
+        """A sandbox that has run and has no record."""
+        sandbox, instance = secrets.token_hex(10), self.server.instance
+        if self.server.backend == "docker":
+            labels = {"toolbay.instance": instance, "toolbay.sandbox": sandbox}
+            name = f"toolbay-{instance}-{sandbox}"
+            engine().containers.run(
+                busybox_image(), "true", name=name, labels=labels, network_mode="none", detach=True
+            )
+        else:
+            (self.server.data_dir / "local/sandboxes" / sandbox).mkdir()
+        return sandbox
 
     def _terminal(self):
         headers = {"Authorization": self.box.http.headers["authorization"]}

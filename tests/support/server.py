@@ -38,9 +38,10 @@ def remove_leftovers(instance):
             engine().api.remove_container(container["Id"], force=True, v=True)
     for network in engine().api.networks(filters=filters):
         engine().api.remove_network(network["Id"])
-    filters = {"label": [f"toolbay.instance={instance}", "toolbay.snapshot"]}
-    for volume in engine().api.volumes(filters=filters)["Volumes"] or ():
-        engine().api.remove_volume(volume["Name"])
+    for kind in ("toolbay.provisional", "toolbay.snapshot"):
+        filters = {"label": [f"toolbay.instance={instance}", kind]}
+        for volume in engine().api.volumes(filters=filters)["Volumes"] or ():
+            engine().api.remove_volume(volume["Name"])
     for image in engine().api.images(filters=filters):
         with contextlib.suppress(docker.errors.APIError):
             engine().api.remove_image(image["Id"], force=True)

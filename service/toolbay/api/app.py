@@ -22,6 +22,7 @@ from toolbay.api import (
     journals,
     keys,
     mcp,
+    orphans,
     ports,
     processes,
     resources,
@@ -60,6 +61,7 @@ _FRONTS = (
     credentials,
     tenants,
     usage,
+    orphans,
     health,
     custom_tools,
 )

@@ -1,7 +1,8 @@
 """The contract between the service and a back end."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime
 from enum import StrEnum
 from typing import Literal, NewType, Protocol
 
@@ -70,6 +71,22 @@ class SandboxSpec:
     network: Literal["none", "bridge"] = "none"
     snapshot: SnapshotKey | None = None
     """The files to start with. The image, workspace and user are then those that it was taken with."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Description:
+    """What a back end can tell of a sandbox or a snapshot without the service's record. None is unknown."""
+
+    created_at: datetime
+    session_id: str | None = None
+    image_id: str | None = None
+    workspace: str | None = None
+    user: str | None = None
+    limits: dict[str, float] = field(default_factory=dict)
+    """Of a sandbox: those that it enforces, named as in a SandboxSpec."""
+    network: Literal["none", "bridge"] = "none"
+    size_bytes: int = 0
+    """Of a snapshot."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -163,7 +180,22 @@ class Backend(Protocol):
         """Whether the sandbox's user would be uid 0, by whatever name."""
 
     async def create(self, sandbox: SandboxId, spec: SandboxSpec) -> None:
-        """Make the sandbox, stopped. A repeat makes no second one. After a failure, `remove` it."""
+        """Make the sandbox, stopped and provisional. A repeat makes no second one.
+
+        After a failure, `remove` it.
+        """
+
+    async def confirm(self, name: str) -> None:
+        """Note for good that a sandbox or a snapshot has been handed out. Succeeds if it is gone."""
+
+    async def survey_provisional(self) -> set[str]:
+        """The sandboxes and snapshots that were never confirmed. In doubt, one is left out."""
+
+    async def describe(self, sandbox: SandboxId) -> Description:
+        """Raises SandboxGone. It starts nothing."""
+
+    async def describe_snapshot(self, key: SnapshotKey) -> Description:
+        """Raises SnapshotGone."""
 
     async def connect(self, sandbox: SandboxId) -> Connection:
         """Start the sandbox if it is stopped, and connect to its agent. One connection at a time."""
@@ -183,7 +215,8 @@ class Backend(Protocol):
     async def snapshot(self, sandbox: SandboxId, key: SnapshotKey) -> int:
         """Save all of a sandbox's files, and return their size beyond its image. Needs SNAPSHOTS.
 
-        A running sandbox runs on, but may be silent meanwhile. After a failure, `remove_snapshot`.
+        The snapshot is provisional. A running sandbox runs on, but may be silent meanwhile. After a failure,
+        `remove_snapshot`.
         """
 
     async def remove_snapshot(self, key: SnapshotKey) -> None:

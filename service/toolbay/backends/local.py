@@ -2,16 +2,19 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import json
 import os
 import shutil
 import signal
+from datetime import UTC, datetime
 from pathlib import Path
 
 from toolbay.backends import bubblewrap, trees
 from toolbay.backends.base import (
     BackendUnavailable,
     Capability,
+    Description,
     Host,
     Image,
     ImageUnavailable,
@@ -101,12 +104,14 @@ class LocalBackend:
         self._directory = directory
         self._sandboxes = directory / "sandboxes"
         self._snapshots = directory / "snapshots"
+        self._provisional = directory / "provisional"
+        """Has an empty file for each sandbox or snapshot that is."""
         self._kit: bubblewrap.HostKit | None = None
         self._running: dict[SandboxId, _Running] = {}
 
     async def prepare(self, progress: Progress) -> Host:
         await self.check()
-        for directory in (self._sandboxes, self._snapshots):
+        for directory in (self._sandboxes, self._snapshots, self._provisional):
             directory.mkdir(parents=True, exist_ok=True)
         self._kit = await asyncio.to_thread(bubblewrap.make_kit, self._directory / "kit")
         memory_mb = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES") >> 20
@@ -135,18 +140,40 @@ class LocalBackend:
         directory = self._sandboxes / sandbox
         if (directory / _SPEC_FILE).exists():
             return
-        if spec.snapshot is not None:
-            if not (self._snapshots / spec.snapshot / _SPEC_FILE).exists():
-                raise SnapshotGone
-            await trees.copy_tree(self._snapshots / spec.snapshot, directory)
-            return
+        if spec.snapshot is not None and not (self._snapshots / spec.snapshot / _SPEC_FILE).exists():
+            raise SnapshotGone
+        self._begin(directory)
         try:
-            bubblewrap.lay_out(directory, spec.workspace)
-            (directory / _SPEC_FILE).write_text(json.dumps({"workspace": spec.workspace}))
+            if spec.snapshot is None:
+                bubblewrap.lay_out(directory, spec.workspace)
+                saved = {"workspace": spec.workspace}
+            else:
+                await trees.copy_tree(self._snapshots / spec.snapshot, directory)
+                saved = json.loads((directory / _SPEC_FILE).read_text())
+            (directory / _SPEC_FILE).write_text(json.dumps(saved | {"session_id": spec.session_id}))
         except ValueError as error:
             raise SpecRefused(str(error)) from None
         except OSError as error:
             raise BackendUnavailable(f"Can't make a sandbox's directory: {error.strerror}.") from error
+
+    async def confirm(self, name: str) -> None:
+        try:
+            (self._provisional / name).unlink(missing_ok=True)
+        except OSError as error:
+            raise BackendUnavailable(f"Can't write to {self._provisional}: {error.strerror}.") from error
+
+    async def survey_provisional(self) -> set[str]:
+        return set(os.listdir(self._provisional))
+
+    async def describe(self, sandbox: SandboxId) -> Description:
+        if (description := _description(self._sandboxes / sandbox)) is None:
+            raise SandboxGone(f"There is no sandbox {sandbox}.")
+        return description
+
+    async def describe_snapshot(self, key: SnapshotKey) -> Description:
+        if (description := _description(self._snapshots / key)) is None:
+            raise SnapshotGone
+        return dataclasses.replace(description, size_bytes=await trees.tree_bytes(self._snapshots / key))
 
     async def connect(self, sandbox: SandboxId) -> _Running:
         assert self._kit, "prepare comes first"
@@ -189,6 +216,7 @@ class LocalBackend:
         (directory / _SPEC_FILE).unlink(missing_ok=True)
         if not await trees.remove_tree(directory):
             raise BackendUnavailable(f"Can't remove the files of sandbox {sandbox}.")
+        await self.confirm(sandbox)
 
     async def survey(self) -> dict[SandboxId, SandboxState]:
         found = dict.fromkeys(map(SandboxId, os.listdir(self._sandboxes)), SandboxState.STOPPED)
@@ -199,12 +227,14 @@ class LocalBackend:
         """With no cgroup to freeze, a running sandbox writes on while it is copied."""
         if not (self._sandboxes / sandbox / _SPEC_FILE).exists():
             raise SandboxGone(f"There is no sandbox {sandbox}.")
+        self._begin(self._snapshots / key)
         await trees.copy_tree(self._sandboxes / sandbox, self._snapshots / key)
         return await trees.tree_bytes(self._snapshots / key)
 
     async def remove_snapshot(self, key: SnapshotKey) -> None:
         if not await trees.remove_tree(self._snapshots / key):
             raise BackendUnavailable(f"Can't remove the files of snapshot {key}.")
+        await self.confirm(key)
 
     async def survey_snapshots(self) -> set[SnapshotKey]:
         return set(map(SnapshotKey, os.listdir(self._snapshots)))
@@ -222,14 +252,40 @@ class LocalBackend:
             raise BackendUnavailable(f"Can't read the free space: {error.strerror}.") from error
 
     async def tidy(self) -> None:
-        pass
+        for name in await self.survey_provisional():
+            if not ((self._sandboxes / name).exists() or (self._snapshots / name).exists()):
+                await self.confirm(name)
 
     async def close(self) -> None:
         for sandbox in list(self._running):
             await self._end(sandbox)
+
+    def _begin(self, directory: Path) -> None:
+        """Make a provisional directory, with no await in which `tidy` could see its mark alone."""
+        try:
+            (self._provisional / directory.name).touch()
+            directory.mkdir(exist_ok=True)
+        except OSError as error:
+            raise BackendUnavailable(
+                f"Can't make a directory for a sandbox's files: {error.strerror}."
+            ) from error
 
     async def _end(self, sandbox: SandboxId) -> None:
         if running := self._running.get(sandbox):
             running.close()
             await asyncio.shield(running.ended)
             self._running.pop(sandbox, None)
+
+
+def _description(directory: Path) -> Description | None:
+    """None if the directory is gone. One that is only partly there is still described."""
+    try:
+        created_at = datetime.fromtimestamp(directory.stat().st_ctime, UTC)
+    except OSError:
+        return None
+    saved = {}
+    with contextlib.suppress(OSError, ValueError):
+        saved = json.loads((directory / _SPEC_FILE).read_text())
+    return Description(
+        created_at=created_at, session_id=saved.get("session_id"), workspace=saved.get("workspace")
+    )

@@ -19,6 +19,7 @@ from toolbay.cli import (
     journals,
     keys,
     logs,
+    orphans,
     running,
     sessions,
     shell,
@@ -158,5 +159,5 @@ app.command(cls=ProgramLast)(running.run)
 app.command("exec", cls=ProgramLast)(running.exec_)
 for _command in (shell.shell, copying.cp, calling.call, logs.logs, checkpoints.diff, doctor, mcp):
     app.command()(_command)
-for _group in (sessions, checkpoints, approvals, tenants, keys, journals):
+for _group in (sessions, checkpoints, approvals, tenants, keys, journals, orphans):
     app.add_typer(_group.app, name=_group.__name__.rpartition(".")[2], cls=OptionsAnywhere)

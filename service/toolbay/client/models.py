@@ -67,6 +67,9 @@ host, through the service. `bridge`: a real, unfiltered interface.
 OnCredential: TypeAlias = Literal["allow", "warn", "deny"] | str
 """What happens to a write that adds something shaped like a well-known credential."""
 
+OrphanKind: TypeAlias = Literal["sandbox", "snapshot"] | str
+"""A `sandbox` is adopted as a session, and a `snapshot` as a snapshot."""
+
 OutputChunkStream: TypeAlias = Literal["stdout", "stderr"] | str
 
 PatchedFileAction: TypeAlias = Literal["added", "updated", "deleted", "moved", "copied"] | str
@@ -150,6 +153,18 @@ class Actor(Model):
     """Its name."""
     role: Role
     """Its role."""
+
+
+class Adoption(Model):
+    session: SessionInfo | None
+    """The stopped session that a sandbox has become."""
+    snapshot: Snapshot | None
+    """The snapshot, under the id that it had."""
+
+
+class AdoptionRequest(Model):
+    tenant: str
+    """Who gets it, with all its files."""
 
 
 class Approval(Model):
@@ -1192,6 +1207,30 @@ class NewKey(Model):
     """When it stops working. Null for the first key."""
     key: str
     """The secret, for `Authorization: Bearer`. It is shown this once."""
+
+
+class Orphan(Model):
+    """A sandbox or a snapshot that may hold someone's work, and of which the database has no record."""
+
+    id: str
+    """Names the orphan in routes."""
+    kind: OrphanKind
+    """What it is."""
+    session_id: str | None
+    """The session that it was made for, if the back end knows. It doesn't for one from the warm pool."""
+    image: str | None
+    """The image that its files were added to."""
+    workspace: str
+    """Its workspace."""
+    created_at: datetime
+    """When the back end made it."""
+
+
+class OrphanPage(Model):
+    next_cursor: str | None
+    """Pass as `cursor` to get the next page. Null on the last one."""
+    items: list[Orphan]
+    """In the order of their ids."""
 
 
 class OutputArguments(Model):

@@ -1,6 +1,7 @@
 """Deletes the journals of sessions that ended long ago."""
 
 import time
+from collections.abc import Container
 from datetime import datetime
 
 from sqlalchemy import Connection, delete, select
@@ -14,12 +15,17 @@ _EVENTS_IN_STATEMENT = 8
 _STEP_S = 0.01
 
 
-async def purge_journals(database: Database, deleted_before: datetime) -> None:
-    """The record goes last, so that a crash loses track of nothing."""
-    ended = select(sessions.c.id).where(
+async def purge_journals(database: Database, deleted_before: datetime, sandboxes: Container[str]) -> None:
+    """The record goes last, so that a crash loses track of nothing.
+
+    A session stays while it has one of `sandboxes`: its record is the proof that this may be removed.
+    """
+    ended = select(sessions.c.id, sessions.c.sandbox).where(
         sessions.c.state == "deleted", sessions.c.changed_at <= deleted_before
     )
     for row in await database.fetch(ended):
+        if row["sandbox"] in sandboxes:
+            continue
         await delete_events(database, row["id"])
         await database.execute(delete(sessions).where(sessions.c.id == row["id"]), is_synced=False)
 

@@ -68,7 +68,7 @@ class _Shelf:
 
 
 class Pool:
-    """It is in no store. What a killed service leaves of it has no session, and goes at the next sweep."""
+    """In no store. What a killed service leaves of it is provisional, and goes at the next sweep."""
 
     def __init__(
         self, settings: Settings, backend: Backend, admission: Admission, cluster: Cluster, tasks: Tasks

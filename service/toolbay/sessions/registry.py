@@ -21,7 +21,14 @@ from toolbay.sessions.idempotency import Idempotency, fingerprint_of
 from toolbay.sessions.lifetimes import Lifetimes
 from toolbay.sessions.link import ask
 from toolbay.sessions.live import LiveSession, Shared
-from toolbay.sessions.models import Session, SessionRequest, SessionState, SessionUpdate, SessionUse
+from toolbay.sessions.models import (
+    Session,
+    SessionRequest,
+    SessionSpec,
+    SessionState,
+    SessionUpdate,
+    SessionUse,
+)
 from toolbay.sessions.planning import Planner, sandbox_spec
 from toolbay.sessions.pool import Pooled
 from toolbay.snapshots.origins import Origin
@@ -101,6 +108,14 @@ class Sessions:
         if not found or not _is_visible(found[0], caller):
             raise _not_found(session_id)
         return found[0]
+
+    async def labelled(
+        self, tenant: str, name: str, value: str, *states: SessionState
+    ) -> list[SessionRecord]:
+        """The records with this label in these states, oldest first, as the store has them."""
+        c = self._shared.rows.c
+        has_label = c.spec["labels", name].as_string() == value
+        return await self._shared.rows.load(c.state.in_(states), c.tenant == tenant, has_label)
 
     def held(self, tenant: str | None = None) -> list[LiveSession]:
         """Those that this replica holds, oldest first."""
@@ -218,17 +233,9 @@ class Sessions:
                 tenant.name, self._tenants[caller.tenant].record.quota, spec.limits, is_new=True
             )
             pooled = shared.pool.claim(sandbox_spec(None, spec))
-            record = SessionRecord(
-                id=new_id("ses"),
-                tenant=tenant.name,
-                state=SessionState.CREATING,
-                backend=shared.backend.name,
-                sandbox=pooled.sandbox if pooled else SandboxId(secrets.token_hex(10)),
-                owner=shared.cluster.id if shared.cluster.is_shared else None,
-                spec=spec,
-                secrets=shared.vault.seal_map(request.secrets),
-                cwd=spec.workspace,
-            )
+            sandbox = pooled.sandbox if pooled else SandboxId(secrets.token_hex(10))
+            record = self._new_record(tenant.name, sandbox, spec, request.secrets)
+            record.is_unchanged = origin is None
             session = self._live[record.id] = LiveSession(record, tenant, shared)
             work = self._build(session, origin, pooled, locked.pop_all())
             building = shared.tasks.spawn(work, expected=Problem)
@@ -243,7 +250,42 @@ class Sessions:
         except BaseException:
             await asyncio.shield(shared.tasks.spawn(self._abandon(session, building), expected=Problem))
             raise
+        # Not waited for, which would slow a warm start. After a failure the sweep does it.
+        shared.tasks.spawn(shared.backend.confirm(record.sandbox), expected=BackendError)
         return view
+
+    async def adopt(self, sandbox: SandboxId, spec: SessionSpec, tenant: str, actor: Actor) -> Session:
+        """Make a stopped session of a sandbox that has none. A failure never removes the sandbox."""
+        shared = self._shared
+        async with shared.cluster.lock(ADMISSION):
+            record = self._new_record(tenant, sandbox, spec, {})
+            session = self._live[record.id] = LiveSession(record, self._tenants[tenant], shared)
+            try:
+                await shared.rows.add(record)
+            except BaseException:
+                self._live.pop(record.id, None)
+                raise
+        record.expires_at = shared.settings.lifetimes.end(record.created_at, None)
+        kind = session.enter(SessionState.RUNNING)
+        await session.save(kind, self.view(session).model_dump(exclude={"id", "state", "used"}), actor)
+        await session.stop("The sandbox was stopped, and adopted without its earlier settings.", actor)
+        return self.view(session)
+
+    def _new_record(
+        self, tenant: str, sandbox: SandboxId, spec: SessionSpec, secret_values: dict[str, str]
+    ) -> SessionRecord:
+        shared = self._shared
+        return SessionRecord(
+            id=new_id("ses"),
+            tenant=tenant,
+            state=SessionState.CREATING,
+            backend=shared.backend.name,
+            sandbox=sandbox,
+            owner=shared.cluster.id if shared.cluster.is_shared else None,
+            spec=spec,
+            secrets=shared.vault.seal_map(secret_values),
+            cwd=spec.workspace,
+        )
 
     async def _build(
         self,

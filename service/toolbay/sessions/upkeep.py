@@ -15,6 +15,7 @@ from toolbay.sessions.idempotency import Idempotency
 from toolbay.sessions.link import ask
 from toolbay.sessions.live import LiveSession, Shared
 from toolbay.sessions.models import SessionState
+from toolbay.sessions.orphans import Orphans
 from toolbay.sessions.registry import Sessions, retention_end
 from toolbay.store.database import Database
 from toolbay_agent.raw import control
@@ -30,10 +31,16 @@ class Upkeep:
     """A chore that fails because the back end or the store is away changes nothing, and is tried again."""
 
     def __init__(
-        self, shared: Shared, sessions: Sessions, idempotency: Idempotency, database: Database
+        self,
+        shared: Shared,
+        sessions: Sessions,
+        orphans: Orphans,
+        idempotency: Idempotency,
+        database: Database,
     ) -> None:
         self._shared = shared
         self._sessions = sessions
+        self._orphans = orphans
         self._idempotency = idempotency
         self._database = database
         self._lifetimes = shared.settings.lifetimes
@@ -107,25 +114,23 @@ class Upkeep:
     async def _sweep(self) -> None:
         settings = self._shared.settings
         await self._idempotency.forget_older_than(self._lifetimes.idempotency_retention_s)
-        await purge_journals(self._database, now() - timedelta(seconds=settings.journal.retention_s))
-        found = await self._shared.backend.survey()
-        # A session is listed before its sandbox is made, so one that is missing after the survey is gone.
-        await self._shared.cluster.catch_up()
-        owned = {record.sandbox for record in self._sessions.records()} | self._shared.pool.sandboxes
-        for sandbox in found.keys() - owned:
-            if not self._shared.cluster.is_anothers(sandbox):
-                self._start(f"remove {sandbox}", self._remove_orphan, sandbox)
+        deleted_before = now() - timedelta(seconds=settings.journal.retention_s)
+        survey = await self._orphans.survey()
+        found = survey.sandboxes
+        for name in survey.disposable:
+            self._start(f"remove {name}", self._orphans.discard, name, survey)
+        for name in survey.unconfirmed:
+            self._start(f"confirm {name}", self._shared.backend.confirm, name)
+        if any(found.get(SandboxId(name)) is SandboxState.RUNNING for name in survey.orphans):
+            self._start("stop orphans", self._orphans.stop_running)
         for session in self._sessions.held():
             if session.record.state in (SessionState.STOPPED, SessionState.LOST):
                 self._shared.recover(session, None)
             state = found.get(session.record.sandbox)
             if _is_at_odds(session, state):
                 self._start(f"mend {session.id}", self._mend, session)
+        await purge_journals(self._database, deleted_before, found)
         await self._shared.backend.tidy()
-
-    async def _remove_orphan(self, sandbox: SandboxId) -> None:
-        await self._shared.backend.remove(sandbox)
-        logger.info("Removed a sandbox that has no session", extra={"sandbox": sandbox})
 
     async def _mend(self, session: LiveSession) -> None:
         """The survey may be out of date by now, so only the back end's answer here counts."""

@@ -97,3 +97,10 @@ class SnapshotRecord:
 
     def view(self) -> Snapshot:
         return Snapshot(**vars(self))
+
+
+@dataclass
+class DeletedSnapshot:
+    """Proof for the sweep that a snapshot's files may go."""
+
+    key: SnapshotKey

@@ -18,8 +18,10 @@ from toolbay.sessions.failures import backend_problems
 from toolbay.sessions.idempotency import Idempotency, fingerprint, fingerprint_of
 from toolbay.sessions.live import LiveSession, Shared
 from toolbay.sessions.models import SessionRequest
-from toolbay.snapshots.models import Snapshot, SnapshotRecord, SnapshotRequest
+from toolbay.snapshots.models import DeletedSnapshot, Snapshot, SnapshotRecord, SnapshotRequest
 from toolbay.snapshots.origins import Origin, hides_files
+from toolbay.store import tables
+from toolbay.store.database import Database
 from toolbay.store.records import Claim
 from toolbay.store.rows import Rows
 
@@ -31,20 +33,22 @@ _RETRY_AFTER_S = 30
 class Snapshots:
     """The back end keeps a snapshot's files while it is on record or a request holds them.
 
-    A snapshot goes on record only once it is whole, so whatever a crash leaves is swept away.
+    A snapshot goes on record only once it is whole, and is provisional until then, so whatever a crash
+    leaves is swept away.
     """
 
     def __init__(
         self,
         shared: Shared,
         live: dict[str, LiveSession],
-        rows: Rows[SnapshotRecord],
+        database: Database,
         idempotency: Idempotency,
         disk: DiskWatchdog,
     ) -> None:
         self._shared = shared
         self._live = live
-        self._rows = rows
+        self._rows = Rows(database, tables.snapshots, SnapshotRecord)
+        self._deletions = Rows(database, tables.deleted_snapshots, DeletedSnapshot)
         self._idempotency = idempotency
         self._disk = disk
         self._records: dict[SnapshotKey, SnapshotRecord] = {}
@@ -64,17 +68,26 @@ class Snapshots:
         stored = {record.key: record for record in await self._rows.load_each(self._rows.c.id, ids)}
         self._records = {key: record for key, record in self._records.items() if key not in known} | stored
 
-    async def keep_sweeping(self) -> None:
-        backend = self._shared.backend
-        while Capability.SNAPSHOTS in backend.capabilities:
-            try:
-                for key in await backend.survey_snapshots():
-                    await self._shared.cluster.catch_up()
-                    if not self._shared.cluster.is_anothers(key):
-                        await self._remove_unless_needed(key)
-            except (BackendError, Problem) as error:
-                logger.warning("A chore is put off", extra={"chore": "sweep snapshots", "cause": str(error)})
-            await asyncio.sleep(self._shared.settings.lifetimes.sweep_interval_s)
+    @property
+    def in_use(self) -> set[SnapshotKey]:
+        return {*self._records, *self._holds}
+
+    @property
+    def given(self) -> set[SnapshotKey]:
+        """Those that are whole and on record."""
+        return self._records.keys() - self._unfinished.keys()
+
+    async def deleted(self) -> set[SnapshotKey]:
+        """Those whose deletion is on record, for as long as the back end may still have their files."""
+        return {deletion.key for deletion in await self._deletions.load()}
+
+    async def forget_deleted(self, keys: Collection[SnapshotKey]) -> None:
+        await self._deletions.remove(*map(DeletedSnapshot, keys))
+
+    async def adopt(self, record: SnapshotRecord) -> None:
+        """Put on record a snapshot that the back end has."""
+        await self._rows.add(record)
+        self._records[record.key] = record
 
     def all(self, tenant: str) -> list[SnapshotRecord]:
         """Oldest first."""
@@ -184,6 +197,9 @@ class Snapshots:
                 raise
             finally:
                 del self._unfinished[record.key]
+            # After a failure the sweep does it.
+            with contextlib.suppress(BackendError):
+                await self._shared.backend.confirm(record.key)
         return view
 
     async def _take(
@@ -208,16 +224,17 @@ class Snapshots:
         async with self._holding(record.key):
             if self._records.pop(record.key, None) is None:
                 return
+            changes = [self._rows.removing(record), self._deletions.adding(DeletedSnapshot(record.key))]
             try:
                 if session := self._live.get(record.session_id):
                     await session.record_event(
                         EventType.SNAPSHOT_DELETED,
                         {"snapshot_id": record.id},
                         actor=actor,
-                        also=[self._rows.removing(record)],
+                        also=changes,
                     )
                 else:
-                    await self._rows.remove(record)
+                    await self._rows.apply(*changes)
             except BaseException:
                 self._records[record.key] = record
                 raise

@@ -76,6 +76,7 @@ ROUTES_BY_NEED = {
     """,
     Need("manage", operator=True): """
         create_tenant list_tenants get_tenant update_tenant delete_tenant get_metrics
+        list_orphans adopt_orphan delete_orphan
     """,
 }
 NEEDS = {name: need for need, names in ROUTES_BY_NEED.items() for name in names.split()}

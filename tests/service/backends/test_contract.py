@@ -42,6 +42,28 @@ async def test_a_sandbox_goes_from_stopped_to_running_to_stopped_to_gone(driver)
     assert await backend.survey() == {}
 
 
+async def test_a_sandbox_is_provisional_until_confirmed_and_describes_itself(driver):
+    backend = driver.backend
+    sandbox = await driver.create(workspace="/srv/app")
+    assert await backend.survey_provisional() == {sandbox}
+    await driver.connect(sandbox)
+    assert await backend.survey_provisional() == {sandbox}
+    await backend.confirm(sandbox)
+    await backend.confirm(sandbox)
+    await backend.stop(sandbox)
+    assert await backend.survey_provisional() == set()
+
+    description, spec = await backend.describe(sandbox), await driver.spec()
+    assert (description.session_id, description.workspace) == ("ses_test", "/srv/app")
+    assert description.image_id == spec.image_id
+    assert description.limits.items() <= vars(spec).items()
+    assert ("memory_mb" in description.limits) is (Capability.LIMITS in backend.capabilities)
+    await backend.remove(sandbox)
+    await backend.confirm(sandbox)
+    with pytest.raises(SandboxGone):
+        await backend.describe(sandbox)
+
+
 async def test_a_repeated_create_makes_no_second_sandbox_and_loses_no_file(driver):
     agent = await driver.start()
     await agent.sh("echo kept > note")
@@ -226,7 +248,7 @@ async def test_a_snapshot_has_the_files_of_its_moment_and_its_removal_harms_no_s
     await first.sh("echo later > note; until grep -qx sleep /proc/[0-9]*/comm; do :; done")
     await backend.remove(first.sandbox)
     await backend.tidy()
-    assert await backend.survey_snapshots() == {key}
+    assert await backend.survey_snapshots() == await backend.survey_provisional() == {key}
 
     second = await driver.start(snapshot=key)
     await backend.remove_snapshot(key)

@@ -270,7 +270,7 @@ def test_a_session_whose_container_is_removed_is_lost_and_can_be_deleted(box, is
 
 
 def plant(instance, *, running):
-    """A container such as a service of that instance leaves if it dies while it creates a session."""
+    """A container of that instance that is on no record. Only one that has run may hold work."""
     sandbox = secrets.token_hex(10)
     container = engine().api.create_container(
         default_image(),
@@ -284,17 +284,21 @@ def plant(instance, *, running):
     return container
 
 
-def test_orphans_and_half_made_containers_go_and_those_of_another_instance_stay(server, proxy, box):
+def test_a_half_made_container_goes_an_orphan_stops_and_those_of_another_instance_stay(server, proxy, box):
     other = secrets.token_hex(6)
     try:
         proxy.down()
         foreign = {plant(other, running=running) for running in (True, False)}
-        orphans = {plant(server.instance, running=running) for running in (True, False)}
-        assert orphans < ids(server.containers())
+        orphan, half_made = (plant(server.instance, running=running) for running in (True, False))
+        assert {orphan, half_made} < ids(server.containers())
         proxy.up()
 
-        eventually(lambda: ids(server.containers()) == {container_of(box)["Id"]})
+        eventually(lambda: ids(server.containers()) == {container_of(box)["Id"], orphan})
+        eventually(lambda: engine().containers.get(orphan).status == "exited")
         wait_for_sweep(proxy)
+        (listed,) = server.http.get("/v1/orphans").json()["items"]
+        server.http.delete(f"/v1/orphans/{listed['id']}").raise_for_status()
+        assert ids(server.containers()) == {container_of(box)["Id"]}
         assert (
             ids(engine().api.containers(all=True, filters={"label": f"toolbay.instance={other}"})) == foreign
         )

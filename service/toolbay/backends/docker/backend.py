@@ -6,6 +6,7 @@ from toolbay.backends.base import (
     BackendUnavailable,
     Capability,
     Connection,
+    Description,
     Host,
     Image,
     Progress,
@@ -26,6 +27,7 @@ from toolbay.backends.docker.engine import CALL_TIMEOUT_S, Engine, EngineRefusal
 from toolbay.backends.docker.kit import Kit
 from toolbay.backends.docker.network import Bridge
 from toolbay.backends.docker.plans import Plan, Plans, image_removed
+from toolbay.backends.docker.provisional import ProvisionalMarks
 from toolbay.backends.docker.refit import Refit
 from toolbay.backends.docker.settings import DockerSettings
 from toolbay.backends.docker.snapshots import SnapshotStore
@@ -55,6 +57,7 @@ class DockerBackend:
         self._scales = Scales(self._engine, self._containers, self._image, self._kit)
         self._refit = Refit(self._engine, self._containers, self._kit, instance)
         self._snapshots = SnapshotStore(self._engine, self._containers, self._image, instance)
+        self._marks = ProvisionalMarks(self._engine, instance)
         self._prepared = False
 
     async def prepare(self, progress: Progress) -> Host:
@@ -105,6 +108,7 @@ class DockerBackend:
         source = await self._snapshots.source(spec)
         plan = source.adapt(await self._plans.get(source.spec))
         source.apply_to(body := self._configure(spec, plan))
+        body["Labels"] |= {labels.WORKSPACE: spec.workspace, labels.IMAGE: spec.image_id or ""}
         if spec.network == "bridge":
             await self._bridge.ensure()
         # A label can't be taken off, so one that the image carries is blanked.
@@ -119,10 +123,24 @@ class DockerBackend:
             if refusal.status == 404 and not await self.find_image(plan.image["Id"]):
                 raise image_removed(spec) from refusal
             raise
+        # Until its first start it is provisional without a mark, also if this is never reached.
+        await self._marks.add(sandbox)
         await self._kit.restore()
         if plan.directories.changes:
             await self._make_directories(container_id, plan)
         await self._snapshots.fill(container_id, source)
+
+    async def confirm(self, name: str) -> None:
+        await self._marks.remove(name)
+
+    async def survey_provisional(self) -> set[str]:
+        return await self._containers.never_started() | await self._marks.names()
+
+    async def describe(self, sandbox: SandboxId) -> Description:
+        return configuration.description(await self._get(sandbox))
+
+    async def describe_snapshot(self, key: SnapshotKey) -> Description:
+        return await self._snapshots.describe(key)
 
     async def connect(self, sandbox: SandboxId) -> Connection:
         container = await self._get(sandbox)
@@ -160,15 +178,19 @@ class DockerBackend:
             await self._containers.remove(container["Id"])
             if labels.SNAPSHOT in container["Config"]["Labels"]:
                 await self._snapshots.collect()
+        await self._marks.remove(sandbox)
 
     async def survey(self) -> dict[SandboxId, SandboxState]:
         return await self._containers.sandboxes()
 
     async def snapshot(self, sandbox: SandboxId, key: SnapshotKey) -> int:
-        return await self._snapshots.take(await self._get(sandbox), key)
+        container = await self._get(sandbox)
+        await self._marks.add(key)
+        return await self._snapshots.take(container, key)
 
     async def remove_snapshot(self, key: SnapshotKey) -> None:
         await self._snapshots.remove(key)
+        await self._marks.remove(key)
 
     async def survey_snapshots(self) -> set[SnapshotKey]:
         return await self._snapshots.survey()
@@ -184,6 +206,9 @@ class DockerBackend:
         await self._kit.remove_unused()
         await self._refit.remove_unused_images()
         await self._snapshots.collect()
+        if old := await self._marks.old_names():
+            for name in old - {*await self.survey(), *await self.survey_snapshots()}:
+                await self._marks.remove(name)
 
     async def close(self) -> None:
         self._gauge.close()

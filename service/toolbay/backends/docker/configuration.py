@@ -3,8 +3,10 @@
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 
-from toolbay.backends.base import SandboxSpec
+from toolbay.backends.base import Description, SandboxSpec
+from toolbay.backends.docker import labels
 from toolbay.backends.docker.engine import Json
 from toolbay_agent import layout
 
@@ -67,6 +69,26 @@ def limits(spec: SandboxSpec, abilities: Abilities) -> Json:
     if abilities.limits_disk:
         fields["StorageOpt"] = {"size": f"{spec.disk_mb}M"}
     return fields
+
+
+def description(found: Json) -> Description:
+    """Reads back what a container, or an image that was committed from one, was made with."""
+    marks, host = found["Config"]["Labels"], found.get("HostConfig", {})
+    enforced = {
+        "memory_mb": host.get("Memory", 0) // _MIB,
+        "cpus": host.get("NanoCpus", 0) / 1e9,
+        "pids": host.get("PidsLimit") or 0,
+        "disk_mb": int((host.get("StorageOpt") or {}).get("size", "0").removesuffix("M")),
+    }
+    return Description(
+        created_at=datetime.fromisoformat(found["Created"]),
+        session_id=marks.get(labels.SESSION) or None,
+        image_id=marks.get(labels.IMAGE) or found.get("Image") or found["Id"],
+        workspace=marks.get(labels.WORKSPACE),
+        user=found["Config"].get("User") or None,
+        limits={name: value for name, value in enforced.items() if value},
+        network="none" if host.get("NetworkMode", "none") == "none" else "bridge",
+    )
 
 
 def environment(image: Json, home: str | None = None) -> list[str]:

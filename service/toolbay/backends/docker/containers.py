@@ -131,6 +131,15 @@ class Containers:
             if not key.startswith(_SCRATCH)
         }
 
+    async def never_started(self) -> set[str]:
+        """The sandboxes in which nothing has run. A successor has not started either, but has files."""
+        keys = set()
+        for key, listed in (await self._list()).items():
+            found = listed["State"] == "created" and await self._inspect(key)
+            if found and found["State"]["Status"] == "created" and not found["HostConfig"].get("VolumesFrom"):
+                keys.add(key)
+        return keys
+
     @contextlib.asynccontextmanager
     async def scratch(self, configuration: Json) -> AsyncIterator[str]:
         """The id of a new, stopped container, which lasts as long as the block."""

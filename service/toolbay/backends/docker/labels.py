@@ -3,6 +3,11 @@
 INSTANCE = "toolbay.instance"
 SESSION = "toolbay.session"
 SANDBOX = "toolbay.sandbox"
+WORKSPACE = "toolbay.workspace"
+IMAGE = "toolbay.image"
+"""The id of the image that the sandbox's files were added to, whatever snapshots and kits came between."""
+PROVISIONAL = "toolbay.provisional"
+"""On what marks a sandbox or a snapshot that nobody has been given yet."""
 
 KIT = "toolbay.kit"
 """On a kit volume, `runtime` or `agent`. Instances share kits, and any may remove one that is unused."""

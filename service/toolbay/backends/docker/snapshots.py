@@ -11,7 +11,14 @@ import json
 from collections.abc import AsyncIterator
 from operator import methodcaller
 
-from toolbay.backends.base import BackendUnavailable, SandboxSpec, SnapshotGone, SnapshotKey, SnapshotTooDeep
+from toolbay.backends.base import (
+    BackendUnavailable,
+    Description,
+    SandboxSpec,
+    SnapshotGone,
+    SnapshotKey,
+    SnapshotTooDeep,
+)
 from toolbay.backends.docker import configuration, images, inside, labels
 from toolbay.backends.docker.containers import Containers, ProgramFailed
 from toolbay.backends.docker.default_image import DefaultImage
@@ -99,10 +106,14 @@ class SnapshotStore:
     async def source(self, spec: SandboxSpec) -> Source:
         if spec.snapshot is None:
             return Source(spec, {})
-        if not (image := await images.inspect_image(self._engine, f"{self._repository}:{spec.snapshot}")):
-            raise SnapshotGone
+        image = await self._get(spec.snapshot)
         volumes = json.loads(image["Config"]["Labels"][labels.SNAPSHOT_VOLUMES])
         return Source(dataclasses.replace(spec, image_id=image["Id"]), volumes, _own_bytes(image))
+
+    async def describe(self, key: SnapshotKey) -> Description:
+        """Its size leaves out its volumes."""
+        image = await self._get(key)
+        return dataclasses.replace(configuration.description(image), size_bytes=_own_bytes(image))
 
     async def fill(self, container_id: str, source: Source) -> None:
         """Copy the snapshot's volumes into those of a container that has never run."""
@@ -156,6 +167,11 @@ class SnapshotStore:
                     with tolerate(404, 409):
                         await self._engine.call(methodcaller("remove_image", leaf, noprune=True))
                         del parents[leaf]
+
+    async def _get(self, key: SnapshotKey) -> Json:
+        if not (image := await images.inspect_image(self._engine, f"{self._repository}:{key}")):
+            raise SnapshotGone
+        return image
 
     def _is_kept(self, image: Json) -> bool:
         key = image["Labels"][labels.SNAPSHOT]

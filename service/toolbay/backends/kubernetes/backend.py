@@ -5,12 +5,14 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
+from datetime import datetime
 
 from toolbay.backends.base import (
     BackendError,
     BackendUnavailable,
     Capability,
     Connection,
+    Description,
     Host,
     Image,
     ImageUnavailable,
@@ -20,6 +22,7 @@ from toolbay.backends.base import (
     SandboxId,
     SandboxSpec,
     SandboxState,
+    SnapshotGone,
     SnapshotKey,
     SpecRefused,
 )
@@ -119,6 +122,7 @@ class KubernetesBackend:
             memory_mb=spec.memory_mb,
             cpus=spec.cpus,
             disk_mb=spec.disk_mb,
+            workspace=spec.workspace,
         )
         claim = self._manifests.claim(sandbox, spec.session_id, blueprint)
         while not await self._cluster.create("persistentvolumeclaims", claim):
@@ -131,6 +135,34 @@ class KubernetesBackend:
                         await self._cluster.outlast("persistentvolumeclaims", earlier)
                 except TimeoutError:
                     raise BackendUnavailable("The cluster is slow to release a volume. Try again.") from None
+
+    async def confirm(self, name: str) -> None:
+        change = {"metadata": {"labels": {labels.PROVISIONAL: None}}}
+        try:
+            await self._cluster.patch("persistentvolumeclaims", self._manifests.name(SandboxId(name)), change)
+        except Refusal as refusal:
+            if refusal.status != 404:
+                raise
+
+    async def survey_provisional(self) -> set[str]:
+        selector = f"{self._manifests.selector},{labels.PROVISIONAL}"
+        claims = await self._cluster.find_all("persistentvolumeclaims", labelSelector=selector)
+        return {_sandbox_of(claim) for claim in claims if not statuses.is_leaving(claim)}
+
+    async def describe(self, sandbox: SandboxId) -> Description:
+        claim = await self._claim(sandbox)
+        blueprint = Blueprint.of(claim)
+        return Description(
+            created_at=datetime.fromisoformat(claim["metadata"]["creationTimestamp"]),
+            session_id=claim["metadata"]["labels"].get(labels.SESSION),
+            image_id=blueprint.image,
+            workspace=blueprint.workspace,
+            user=":".join(map(str, blueprint.ids)) if blueprint.ids else None,
+            limits=blueprint.model_dump(include={"memory_mb", "cpus", "disk_mb"}),
+        )
+
+    async def describe_snapshot(self, key: SnapshotKey) -> Description:
+        raise SnapshotGone
 
     async def connect(self, sandbox: SandboxId) -> Connection:
         earlier_end, pauses_s = None, iter(_JOIN_PAUSES_S)

@@ -60,6 +60,7 @@ class Blueprint(BaseModel):
     memory_mb: int
     cpus: float
     disk_mb: int
+    workspace: str | None = None
 
     @classmethod
     def of(cls, claim: Json) -> "Blueprint":
@@ -82,7 +83,7 @@ class Manifests:
         return f"toolbay-{self._instance}-{sandbox}"
 
     def claim(self, sandbox: SandboxId, session_id: str | None, blueprint: Blueprint) -> Json:
-        marks = {labels.INSTANCE: self._instance, labels.SANDBOX: sandbox}
+        marks = {labels.INSTANCE: self._instance, labels.SANDBOX: sandbox, labels.PROVISIONAL: "true"}
         size_mb = blueprint.disk_mb + math.ceil(blueprint.plan.seed_bytes / 2**20)
         return {
             "metadata": {
@@ -122,6 +123,9 @@ class Manifests:
         ]
         relay = self._volume_reader(RELAY, [places.RELAY, "hold"])
         pod = self._pod([self._kit_copier(), seed], [relay, sandbox], name)
+        marks = {
+            key: value for key, value in claim["metadata"]["labels"].items() if key != labels.PROVISIONAL
+        }
         owner = {
             "apiVersion": "v1",
             "kind": "PersistentVolumeClaim",
@@ -129,7 +133,7 @@ class Manifests:
             "uid": claim["metadata"]["uid"],
         }
         # A pod that is made while another replica removes its claim is then collected by the cluster.
-        pod["metadata"] = {"name": name, "labels": claim["metadata"]["labels"], "ownerReferences": [owner]}
+        pod["metadata"] = {"name": name, "labels": marks, "ownerReferences": [owner]}
         return pod
 
     def resources(self, blueprint: Blueprint) -> Json:

@@ -49,6 +49,7 @@ def examine(config: Path | None) -> Iterator[Finding]:
                 yield finding
         yield server
         if ready is not None:
+            yield from _orphans(bay)
             yield from try_a_session(bay.with_options(retries=2), ready)
         elif server.status == "warn" and not faults:
             yield from _try_a_server(settings)
@@ -75,6 +76,21 @@ def _ask(bay: Toolbay, is_named: bool) -> tuple[models.Readiness | None, Finding
             "server", detail, f"This command is version {__version__}. Install the same on both."
         )
     return ready, ok("server", detail)
+
+
+def _orphans(bay: Toolbay) -> Iterator[Finding]:
+    try:
+        ids = [orphan.id for orphan in bay.list_orphans()]
+    except ToolbayError:
+        return  # Only the operator may ask, and the session's check reports any other fault.
+    if not ids:
+        yield ok("orphans", "Every sandbox and snapshot is on record")
+        return
+    yield warn(
+        "orphans",
+        f"Kept with no record, as after a restored backup: {', '.join(ids)}",
+        "Keep each with `toolbay orphans adopt ID --tenant NAME`, or `toolbay orphans delete ID`.",
+    )
 
 
 def _try_a_server(settings: Settings) -> Iterator[Finding]:

@@ -476,6 +476,37 @@ class ServerOperations(ABC, Generic[S]):
         request = Request("GET", "/v1/usage", query={"tenant": tenant})
         return self._transport.fetch(request, models.Usage)
 
+    def list_orphans(self, *, cursor: str | None = None, limit: int | None = None) -> list[models.Orphan]:
+        """Lists the sandboxes and snapshots of which the database has no record, such as those made since
+        a backup that was restored. They are stopped, and kept until they are adopted or deleted.
+
+        Args:
+            cursor: The `next_cursor` of the page before.
+            limit: The most to return. By default, all.
+        """
+        request = Request("GET", "/v1/orphans", query={"cursor": cursor})
+        return self._transport.collect(request, models.OrphanPage, 1000, limit)
+
+    def adopt_orphan(self, orphan_id: str, tenant: str) -> models.Adoption:
+        """Makes it a tenant's session or snapshot, with its files. A session gets default settings, since
+        its variables, secrets, policy and journal were in the database.
+
+        Args:
+            orphan_id: The orphan's id.
+            tenant: Who gets it, with all its files.
+        """
+        request = Request("POST", f"/v1/orphans/{segment(orphan_id)}/adopt", body=given({"tenant": tenant}))
+        return self._transport.fetch(request, models.Adoption)
+
+    def delete_orphan(self, orphan_id: str) -> None:
+        """Removes it with all its files.
+
+        Args:
+            orphan_id: The orphan's id.
+        """
+        request = Request("DELETE", f"/v1/orphans/{segment(orphan_id)}")
+        self._transport.send(request)
+
     def health(self) -> models.Health:
         """Answers as soon as the server listens, whatever the state of its back end."""
         request = Request("GET", "/healthz", public=True)

@@ -1,0 +1,245 @@
+"""Sandboxes and snapshots that the back end has and the database lacks, as after a restored backup."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from toolbay.access.tenants import Tenants
+from toolbay.backends.base import (
+    BackendError,
+    Description,
+    SandboxGone,
+    SandboxId,
+    SandboxState,
+    SnapshotGone,
+    SnapshotKey,
+)
+from toolbay.journal.events import Actor
+from toolbay.models import Output, Page
+from toolbay.network.models import Network, NetworkMode
+from toolbay.policy.budgets import Budget
+from toolbay.policy.layers import Policy
+from toolbay.problems import Code, Problem
+from toolbay.replicas.cluster import ADMISSION
+from toolbay.sessions.failures import backend_problems
+from toolbay.sessions.live import Shared
+from toolbay.sessions.models import DEFAULT_WORKSPACE, Session, SessionRequest, SessionSpec, SessionState
+from toolbay.sessions.registry import Sessions
+from toolbay.snapshots.models import Snapshot, SnapshotRecord
+from toolbay.snapshots.registry import Snapshots
+
+logger = logging.getLogger(__name__)
+
+_LOCK = "orphans"
+_SNAPSHOT_PREFIX = "snap_"
+
+
+class OrphanKind(StrEnum):
+    """A `sandbox` is adopted as a session, and a `snapshot` as a snapshot."""
+
+    SANDBOX = "sandbox"
+    SNAPSHOT = "snapshot"
+
+
+class Orphan(Output):
+    """A sandbox or a snapshot that may hold someone's work, and of which the database has no record."""
+
+    id: str
+    """Names the orphan in routes."""
+    kind: OrphanKind
+    """What it is."""
+    session_id: str | None
+    """The session that it was made for, if the back end knows. It doesn't for one from the warm pool."""
+    image: str | None
+    """The image that its files were added to."""
+    workspace: str
+    """Its workspace."""
+    created_at: datetime
+    """When the back end made it."""
+
+
+class OrphanPage(Page):
+    items: list[Orphan]
+    """In the order of their ids."""
+
+
+class Adoption(Output):
+    session: Session | None = None
+    """The stopped session that a sandbox has become."""
+    snapshot: Snapshot | None = None
+    """The snapshot, under the id that it had."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the back end has. A name is a sandbox's id or a snapshot's key."""
+
+    sandboxes: dict[SandboxId, SandboxState]
+    snapshots: set[SnapshotKey]
+    disposable: set[str]
+    """Proven to hold nobody's work: never handed out, or with a deletion on record."""
+    orphans: set[str]
+    unconfirmed: set[str]
+    """On record, and still provisional because of a crash or an outage."""
+
+    def id_of(self, name: str) -> str:
+        return _SNAPSHOT_PREFIX + name if name in self.snapshots else name
+
+
+class Orphans:
+    """The lack of a record proves nothing, and neither does a record that a sandbox was pooled: the database
+    may be older than the sandbox's use. So the back end itself knows what was never handed out."""
+
+    def __init__(self, shared: Shared, sessions: Sessions, snapshots: Snapshots, tenants: Tenants) -> None:
+        self._shared = shared
+        self._backend = shared.backend
+        self._sessions = sessions
+        self._snapshots = snapshots
+        self._tenants = tenants
+        self._lock = asyncio.Lock()
+
+    async def survey(self) -> Survey:
+        shared, backend, rows = self._shared, self._backend, self._shared.rows
+        deleted_earlier = await self._snapshots.deleted()
+        sandboxes, snapshots = await backend.survey(), await backend.survey_snapshots()
+        provisional = await backend.survey_provisional()
+        # A thing is listed before it is made, so one that is unlisted after the survey will stay so.
+        await shared.cluster.catch_up()
+        records = self._sessions.records()
+        given = {
+            it.sandbox for it in records if it.state is not SessionState.CREATING
+        } | self._snapshots.given
+        in_use = {it.sandbox for it in records} | shared.pool.sandboxes | self._snapshots.in_use
+        unknown = {name for name in {*sandboxes, *snapshots} - in_use if not shared.cluster.is_anothers(name)}
+        ended = await rows.load_each(rows.c.sandbox, unknown, rows.c.state == SessionState.DELETED)
+        proven = provisional | {record.sandbox for record in ended} | await self._snapshots.deleted()
+        await self._snapshots.forget_deleted(deleted_earlier - snapshots)
+        return Survey(sandboxes, snapshots, unknown & proven, unknown - proven, provisional & given)
+
+    async def discard(self, name: str, survey: Survey) -> None:
+        if name in survey.snapshots:
+            await self._backend.remove_snapshot(SnapshotKey(name))
+        else:
+            await self._backend.remove(SandboxId(name))
+        logger.info("Removed a sandbox or snapshot that has no owner", extra={"id": survey.id_of(name)})
+
+    async def stop_running(self) -> None:
+        async with self._locked() as survey:
+            for sandbox, state in survey.sandboxes.items():
+                if sandbox in survey.orphans and state is SandboxState.RUNNING:
+                    with contextlib.suppress(SandboxGone):
+                        await self._backend.stop(sandbox)
+                    logger.warning(
+                        "Stopped a sandbox that has no record. See `toolbay orphans`", extra={"id": sandbox}
+                    )
+
+    async def after(self, cursor: str | None, count: int) -> list[Orphan]:
+        """The first orphans whose ids follow the cursor."""
+        found: list[Orphan] = []
+        with backend_problems():
+            survey = await self.survey()
+            for id_, name in sorted((survey.id_of(name), name) for name in survey.orphans):
+                if id_ > (cursor or "") and len(found) < count:
+                    with contextlib.suppress(SandboxGone, SnapshotGone):
+                        found.append((await self._describe(name, survey))[0])
+        return found
+
+    async def delete(self, orphan_id: str) -> None:
+        with backend_problems():
+            async with self._locked() as survey:
+                await self.discard(_name_of(orphan_id, survey), survey)
+
+    async def adopt(self, orphan_id: str, tenant: str, actor: Actor) -> Adoption:
+        """The tenant's quota is not checked: the files exist already, and refusing would free nothing."""
+        with backend_problems():
+            async with self._locked() as survey:
+                name = _name_of(orphan_id, survey)
+                try:
+                    orphan, description = await self._describe(name, survey)
+                except (SandboxGone, SnapshotGone):
+                    raise Problem(Code.SNAPSHOT_LOST, f"{orphan_id} is no longer whole. Delete it.") from None
+                if orphan.kind is OrphanKind.SNAPSHOT:
+                    return Adoption(snapshot=await self._adopt_snapshot(orphan, description, tenant))
+                spec = await self._spec_of(orphan, description)
+                return Adoption(session=await self._sessions.adopt(SandboxId(name), spec, tenant, actor))
+
+    @contextlib.asynccontextmanager
+    async def _locked(self) -> AsyncIterator[Survey]:
+        """A survey whose orphans stay so for the block: none is stopped or deleted once adopted."""
+        async with self._lock, self._shared.cluster.lock(_LOCK):
+            yield await self.survey()
+
+    async def _describe(self, name: str, survey: Survey) -> tuple[Orphan, Description]:
+        backend = self._backend
+        if name in survey.snapshots:
+            kind, description = OrphanKind.SNAPSHOT, await backend.describe_snapshot(SnapshotKey(name))
+        else:
+            kind, description = OrphanKind.SANDBOX, await backend.describe(SandboxId(name))
+        image = await backend.find_image(description.image_id) if description.image_id else None
+        names = sorted(image.names if image else (), key=lambda it: it != backend.default_image())
+        orphan = Orphan(
+            id=survey.id_of(name),
+            kind=kind,
+            session_id=description.session_id,
+            image=names[0] if names else description.image_id,
+            workspace=description.workspace or DEFAULT_WORKSPACE,
+            created_at=description.created_at,
+        )
+        return orphan, description
+
+    async def _adopt_snapshot(self, orphan: Orphan, description: Description, tenant: str) -> Snapshot:
+        async with self._shared.cluster.lock(ADMISSION):
+            record = SnapshotRecord(
+                id=orphan.id,
+                tenant=self._tenants[tenant].name,
+                backend=self._backend.name,
+                session_id=orphan.session_id or "",
+                name=None,
+                labels={},
+                image=orphan.image,
+                image_id=description.image_id,
+                workspace=orphan.workspace,
+                user=description.user,
+                keep_history=False,
+                policy=None,
+                size_bytes=description.size_bytes,
+                created_at=orphan.created_at,
+            )
+            await self._snapshots.adopt(record)
+        return record.view()
+
+    async def _spec_of(self, orphan: Orphan, description: Description) -> SessionSpec:
+        """A default session's, but for what the sandbox fixes. The rest was only in the database."""
+        settings, default = self._shared.settings, SessionRequest()
+        limits = settings.limits.model_copy(update=description.limits)
+        if "disk_mb" not in description.limits:
+            # It may have had a higher limit than the default, under which it would be stopped at once.
+            with contextlib.suppress(BackendError):
+                used_mb = await self._backend.used_bytes(SandboxId(orphan.id)) >> 20
+                limits = limits.model_copy(update={"disk_mb": max(limits.disk_mb, 2 * used_mb)})
+        return SessionSpec(
+            image=orphan.image,
+            image_id=description.image_id,
+            workspace=orphan.workspace,
+            user=description.user,
+            env={},
+            labels={},
+            limits=limits,
+            preset=default.preset,
+            context=default.context,
+            policy=Policy(),
+            network=Network(mode=NetworkMode(description.network)),
+            budget=Budget(),
+            idle_timeout_s=settings.lifetimes.idle_timeout_s,
+        )
+
+
+def _name_of(orphan_id: str, survey: Survey) -> str:
+    for name in survey.orphans:
+        if survey.id_of(name) == orphan_id:
+            return name
+    raise Problem(Code.ORPHAN_NOT_FOUND, f"There is no orphan {orphan_id}.")
