@@ -17,6 +17,7 @@ from toolbay_agent.policy import MAX_TIMEOUT_MS
 from toolbay_agent.rules.access import Access
 from toolbay_agent.text.budget import with_notices
 from toolbay_agent.text.numbering import counted
+from toolbay_agent.worktrees.stack import Stack
 
 _Kind = Literal["file", "link", "directory"]
 
@@ -51,6 +52,7 @@ def _run(arguments: DeleteArguments, call: Call) -> Outcome[DeleteData]:
         _require_unprotected(path, real, paths, session.setup.workspace)
         if kind == "directory":
             _require_meant(arguments)
+            _require_no_worktree_at_stake(path, real, call)
             if call.rules:
                 call.rules.admit_tree(real, Access.REMOVE, call.check, "Delete the other entries instead.")
         try:
@@ -84,6 +86,24 @@ def _require_unprotected(path: str, real: str, paths: Paths, workspace: str) -> 
             raise ToolError(
                 ErrorCode.PATH_BLOCKED,
                 f"The path policy denies deleting {path}: it {relation}. Delete entries in it instead.",
+            )
+
+
+def _require_no_worktree_at_stake(path: str, real: str, call: Call) -> None:
+    """A worktree that the session made is deleted no more lightly than `worktree` would clean it up."""
+    stack = call.session.part(Stack)
+    for entered in stack.entries:
+        if is_under(entered.common_dir, real):
+            message = f"{path} holds the repository of the worktree {entered.path}. Exit that first."
+            raise ToolError(ErrorCode.WOULD_LOSE_WORK, message)
+    for left in (each for each in stack.left if is_under(each.path, real) and os.path.isdir(each.path)):
+        from toolbay_agent.worktrees.losses import holds_work
+
+        if holds_work(left, call):
+            raise ToolError(
+                ErrorCode.WOULD_LOSE_WORK,
+                f"Deleting {path} would lose work in the worktree {left.path}. Enter that by its path and "
+                "exit with cleanup, which lists the work, and with force=true discards it.",
             )
 
 

@@ -15,7 +15,7 @@ from toolbay_agent.search.report import fill_page, printable
 from toolbay_agent.text.budget import with_notices
 from toolbay_agent.worktrees import checkout, places
 from toolbay_agent.worktrees.git import Git
-from toolbay_agent.worktrees.losses import Losses, WorktreeLoss, find_losses
+from toolbay_agent.worktrees.losses import Losses, WorktreeLoss, find_losses, require_allowed
 from toolbay_agent.worktrees.repository import Repository, WorktreeInfo
 from toolbay_agent.worktrees.stack import Entered, Stack
 
@@ -49,6 +49,8 @@ class WorktreeData(Data):
     """The worktree that was entered or left."""
     branch: str | None = None
     """The branch that was made for it."""
+    differences: list[str] = field(default_factory=list)
+    """For `enter`: how a new worktree differs from the checkout that it came from, a few sentences each."""
     removed: bool = False
     """Whether `cleanup` has left no worktree."""
     branch_deleted: bool = False
@@ -68,10 +70,10 @@ def _run(arguments: WorktreeArguments, call: Call) -> Outcome[WorktreeData]:
 
 def _enter(arguments: WorktreeArguments, git: Git, stack: Stack) -> Outcome[WorktreeData]:
     session = git.call.session
-    paths = session.paths()
+    paths = git.call.paths(Access.NAME)
     if len(stack.entries) >= _MAX_DEPTH:
         raise ToolError(ErrorCode.LIMIT_REACHED, f"Worktrees nest {_MAX_DEPTH} deep at most. Exit one first.")
-    repository = Repository(git, paths)
+    repository = Repository(git, session.paths())
     if left := _left_earlier(arguments, repository, stack):
         return _enter_again(left, arguments, repository, stack)
     branch = arguments.name or f"worktree-{os.urandom(4).hex()}"
@@ -84,12 +86,15 @@ def _enter(arguments: WorktreeArguments, git: Git, stack: Stack) -> Outcome[Work
     elif (place := places.chosen_place(arguments.path, repository.top, session, paths)) in taken:
         message = f"git still has a worktree on record at {place}. Give another path."
         raise ToolError(ErrorCode.ALREADY_EXISTS, message)
-    stack.push(checkout.create(repository, place, branch, commit, paths.cwd))
+    repository.require_nothing_exposed(commit, place)
+    entered, notices = checkout.create(repository, place, branch, commit, paths.cwd)
+    stack.push(entered)
     output = (
         f"Made the worktree {place} on the new branch {branch}, at {commit[:12]}. It is now the working "
-        f"directory. Uncommitted changes stayed behind in {repository.top}."
+        f"directory. Uncommitted changes and ignored files stayed behind in {repository.top}."
     )
-    return Outcome(output, WorktreeData(cwd=place, depth=len(stack.entries), path=place, branch=branch))
+    data = WorktreeData(cwd=place, depth=len(stack.entries), path=place, branch=branch, differences=notices)
+    return _outcome([output, *notices], data, git.call)
 
 
 def _left_earlier(arguments: WorktreeArguments, repository: Repository, stack: Stack) -> Entered | None:
@@ -116,7 +121,7 @@ def _enter_again(
             f"This session already made {left.branch}, at {left.path}. To go back to it, leave out base; "
             "for a new worktree, choose another name and path.",
         )
-    places.require_still_allowed(left.path, session, session.paths())
+    places.require_still_allowed(left.path, session, repository.git.call.paths(Access.NAME))
     stack.push(left._replace(previous_cwd=session.cwd, previous_git_dir=repository.git_dir))
     output = (
         f"Entered the worktree {left.path} again, which was made for the branch {left.branch}. Its files "
@@ -141,7 +146,7 @@ def _exit(arguments: WorktreeArguments, git: Git, stack: Stack) -> Outcome[Workt
         if losses.hold_work and not arguments.force:
             said = (
                 f"Removing {entered.path} would lose work, so the session is still in it. Commit the work "
-                "to a branch, exit without cleanup, or pass force=true to discard it."
+                "to a branch or move it out, exit without cleanup, or pass force=true to discard it."
             )
             error = ToolError(ErrorCode.WOULD_LOSE_WORK, said)
         else:
@@ -188,9 +193,12 @@ def _losses(git: Git, entered: Entered, *, force: bool) -> Losses:
         return find_losses(git, entered)
     except (ToolError, OSError) as error:
         git.call.check()
-        if force:
-            return Losses()
         cause = error if isinstance(error, ToolError) else ToolError.from_os(error)
+        if cause.code is ErrorCode.DENIED:
+            raise
+        if force:
+            require_allowed(entered.path, entered, git.call)
+            return Losses()
         raise ToolError(
             cause.code,
             f"Nothing was removed, since what would be lost is unknown. {cause.message}\n"
@@ -199,9 +207,9 @@ def _losses(git: Git, entered: Entered, *, force: bool) -> Losses:
 
 
 def _list(arguments: WorktreeArguments, git: Git, stack: Stack) -> Outcome[WorktreeData]:
-    paths = git.call.session.paths()
-    found = Repository(git, paths).worktrees([each.path for each in stack.entries])
-    worktrees = [each for each in found if not paths.blocking(each.path)]
+    paths = git.call.paths(Access.NAME)
+    found = Repository(git, git.call.session.paths()).worktrees([each.path for each in stack.entries])
+    worktrees = [each for each in found if not (paths.blocking(each.path) or paths.rule_against(each.path))]
     lines = [
         f"{printable(each.path)}  {each.branch or '(detached)'}  {(each.commit or '(no commit)')[:12]}"
         + "  (entered)" * each.entered
@@ -228,10 +236,8 @@ TOOL = Tool(
     description=(
         "Work on a separate checkout of the git repository that the working directory is in. enter makes a "
         "worktree on a new branch and moves the working directory there; it nests. exit moves back, and with "
-        "cleanup removes the worktree, unless uncommitted, untracked or unreachable work would be lost. "
-        "Files that git ignores go with it. To go back to a worktree that was left, enter its name or path. "
-        "No hooks or filters run, so Git LFS files are left as pointers, "
-        "and submodules are left empty."
+        "cleanup removes the worktree, unless uncommitted, untracked, ignored or unreachable work would "
+        "be lost. To go back to a worktree that was left, enter its name or path."
     ),
     risk=Risk.WRITE,
     arguments=WorktreeArguments,

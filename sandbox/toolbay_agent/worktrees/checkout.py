@@ -5,6 +5,8 @@ import os
 
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.paths import Paths, is_under
+from toolbay_agent.worktrees.differences import finish
+from toolbay_agent.worktrees.filters import Checkout
 from toolbay_agent.worktrees.git import Git
 from toolbay_agent.worktrees.repository import Repository
 from toolbay_agent.worktrees.stack import Entered
@@ -13,15 +15,22 @@ _UNDO_PATIENCE_S = 5.0
 _MAX_LINK_BYTES = 8192
 
 
-def create(repository: Repository, place: str, branch: str, commit: str, cwd: str) -> Entered:
-    """All or nothing. The branch is new, and the place new or empty."""
+def create(
+    repository: Repository, place: str, branch: str, commit: str, cwd: str
+) -> tuple[Entered, list[str]]:
+    """Make it on a new branch, in a new or empty place, and say what differs. All or nothing."""
     git, existed = repository.git, os.path.isdir(place)
     try:
         # Git would check out under the repository's configuration, filters and all.
         git.run("worktree", "add", "--quiet", "--no-checkout", "-b", branch, "--", place, commit)
         git_dir = _linked_from(os.path.join(place, ".git"))
-        with git.at(git_dir, place).for_files(repository.common_dir) as careful:
+        # git-crypt looks for its keys in the worktree's own git directory.
+        if os.path.isdir(keys := os.path.join(repository.common_dir, "git-crypt")):
+            os.symlink(keys, os.path.join(git_dir, "git-crypt"))
+        new = git.at(git_dir, place)
+        with new.for_files(repository.common_dir) as careful, git.for_files(repository.common_dir) as source:
             careful.run("read-tree", "--reset", "-u", "--no-recurse-submodules", commit)
+            notices = list(finish(Checkout(new, careful), Checkout(git, source), commit))
     except BaseException:
         with contextlib.suppress(ToolError, OSError):
             undoing = git.undoing(_UNDO_PATIENCE_S)
@@ -30,7 +39,7 @@ def create(repository: Repository, place: str, branch: str, commit: str, cwd: st
             if existed:
                 os.makedirs(place, exist_ok=True)
         raise
-    return Entered(place, branch, commit, git_dir, repository.common_dir, cwd, repository.git_dir)
+    return Entered(place, branch, commit, git_dir, repository.common_dir, cwd, repository.git_dir), notices
 
 
 def is_registered(entered: Entered) -> bool:

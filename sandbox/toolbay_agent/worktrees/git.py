@@ -1,4 +1,4 @@
-"""Runs git so that it runs nothing else.
+"""Runs git so that it runs nothing else, unless `with_commands` asks for that.
 
 A caller who may write files but not run commands can reach this, and git's configuration can name
 commands. So git gets none of the session's variables and no global or system configuration. Commands that
@@ -11,28 +11,29 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.policy import KIB, MIB
 from toolbay_agent.processes.capture import capture
-from toolbay_agent.processes.launch import base_environment
+from toolbay_agent.processes.launch import base_environment, command_environment
 from toolbay_agent.session import Session
 
 _ENVIRONMENT = {
     "LC_ALL": "C",
-    "GIT_CONFIG_NOSYSTEM": "1",
-    "GIT_CONFIG_GLOBAL": os.devnull,
-    "GIT_ATTR_NOSYSTEM": "1",
     "GIT_ALLOW_PROTOCOL": "",
     "GIT_NO_LAZY_FETCH": "1",
     "GIT_TERMINAL_PROMPT": "0",
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_LITERAL_PATHSPECS": "1",
 }
+_NO_USER = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
+_FINDS_CONFIGURATION = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_")
+_FINDS_A_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 _OVERRIDES = (
     f"core.hooksPath={os.devnull}",
     "core.fsmonitor=",
@@ -42,13 +43,14 @@ _OVERRIDES = (
     "safe.directory=*",
     *(f"hook.{event}.enabled=false" for event in ("reference-transaction", "post-index-change")),
 )
-_HARMLESS_SETTINGS = (
-    r"^(core\.(repositoryformatversion|filemode|symlinks|ignorecase|autocrlf|eol|sparsecheckout(cone)?)"
-    r"|extensions\.(objectformat|refstorage))$"
+_HARMLESS_SETTING = re.compile(
+    r"core\.(repositoryformatversion|filemode|symlinks|ignorecase|autocrlf|eol|sparsecheckout(cone)?)"
+    r"|extensions\.(objectformat|refstorage)"
 )
 _SHARED_ENTRIES = ("objects", "refs", "packed-refs", "reftable", "info", "shallow")
 _MAX_OUTPUT_BYTES = 4 * MIB
 _MAX_COMPLAINT_BYTES = 4 * KIB
+_MAX_BATCH_CHARS = 32 * KIB
 
 
 class Reply(NamedTuple):
@@ -63,17 +65,37 @@ class Git:
     deadline: float
     cwd: str = "/"
     env: Mapping[str, str] = field(default_factory=dict)
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """Over every configuration file."""
+    user_env: Mapping[str, str] = field(default_factory=_NO_USER.copy)
 
     def at(self, git_dir: str, work_tree: str | None = None) -> "Git":
         """For one repository, whatever its configuration says of where its files are."""
         env = {"GIT_DIR": git_dir} | ({"GIT_WORK_TREE": work_tree} if work_tree else {})
-        git = replace(self, cwd=work_tree or git_dir, env=env)
+        git = replace(self, cwd=work_tree or git_dir, env=env, settings={})
         # A newer git also takes hooks from its configuration, each under a name of its own.
         keys = git.attempt("config", "-z", "--name-only", "--get-regexp", r"^hook\..*\.event$").output
         hooks = {key.removesuffix("event") for key in keys.split("\0") if key}
-        for index, hook in enumerate(hooks):
-            env |= {f"GIT_CONFIG_KEY_{index}": f"{hook}enabled", f"GIT_CONFIG_VALUE_{index}": "false"}
-        return replace(git, env=env | {"GIT_CONFIG_COUNT": str(len(hooks))})
+        return replace(git, settings={f"{hook}enabled": "false" for hook in hooks})
+
+    def with_commands(self) -> "Git":
+        """With the variables and the configuration that git has in `bash`, so that filters run."""
+        assert self.call.grant.may_run_commands
+        return replace(self, user_env=user_environment(self.call.session))
+
+    @cached_property
+    def configuration(self) -> dict[str, str]:
+        """Each setting as git has it in `bash`. Reading them runs nothing."""
+        given = user_environment(self.call.session).items()
+        env = {name: value for name, value in given if name.startswith(_FINDS_CONFIGURATION)}
+        listed = replace(self, user_env=env).records("config", "-z", "--list", overrides=())
+        return {
+            key: value if has else "true" for key, has, value in (each.partition("\n") for each in listed)
+        }
+
+    def expanded(self, path: str) -> str:
+        """A path from the configuration, with its `~` replaced."""
+        return self.call.session.paths().absolute(path) if path.startswith("~/") else path
 
     @contextlib.contextmanager
     def for_files(self, common_dir: str) -> Iterator["Git"]:
@@ -82,16 +104,26 @@ class Git:
         They get a stand-in for the repository, with its objects and refs and a few plain settings.
         Overriding each filter instead would race with a change to an included configuration file.
         """
-        found = self.attempt("config", "-z", "--get-regexp", _HARMLESS_SETTINGS).output
-        settings = [re.fullmatch(r"(\w+)\.(\w+)(?:\n([\w-]+))?", entry) for entry in found.split("\0")]
+        plain = {
+            key: value
+            for key, value in self.configuration.items()
+            if _HARMLESS_SETTING.fullmatch(key) and re.fullmatch(r"[\w-]+", value)
+        }
+        folder = user_environment(self.call.session).get("XDG_CONFIG_HOME") or "~/.config"
+        patterns = {
+            f"core.{key}": self.expanded(self.configuration.get(f"core.{key}", f"{folder}/git/{name}"))
+            for key, name in (("attributesfile", "attributes"), ("excludesfile", "ignore"))
+        }
         with _scratch_directory(self.call.session) as stand_in:
             for name in _SHARED_ENTRIES:
                 os.symlink(os.path.join(common_dir, name), os.path.join(stand_in, name))
             with open(os.path.join(stand_in, "config"), "w", encoding="utf-8") as file:
                 file.writelines(
-                    f"[{each[1]}]\n{each[2]} = {each[3] or 'true'}\n" for each in settings if each
+                    "[{}]\n{} = {}\n".format(*key.split("."), value) for key, value in plain.items()
                 )
-            yield replace(self, env={**self.env, "GIT_COMMON_DIR": stand_in})
+            yield replace(
+                self, env={**self.env, "GIT_COMMON_DIR": stand_in}, settings={**self.settings, **patterns}
+            )
 
     def run(self, *arguments: str) -> str:
         """The output of a command that must succeed, without its last newline."""
@@ -105,20 +137,30 @@ class Git:
                 raise ToolError(ErrorCode.TOO_LARGE, f"git {arguments[0]} printed too much.")
         return Reply(not complaint, os.fsdecode(bytes(output)).removesuffix("\n"), _text(complaint))
 
-    def records(self, *arguments: str, end: bytes = b"\0") -> Iterator[str]:
+    def records(
+        self, *arguments: str, end: bytes = b"\0", overrides: Sequence[str] = _OVERRIDES
+    ) -> Iterator[str]:
         """The output of a command that must succeed, however long."""
         complaint, rest = bytearray(), b""
-        for chunk in self._chunks(arguments, complaint):
+        for chunk in self._chunks(arguments, complaint, overrides):
             *records, rest = (rest + chunk).split(end)
             rest = rest[:_MAX_OUTPUT_BYTES]
             yield from map(os.fsdecode, records)
         self._checked(arguments[0], Reply(not complaint, "", _text(complaint)))
+        if rest:
+            yield os.fsdecode(rest)
 
-    def _chunks(self, arguments: tuple[str, ...], failure: bytearray) -> Iterator[bytes]:
+    def _chunks(
+        self, arguments: tuple[str, ...], failure: bytearray, overrides: Sequence[str] = _OVERRIDES
+    ) -> Iterator[bytes]:
         """Leaves `failure` empty if git succeeds."""
         program, path = _find_git(self.call.session)
-        argv = [program, "--no-pager", *(part for each in _OVERRIDES for part in ("-c", each)), *arguments]
-        env = {**_ENVIRONMENT, **self.env, "PATH": path}
+        argv = [program, "--no-pager", *(part for each in overrides for part in ("-c", each)), *arguments]
+        env = {"PATH": path, **self.user_env, **_ENVIRONMENT, **self.env}
+        count = int(given) if (given := env.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
+        for index, (key, value) in enumerate(self.settings.items(), count):
+            env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+        env["GIT_CONFIG_COUNT"] = str(count + len(self.settings))
         said = bytearray()
 
         def hear(data: bytes) -> None:
@@ -142,8 +184,28 @@ class Git:
 
     def undoing(self, patience_s: float) -> "Git":
         """For cleaning up, which goes on after the call was cancelled or its time ran out."""
-        call = Call(self.call.id, self.call.session, lambda data: None)
+        call = Call(self.call.id, self.call.session, lambda data: None, grant=self.call.grant)
         return replace(self, call=call, deadline=time.monotonic() + patience_s)
+
+
+def user_environment(session: Session) -> dict[str, str]:
+    """The variables that a command has, without those that would lead git to another repository."""
+    return {
+        name: value for name, value in command_environment(session).items() if name not in _FINDS_A_REPOSITORY
+    }
+
+
+def batches(words: Iterable[str]) -> Iterator[list[str]]:
+    """Groups that each fit on a command line."""
+    batch: list[str] = []
+    size = 0
+    for word in words:
+        batch.append(word)
+        if (size := size + len(word) + 16) > _MAX_BATCH_CHARS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 def program_directories(session: Session) -> list[str]:

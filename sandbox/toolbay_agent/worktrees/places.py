@@ -51,7 +51,7 @@ def require_still_allowed(place: str, session: Session, paths: Paths) -> None:
 
 
 def _objection(real: str, session: Session, paths: Paths) -> str | None:
-    if reason := paths.blocking(real):
+    if reason := paths.blocking(real) or paths.rule_against(real):
         return reason
     if ".git" in real.lower().split("/"):
         return "it is inside .git"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from toolbay_agent.definition import Data
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.paths import Paths, is_under
+from toolbay_agent.rules.access import Access
 from toolbay_agent.worktrees.git import Git
 
 
@@ -80,6 +81,23 @@ class Repository:
                 ErrorCode.PATH_BLOCKED,
                 f"A worktree would hold a copy of {first}, which the path policy blocks.",
             )
+
+    def require_nothing_exposed(self, commit: str, place: str) -> None:
+        """Raise if a rule keeps a tracked file from being read, and would not keep its copy at `place`."""
+        if (rules := self.git.call.rules) is None:
+            return
+        tops = {self.top, *(each.path for each in self.worktrees([]))}
+        for name in self.git.records("ls-tree", "-r", "-z", "--name-only", commit):
+            for top in tops:
+                if not (here := rules.objection(real := os.path.join(top, name), Access.READ)):
+                    continue
+                there = rules.objection(os.path.join(place, name), Access.READ)
+                if not there or there.is_ask > here.is_ask:
+                    raise ToolError(
+                        ErrorCode.DENIED,
+                        f"A worktree would hold a copy of {rules.outermost(real, top, Access.READ)} "
+                        f"where the rule against it does not reach: {here.reason}.",
+                    )
 
     def worktrees(self, entered: list[str]) -> list[WorktreeInfo]:
         found = []

@@ -2325,6 +2325,8 @@ class WorktreeData(Model):
     """The worktree that was entered or left."""
     branch: str | None
     """The branch that was made for it."""
+    differences: list[str]
+    """For `enter`: how a new worktree differs from the checkout that it came from, a few sentences each."""
     removed: bool
     """Whether `cleanup` has left no worktree."""
     branch_deleted: bool
@@ -2350,7 +2352,7 @@ class WorktreeInfo(Model):
 
 class WorktreeLoss(Model):
     kind: WorktreeLossKind
-    """`ignored` files go with a worktree and need no `force`; every other kind does."""
+    """Every kind needs `force`. Well-known caches don't count as `ignored`."""
     name: str
     """A path in the worktree, or a commit with its subject."""
 

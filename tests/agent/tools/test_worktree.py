@@ -1,5 +1,7 @@
+import httpx
 import pytest
 
+from tests.support.box import Box
 from tests.support.images import busybox_image
 
 IDENTITY = "git config --global user.name A; git config --global user.email a@example.com"
@@ -25,6 +27,18 @@ def enter(box, **arguments):
 
 def clean_up(box, **arguments):
     return box.call("worktree", action="exit", cleanup=True, **arguments)
+
+
+def without_shell(box):
+    token = box.request("POST", "/tokens", json={"tools": ["worktree"]}).raise_for_status().json()["key"]
+    return Box(
+        httpx.Client(
+            base_url=box.http.base_url,
+            headers={"Authorization": f"Bearer {token}", "Connection": "close"},
+            timeout=60,
+        ),
+        box.session,
+    )
 
 
 def losses(result):
@@ -87,6 +101,16 @@ def test_cleanup_refuses_to_lose_files_and_lists_them(box):
         (f"git checkout -q --detach; {COMMIT} adrift", "unreachable_commit"),
         (f"git checkout -q --detach; {COMMIT} adrift; (d=$PWD; cd /; rm -r $d)", "unreachable_commit"),
         ("git update-index --assume-unchanged d/f; echo two >d/f", "uncommitted"),
+        (f"git checkout -q --detach; touch n; {COMMIT} adrift; git checkout -q -", "unreachable_commit"),
+        (f"touch n; {COMMIT} adrift; git reset -q --hard HEAD~", "unreachable_commit"),
+        ("git update-ref refs/worktree/w $(git commit-tree -m adrift HEAD:)", "unreachable_commit"),
+        ("git update-index --skip-worktree d/f; echo two >d/f", "uncommitted"),
+        ("echo two >d/f; git rebase -q --autostash --root --exec false 2>/dev/null || :", "uncommitted"),
+        (
+            "mkdir s; git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),s; "
+            "git commit -qm s; touch s/n",
+            "untracked",
+        ),
         ("git init -q build.o/clone", "nested_repository"),
     ],
 )
@@ -103,10 +127,9 @@ def test_cleanup_sees_work_that_git_status_does_not_show(repo, work, kind):
 def test_only_a_merged_branch_goes_with_its_worktree(repo):
     for name, then in [("merged", "git -C /workspace merge -q merged"), ("unmerged", ":")]:
         enter(repo, name=name)
-        repo.sh(f"touch a.o; {COMMIT} {name}; {then}")
+        repo.sh(f"{COMMIT} {name}; {then}")
         result = clean_up(repo, force=name == "unmerged")
         assert (result.ok, result.data["branch_deleted"]) == (True, name == "merged")
-        assert "- ignored: a.o" in result.output
     assert branches(repo) == ["main", "unmerged"]
 
 
@@ -212,17 +235,18 @@ mkdir -p /tmp/bin; ln -s /tmp/trap /tmp/bin/git; hash -p /usr/bin/git git
 """
 
 
-def test_a_booby_trapped_repository_runs_nothing(open_box, server):
+def test_a_booby_trapped_repository_runs_nothing_for_a_caller_with_no_shell(open_box, server):
     box = with_repository(open_box(server, env={"PATH": "/tmp/bin:/usr/bin:/bin", "GIT_TRACE": "/tmp/trace"}))
     box.sh(TRAPS)
     box.sh("rm /tmp/trace")
-    enter(box, name="w")
-    box.ok("worktree", action="list")
+    writer = without_shell(box)
+    assert "post-checkout hook did not run" in writer.ok("worktree", action="enter", name="w").output
+    writer.ok("worktree", action="list")
     box.sh(
         "cp -r /workspace/sub .; cat /tmp/traps >>sub/.git/config; touch sub/s; echo two >d/f; touch .git*"
     )
-    assert losses(clean_up(box)) == {("uncommitted", "d/f"), ("nested_repository", "sub")}
-    assert clean_up(box, force=True).data["branch_deleted"]
+    assert losses(clean_up(writer)) == {("uncommitted", "d/f"), ("nested_repository", "sub")}
+    assert clean_up(writer, force=True).data["branch_deleted"]
     box.sh("test ! -e /tmp/sprung && test ! -e /tmp/trace")
     # The traps are live.
     box.call("bash", command="unset GIT_EXEC_PATH; touch d/f; /usr/bin/git status; /usr/bin/git branch b")
@@ -264,3 +288,146 @@ def test_only_a_worktree_of_the_sessions_own_making_is_entered_again(repo):
     for which in ({"path": path}, {"path": "~/other"}):
         assert repo.call("worktree", action="enter", **which).code == "path_blocked"
     assert repo.call("worktree", action="enter", name="other").code == "already_exists"
+
+
+ROT13 = "tr a-z n-za-m"
+
+
+def with_filter(box, clean=ROT13, smudge=ROT13, scope=""):
+    box.sh(
+        f"git config {scope} filter.r.clean '{clean}'; git config {scope} filter.r.smudge '{smudge}'; "
+        f"echo '*.secret filter=r' >.gitattributes; "
+        f"echo hello | tee a.secret 'd/b ,\"é.secret'; {COMMIT} filtered"
+    )
+    return box
+
+
+def commit_and_merge(box):
+    """What a later commit, of another file, makes of the filtered one."""
+    box.sh("touch -c -d tomorrow a.secret; echo two >d/f; git commit -qam two; git -C /workspace merge -q w")
+    return box.sh("git show --format= --name-only; git show HEAD:a.secret")
+
+
+@pytest.fixture(params=["shell", "no shell"])
+def caller(request, repo):
+    return repo if request.param == "shell" else without_shell(repo)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {},
+        {"scope": "--global"},
+        {"smudge": ""},
+        {"smudge": "false"},
+        {"clean": "sed s/hello/uryyb/", "smudge": "sh ./z.sh"},
+    ],
+    ids=["plain", "global", "clean only", "failing smudge", "tracked script"],
+)
+def test_a_filtered_file_is_as_in_the_source_and_a_later_commit_keeps_it(repo, caller, how):
+    repo.sh(f"echo '{ROT13}' >z.sh")
+    with_filter(repo, **how)
+    assert caller.ok("worktree", action="enter", name="w").data["differences"] == []
+    assert repo.sh("cat a.secret d/*.secret; git status --porcelain") == "hello\nhello\n"
+    assert commit_and_merge(repo) == "d/f\nuryyb\n"
+    assert repo.sh("cat /workspace/a.secret") == "hello\n"
+    assert clean_up(caller).ok
+
+
+def test_cleanup_tells_a_changed_filtered_file_from_an_unchanged_one(repo, caller):
+    with_filter(repo, clean="base64", smudge="base64 -d")
+    enter(caller)
+    repo.sh("echo howdy >a.secret")
+    assert losses(clean_up(caller)) == {("uncommitted", "a.secret")}
+    repo.sh("git commit -qam howdy")
+    assert clean_up(caller).ok
+
+
+def test_a_filter_runs_only_for_a_caller_with_a_shell_and_the_others_hear_what_is_missing(repo, caller):
+    with_filter(repo, smudge=f"touch /tmp/ran; {ROT13}", clean=f"touch /tmp/ran; {ROT13}")
+    repo.sh("echo draft >a.secret; rm /tmp/ran")
+    result = caller.ok("worktree", action="enter", name="w")
+    state = repo.sh("cat a.secret 2>/dev/null; ls /tmp/ran 2>/dev/null; cat d/*.secret")
+    assert state == ("hello\n/tmp/ran\nhello\n" if caller is repo else "hello\n")
+    assert ("a.secret" in result.output) == (caller is not repo)
+    assert commit_and_merge(repo) == "d/f\nuryyb\n"
+
+
+def test_a_filter_that_can_not_work_in_the_worktree_spoils_no_commit(repo, caller):
+    repo.sh(f"echo '{ROT13}' >.git/rot.sh")
+    with_filter(repo, clean="sh .git/rot.sh", smudge="sh .git/rot.sh")
+    assert "a.secret" in caller.ok("worktree", action="enter", name="w").output
+    assert commit_and_merge(repo) == "d/f\nuryyb\n"
+
+
+def test_a_worktree_has_the_encodings_line_endings_and_sparseness_of_its_source(repo, caller):
+    repo.sh(
+        "git config --global core.autocrlf true; "
+        "echo 'w working-tree-encoding=UTF-16LE -text' >.gitattributes; "
+        f"printf 'h\\0i\\0' >w; mkdir far; touch far/x; {COMMIT} more 2>/dev/null; git sparse-checkout set d"
+    )
+    assert caller.ok("worktree", action="enter").data["differences"] == []
+    assert repo.sh("cat -v d/f w; ls; git status --porcelain") == "one^M\nh^@i^@d\nw\n"
+    assert clean_up(caller).ok
+
+
+def test_the_result_names_empty_submodules_and_a_hook_that_failed(repo):
+    repo.sh(
+        f"git init -q sub; (cd sub; {COMMIT} sub); {COMMIT} sub 2>/dev/null; cd .git/hooks; "
+        "echo 'echo $3 >ran; sleep 600 & exit 1' >post-checkout; chmod +x post-checkout; cd ../.."
+    )
+    submodules, hook = repo.ok("worktree", action="enter").data["differences"]
+    assert ("empty: sub" in submodules, "failed" in hook, repo.sh("cat ran")) == (True, True, "1\n")
+
+
+def test_cleanup_keeps_ignored_files_but_not_caches(repo):
+    repo.sh(f"printf '%s\\n' results/ __pycache__ target/ empty/ >>.gitignore; {COMMIT} ignore")
+    enter(repo)
+    repo.sh(
+        "mkdir -p results p/__pycache__ .pytest_cache target empty; echo '*' >.pytest_cache/.gitignore; "
+        "touch results/run.csv p/__pycache__/a.pyc target/{CACHEDIR.TAG,app}"
+    )
+    refused = clean_up(repo)
+    assert (refused.code, losses(refused)) == ("would_lose_work", {("ignored", "results/")})
+    repo.sh("rm results/run.csv")
+    assert clean_up(repo).ok
+
+
+def test_commits_that_were_amended_or_squashed_are_not_lost_work(repo):
+    enter(repo)
+    repo.sh(f"touch a; {COMMIT} a; touch b; {COMMIT} b --amend; git reset -q --soft HEAD~; {COMMIT} all")
+    assert clean_up(repo).ok
+
+
+def test_delete_spares_a_worktree_with_work_and_the_repository_of_one_in_use(repo):
+    repo.sh("git clone -q . /tmp/clone; cd /tmp/clone")
+    enter(repo, path="/tmp/trees/w")
+    repo.ok("write", path="new", content="work")
+    assert repo.call("delete", path="/tmp/clone", recursive=True).code == "would_lose_work"
+    repo.ok("worktree", action="exit")
+    assert repo.call("delete", path="/tmp/trees", recursive=True).code == "would_lose_work"
+    repo.ok("delete", path="/tmp/trees/w/new")
+    repo.ok("delete", path="/tmp/trees", recursive=True)
+
+
+@pytest.mark.parametrize("tools", [["*"], ["read"]])
+def test_a_worktree_is_no_way_to_read_what_a_rule_denies(open_box, local_server, tools):
+    def denying(path):
+        shell = {"tools": ["bash"], "decision": "allow", "priority": 1}
+        rules = [shell, {"tools": tools, "path": path, "decision": "deny"}]
+        return with_repository(open_box(local_server, policy={"rules": rules}))
+
+    assert denying("/workspace/d").call("worktree", action="enter").code == "denied"
+    enter(box := denying("d/f"))
+    assert box.call("read", path="d/f").code == "denied"
+    assert clean_up(box).ok
+
+
+def test_not_even_force_removes_work_that_a_rule_protects(open_box, local_server):
+    rule = {"tools": ["delete"], "path": "*.o", "decision": "deny"}
+    box = with_repository(open_box(local_server, policy={"rules": [rule]}))
+    enter(box)
+    box.sh("mkdir out; touch out/a.o")
+    assert clean_up(box, force=True).code == "denied"
+    box.sh("rm out/a.o")
+    assert clean_up(box).ok

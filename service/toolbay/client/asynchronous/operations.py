@@ -1110,10 +1110,8 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
     ) -> models.WorktreeResult:
         """Work on a separate checkout of the git repository that the working directory is in. enter makes
         a worktree on a new branch and moves the working directory there; it nests. exit moves back, and
-        with cleanup removes the worktree, unless uncommitted, untracked or unreachable work would be
-        lost. Files that git ignores go with it. To go back to a worktree that was left, enter its name
-        or path. No hooks or filters run, so Git LFS files are left as pointers, and submodules are left
-        empty.
+        with cleanup removes the worktree, unless uncommitted, untracked, ignored or unreachable work
+        would be lost. To go back to a worktree that was left, enter its name or path.
 
         Args:
             action: Make a worktree and move into it, leave the one entered last, or list the
