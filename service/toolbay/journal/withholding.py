@@ -15,7 +15,7 @@ from toolbay.policy.visibility import Visibility
 
 _DATA = ',"data":'
 _HASHES = ',"previous_hash":'
-_NO_HASHES = f'{_HASHES}null,"hash":null'
+_NO_HASHES = f'{_HASHES}null,"hash":""'
 _MAX_PREFIXES = 1024
 _COMPACT = (",", ":")
 
@@ -108,7 +108,7 @@ def _is_visible(envelope: dict[str, Any], visibility: Visibility) -> bool:
 
 
 def _withheld(envelope: dict[str, Any], text: str) -> str:
-    rest = {"data": _outcome(envelope["type"], text), "withheld": True, "previous_hash": None, "hash": None}
+    rest = {"data": _outcome(envelope["type"], text), "withheld": True, "previous_hash": None, "hash": ""}
     return json.dumps(envelope | rest, separators=_COMPACT)
 
 

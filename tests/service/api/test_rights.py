@@ -63,7 +63,7 @@ ROUTES_BY_NEED = {
         list_snapshots get_snapshot list_checkpoints get_checkpoint
         list_sessions create_token list_events export_events verify_events list_approvals
         list_session_approvals get_approval get_usage list_credentials get_credential
-        list_tokens revoke_token
+        list_tokens revoke_token list_journals
     """,
     Need("write"): """
         create_session update_session delete_session stop_session start_session
@@ -73,6 +73,7 @@ ROUTES_BY_NEED = {
     Need("approve"): "approve_call refuse_call",
     Need("manage"): """
         create_key list_keys get_key revoke_key create_credential update_credential delete_credential
+        delete_events
     """,
     Need("manage", operator=True): """
         create_tenant list_tenants get_tenant update_tenant delete_tenant get_metrics
@@ -238,6 +239,9 @@ class World:
             things = things or self.things(route)
             is_spare_needed = route.name == "delete_session" and wanted[name] == "allowed"
             spare = {"session_id": self.server.session(self.keeper).id} if is_spare_needed else {}
+            if route.name == "delete_events" and wanted[name] == "allowed":
+                (deleted := self.server.session(self.keeper)).delete()
+                spare = {"session_id": deleted.id}
             if route.name in ("fork_session", "create_snapshot") and wanted[name] == "allowed":
                 spare = {"session_id": self.props.small_box.id}
             status, problem = self.call(holder.key, route, things | spare)

@@ -55,7 +55,7 @@ def test_a_withheld_call_keeps_its_envelope_and_how_it_went(local_server, local_
     ]
     for stored, event in zip(whole, seen, strict=True):
         del stored["data"]
-        assert event == stored | {"withheld": True, "previous_hash": None, "hash": None}
+        assert event == stored | {"withheld": True, "previous_hash": None, "hash": ""}
 
 
 def test_no_hash_confirms_a_guess_wherever_the_reader_starts(quick_box, seen_by):
@@ -67,7 +67,7 @@ def test_no_hash_confirms_a_guess_wherever_the_reader_starts(quick_box, seen_by)
     quick_box.ok("ls")
     quick_box.delete()
     whole = journal(quick_box)
-    expected = [event["hash"] for event in whole[:3]] + [None] * 5
+    expected = [event["hash"] for event in whole[:3]] + [""] * 5
     # Each key is new, so nothing is remembered of what came before its cursor.
     for cursor in (0, 2, 4, 6):
         page = seen_by("viewer").request("GET", "/events", params={"cursor": cursor}).json()["items"]
@@ -75,7 +75,7 @@ def test_no_hash_confirms_a_guess_wherever_the_reader_starts(quick_box, seen_by)
     headers = {"Accept": "text/event-stream", "Last-Event-ID": "5"}
     stream = seen_by("viewer").request("GET", "/events", headers=headers).text
     events = [json.loads(line[6:]) for line in stream.splitlines() if line.startswith("data: ")]
-    assert events == [event | {"previous_hash": None, "hash": None} for event in whole[5:]]
+    assert events == [event | {"previous_hash": None, "hash": ""} for event in whole[5:]]
     text = exported(viewer)
     assert MARKER not in text
     assert not any(event["hash"] in text for event in whole[3:])
