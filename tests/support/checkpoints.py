@@ -9,6 +9,16 @@ from tests.support.parts import need_program
 SETTLE_S = 0.06
 """After this long a file's stamp is trusted, and the file is not read again."""
 
+COMMIT = "git -c user.name=Test -c user.email=test@example.com commit -qm work"
+REPOSITORY = (
+    "printf '%s\\n' .env '*.log' build/ node_modules/ __pycache__/ >.gitignore; echo old >main.py; "
+    f"echo KEY=1 >.env; git init -q; git add -A; {COMMIT}"
+)
+MANY_MODULES = (
+    "mkdir -p node_modules/deep/er; touch node_modules/deep/{1..1001}; echo 1 >node_modules/deep/er/index.js"
+)
+"""Too many for a scan to look at all of them."""
+
 
 def take(box, **body):
     response = box.request("POST", "/checkpoints", json=body)
@@ -28,6 +38,11 @@ def listing(box, **params):
 
 def lists(changes):
     return changes and (changes["added"], changes["changed"], changes["removed"])
+
+
+def left(result):
+    """What an `undo` did not restore."""
+    return {each["path"]: (each["status"], each["reason"]) for each in result.data["not_restored"]}
 
 
 def save(desk, **arguments):

@@ -34,7 +34,7 @@ class Directory(NamedTuple):
             os.close(self.fd)
 
 
-def open_file(name: bytes, parent: int, status: os.stat_result) -> int:
+def open_file(name: bytes, parent: int | None, status: os.stat_result) -> int:
     if status.st_mode & stat.S_IRUSR or not _may_open(status):
         return os.open(name, _FILE, dir_fd=parent)
     os.chmod(name, stat.S_IMODE(status.st_mode) | stat.S_IRUSR, dir_fd=parent)

@@ -7,23 +7,24 @@ ran is listed for it, with `overlapped` set.
 
 import contextlib
 import math
-import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from toolbay_agent import dispatch, wire
 from toolbay_agent.call import Call
-from toolbay_agent.checkpoints.comparing import Change, by_file, compare
+from toolbay_agent.checkpoints.comparing import Change
+from toolbay_agent.checkpoints.differences import Differences, differences
 from toolbay_agent.checkpoints.history import Saved
-from toolbay_agent.checkpoints.keeper import Keeper, Sight
+from toolbay_agent.checkpoints.keeper import Explained, Keeper, Sight
 from toolbay_agent.checkpoints.models import AUTO_SCAN_S, Changes
-from toolbay_agent.checkpoints.reporting import policy_of, report, rules_of
+from toolbay_agent.checkpoints.reporting import policy_of, real_of, report, rules_of
+from toolbay_agent.checkpoints.targets import Targets, archive_targets, file_targets, named_paths
 from toolbay_agent.checkpoints.trees import Entry
 from toolbay_agent.definition import Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.paths import is_under, real_path
+from toolbay_agent.paths import is_under
 from toolbay_agent.processes.jobs import Jobs
 from toolbay_agent.rules.access import Access
 from toolbay_agent.session import Session
@@ -38,10 +39,12 @@ _RESTORING = {"undo", "checkpoints.restore"}
 _QUICK = {"write", "edit", "patch", "delete", "files.mkdir", "files.move", "files.remove"}
 """These take turns, so that each gets a checkpoint of its own."""
 _NAMING = _QUICK - {"patch"} | {"files.upload"}
-_PATH_ARGUMENTS = ("path", "source", "destination")
+_UNPACKING = "archive.unpack"
 _AFTER_CANCEL_S = 1.0
 _REST_PER_FAILURE = 10
-"""After a scan has failed, none is tried for this many times as long as it took."""
+"""After a scan has found no room, none is tried for this many times as long as it took."""
+_WORTH_A_RETRY = 0.01
+"""Unless the workspace has shrunk, or the room has grown, by this share of its size."""
 
 
 def observed(request: dict[str, Any], call: Call, answer: Callable[[dict[str, Any], Call], bytes]) -> bytes:
@@ -61,9 +64,12 @@ def observed(request: dict[str, Any], call: Call, answer: Callable[[dict[str, An
     observer, watch, changes, fault = call.session.part(Observer), None, None, None
     with contextlib.ExitStack() as stack:
         try:
-            watch = observer.begin(call, name, request["arguments"], stack)
+            watch = observer.begin(call, name, request["arguments"], stack, is_tool=is_tool)
         except Exception as error:
             fault = _fault(error)
+            # A call that is cancelled by now does not run.
+            if not call.cancelled:
+                observer.note_gap()
         result = answer(request, call)
         try:
             changes = watch and observer.end(call, watch, is_tool=is_tool)
@@ -78,29 +84,50 @@ class _Watch:
     before: Saved
     named: list[str]
     """The real paths that the call can change. Empty if it can change any."""
+    targets: Targets
     overlapped: bool
     claimed: dict[bytes, Entry | None] = field(default_factory=dict)
     """What calls that name their paths have made of them meanwhile."""
+
+
+class _Overflow(NamedTuple):
+    """A scan that found no room. To repeat it for each call would read the workspace in vain."""
+
+    error: ToolError
+    retry_at: float
+    size_bytes: int
+    """Of the workspace's files."""
+    room_bytes: int
+    """What the checkpoints left of their limit."""
 
 
 class Observer:
     def __init__(self, session: Session) -> None:
         self._keeper = session.part(Keeper)
         self._watches: list[_Watch] = []
-        self._failure: tuple[float, ToolError] | None = None
+        self._overflow: _Overflow | None = None
 
-    def begin(self, call: Call, name: str, arguments: dict[str, Any], stack: contextlib.ExitStack) -> _Watch:
+    def begin(
+        self, call: Call, name: str, arguments: dict[str, Any], stack: contextlib.ExitStack, *, is_tool: bool
+    ) -> _Watch:
         keeper, check = self._keeper, _patience(call, 0)
-        if self._failure and time.monotonic() < self._failure[0]:
-            raise self._failure[1].with_traceback(None)
+        keeper.just_undone = {}
         is_busy = call.session.part(Jobs).idle_s() == 0
         with contextlib.ExitStack() as turn:
             turn.enter_context(keeper.using(check))
+            named, targets = [], Targets()
+            if name in _NAMING or name in _QUICK:
+                named = named_paths(arguments, call, is_tool=is_tool)
+                targets = file_targets(named, arguments, keeper.workspace)
+            elif name == _UNPACKING:
+                targets = archive_targets(named_paths(arguments, call, is_tool=False), keeper.workspace)
+            keeper.targets.append(targets.paths)
+            stack.callback(keeper.targets.remove, targets.paths)
             sight = self._look(check)
             before = keeper.mark(sight, "found", call)
-            stack.enter_context(keeper.pinned(sight.tree, before.tree))
-            named = _named_paths(arguments, call) if name in _NAMING else []
-            watch = _Watch(sight, before, named, overlapped=is_busy or bool(self._watches))
+            stack.enter_context(keeper.pinned(sight, before))
+            overlapped = is_busy or bool(self._watches)
+            watch = _Watch(sight, before, named if name in _NAMING else [], targets, overlapped)
             for other in list(self._watches):
                 other.overlapped = True
             self._watches.append(watch)
@@ -110,22 +137,29 @@ class Observer:
         return watch
 
     def end(self, call: Call, watch: _Watch, *, is_tool: bool) -> Changes | None:
-        check = _patience(call, _AFTER_CANCEL_S)
+        check, targets = _patience(call, _AFTER_CANCEL_S), watch.targets
         with self._keeper.using(check) as keeper:
-            sight = self._look(check)
-            if sight.tree == watch.sight.tree:
-                return None
-            workspace = keeper.workspace
-            changes = list(by_file(keeper.store, compare(keeper.store, watch.sight.tree, sight.tree)))
+            is_explained = targets.are_all and not watch.overlapped
+            try:
+                sight = self._look(check, Explained(watch.sight, targets.paths) if is_explained else None)
+            except Exception:
+                # The next scan must still find what this call did.
+                keeper.history.follow([path for path in targets.paths if not path.endswith(b"/")])
+                raise
+            workspace, found = keeper.workspace, differences(keeper.store, watch.sight, sight)
+            changes = found.listed(keeper.store)
             if watch.named and watch.overlapped:
-                changes = [each for each in changes if _is_named(workspace + each.path, watch.named)]
+                changes = [each for each in changes if _is_named(real_of(workspace, each.path), watch.named)]
                 for other in list(self._watches):
                     other.claimed.update((each.path, each.new) for each in changes)
             elif watch.claimed:
                 changes = [each for each in changes if not _is_claimed(each, watch)]
+            if not (changes and found.is_step):
+                keeper.idle_commands += not targets.paths
             if not changes:
                 return None
             after = keeper.mark(sight, "call", call)
+            _note_step(keeper, watch, found)
         return report(
             changes,
             before=watch.before.id,
@@ -136,15 +170,38 @@ class Observer:
             overlapped=watch.overlapped and not watch.named,
         )
 
-    def _look(self, check: Callable[[], None]) -> Sight:
-        began = time.monotonic()
+    def note_gap(self) -> None:
+        """The workspace is in a state that no checkpoint holds, which `undo` must not jump over."""
+        self._keeper.history.step_to(None)
+
+    def _look(self, check: Callable[[], None], explained: Explained | None = None) -> Sight:
+        keeper, began, last = self._keeper, time.monotonic(), self._overflow
+        if last and began < last.retry_at:
+            gained = last.size_bytes - keeper.weigh(check) + self._room_bytes() - last.room_bytes
+            if gained < last.size_bytes * _WORTH_A_RETRY:
+                raise last.error.with_traceback(None)
+        self._overflow = None
         try:
-            return self._keeper.look(check, fit_in=self._keeper.max_bytes)
+            return keeper.look(check, fit_in=keeper.max_bytes, explained=explained)
         except ToolError as error:
-            # A workspace that is too large would otherwise be read in vain twice for each call.
-            if error.code in (ErrorCode.NO_SPACE, ErrorCode.TOO_LARGE):
-                self._failure = began + _REST_PER_FAILURE * (time.monotonic() - began), error
+            if error.code is ErrorCode.NO_SPACE:
+                retry_at = began + _REST_PER_FAILURE * (time.monotonic() - began)
+                self._overflow = _Overflow(error, retry_at, keeper.weigh(check), self._room_bytes())
             raise
+
+    def _room_bytes(self) -> int:
+        return self._keeper.max_bytes - self._keeper.store.size_bytes
+
+
+def _note_step(keeper: Keeper, watch: _Watch, found: Differences) -> None:
+    history = keeper.history
+    history.note_left(watch.before, watch.sight.seen_ns)
+    if found.extra:
+        history.note_extras_changed(watch.before)
+    if found.is_step:
+        keeper.idle_commands = 0
+    written = (path for path, _, new in found.extra + found.unsaved if new and not new.is_directory)
+    history.follow([path for path in written if path in watch.targets.paths and not path.endswith(b"/")])
 
 
 def _patience(call: Call, after_cancel_s: float) -> Callable[[], None]:
@@ -162,18 +219,7 @@ def _patience(call: Call, after_cancel_s: float) -> Callable[[], None]:
     return check
 
 
-def _named_paths(arguments: dict[str, Any], call: Call) -> list[str]:
-    """A tool starts a relative path at the working directory, and a raw operation at the workspace."""
-    session, named = call.session, []
-    for given in filter(None, map(arguments.get, _PATH_ARGUMENTS)):
-        with contextlib.suppress(ToolError):
-            for path in (session.paths().absolute(given), os.path.join(session.setup.workspace, given)):
-                named += [real_path(path), real_path(path, follow=False)]
-    return named
-
-
-def _is_named(path: bytes, named: list[str]) -> bool:
-    real = os.fsdecode(path)
+def _is_named(real: str, named: list[str]) -> bool:
     return any(is_under(real, each) or is_under(each, real) for each in named)
 
 

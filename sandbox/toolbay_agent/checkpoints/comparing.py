@@ -1,6 +1,6 @@
 """What differs between two trees. Only the leaves that differ are read."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from toolbay_agent.checkpoints.store import Store
@@ -9,18 +9,20 @@ from toolbay_agent.checkpoints.trees import Entry, entries_in, leaves_of
 
 class Change(NamedTuple):
     path: bytes
-    """From the top of the workspace."""
+    """From the top of the workspace, or absolute if it lies outside."""
     old: Entry | None
     new: Entry | None
 
 
-def compare(store: Store, old: bytes, new: bytes, *, obstacles: bool = False) -> Iterator[Change]:
+def compare(
+    store: Store, old: bytes, new: bytes, *, obstacles: bool = False, prefix: bytes = b""
+) -> Iterator[Change]:
     """Each entry that differs in type, mode or content, by name, with a directory ahead of what is in it.
 
     Nothing is known of what either side left out, so that is no change. With `obstacles` it is one where the
     old side left out what the new side holds.
     """
-    pending = _differing(store, b"", old, new)
+    pending = _differing(store, prefix, old, new)
     while pending:
         change = path, before, after = pending.pop()
         if after and not after.mode:
@@ -34,11 +36,23 @@ def compare(store: Store, old: bytes, new: bytes, *, obstacles: bool = False) ->
         pending += _differing(store, path + b"/", _tree(before), _tree(after))
 
 
-def differ(store: Store, old: bytes, new: bytes) -> bool:
-    return next(compare(store, old, new), None) is not None
+def vanished(store: Store, old: bytes, new: bytes) -> Iterator[Change]:
+    """What the old side left out, and the new side does not have at all."""
+    pending = _differing(store, b"", old, new)
+    while pending:
+        change = path, before, after = pending.pop()
+        if before and not before.mode and not after:
+            yield change
+        elif before and before.is_directory and (not after or after.mode):
+            pending += _differing(store, path + b"/", _tree(before), _tree(after))
 
 
-def by_file(store: Store, changes: Iterator[Change]) -> Iterator[Change]:
+def in_order(changes: Iterable[Change]) -> list[Change]:
+    """As `compare` gives them, with what lies outside the workspace last."""
+    return sorted(changes, key=lambda each: (each.path.startswith(b"/"), each.path.split(b"/")))
+
+
+def by_file(store: Store, changes: Iterable[Change]) -> Iterator[Change]:
     """As people are told of them: a directory that comes or goes is named only if nothing in it is."""
     for path, old, new in changes:
         if old and new and old.is_directory == new.is_directory:

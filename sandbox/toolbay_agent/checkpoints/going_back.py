@@ -6,15 +6,19 @@ import os
 from typing import NamedTuple
 
 from toolbay_agent.call import Call
-from toolbay_agent.checkpoints.comparing import Change, by_file, compare, differ
+from toolbay_agent.checkpoints.comparing import Change, compare, in_order
+from toolbay_agent.checkpoints.differences import Differences, differences, reason_of
+from toolbay_agent.checkpoints.extras import View
 from toolbay_agent.checkpoints.history import Saved, Unfinished
 from toolbay_agent.checkpoints.ignoring import Judge
-from toolbay_agent.checkpoints.keeper import Keeper, Sight
-from toolbay_agent.checkpoints.models import Changes
-from toolbay_agent.checkpoints.reporting import Allows, report, shown
+from toolbay_agent.checkpoints.keeper import Explained, Keeper, Sight
+from toolbay_agent.checkpoints.leftovers import leftover
+from toolbay_agent.checkpoints.models import Changes, Leftover
+from toolbay_agent.checkpoints.reporting import Allows, may_name, report, shown
 from toolbay_agent.checkpoints.restoring import Restore, discard_drafts, require_stored
+from toolbay_agent.checkpoints.steps import DeepChanges, Step, with_deep
 from toolbay_agent.checkpoints.store import Damaged
-from toolbay_agent.checkpoints.trees import Entry, Finder
+from toolbay_agent.checkpoints.trees import Entry, Finder, Reason
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.search.report import printable
 
@@ -26,57 +30,89 @@ class Restored(NamedTuple):
     changes: Changes
     denied: int
     """Paths that differ and that `allows` kept it from."""
-    not_held: list[str]
-    """Files that the target or the workspace has, and that no checkpoint could hold."""
-
-
-def last_change(keeper: Keeper, call: Call) -> tuple[int, Saved] | None:
-    """The last state of the trail that the workspace differs from, and its place."""
-    sight = None
-    for place, saved in keeper.history.trail():
-        if sight is None or sight.include_ignored != saved.include_ignored:
-            sight = keeper.look(call.check, include_ignored=saved.include_ignored)
-        if differ(keeper.store, saved.tree, sight.tree):
-            return place, saved
-    return None
+    not_restored: list[Leftover]
+    """All else that is known to differ from the target still."""
+    failure: ToolError | None
+    """Set if some path that it tried could not be written."""
 
 
 def restore(
-    keeper: Keeper, call: Call, target: Saved, *, allows: Allows | None = None, place: int | None = None
+    keeper: Keeper,
+    call: Call,
+    target: Saved,
+    *,
+    allows: Allows | None = None,
+    step: Step | None = None,
+    include_ignored: bool = False,
 ) -> Restored:
-    """With the target's `place` in the trail this is a step back. Without, it is a change like any other."""
+    """With the `step` that began at the target this goes back along the trail. Without, it is a new step."""
     history, store = keeper.history, keeper.store
+    is_auto_step = step is not None and call.session.setup.auto_checkpoints
+    with_extras = bool(target.extras) and (include_ignored or is_auto_step or history.restores_extras(target))
     with contextlib.ExitStack() as pins:
-        pins.enter_context(keeper.pinned(target.tree))
+        pins.enter_context(keeper.pinned(target))
         now = keeper.look(call.check, like=target, fit_in=2 * keeper.max_bytes)
-        differences = list(compare(store, now.tree, target.tree, obstacles=True))
-        plan = _allowed(differences, allows) if allows else differences
+        since_ns = step.since_ns if step else history.times(target)[0]
+        deep = step.deep if step else DeepChanges(keeper, call).since(since_ns, now)
+        wanted, extra = _changes_needed(keeper, now, target, with_extras=with_extras)
+        plan = _allowed(wanted, allows) if allows else wanted
         require_stored(store, plan)
-        not_held = keeper.not_held(target, now)
 
-        saved = keeper.holder(now) or keeper.save(now, "before_restore", call)
+        saved = keeper.holder(now)
+        if not saved or (saved.is_manual and extra):
+            saved = keeper.save(now, "before_restore", call)
         earlier = history.unfinished
         begun = history.get(earlier.before) if earlier and earlier.target == target.id else None
         before = begun if begun and not _has_new_work(keeper, begun, now, plan) else saved
-        if place is not None:
-            history.back_to(place)
+        if with_extras:
+            history.note_extras_changed(before)
+        if step:
+            history.back_to(step.place)
         else:
             if before is not saved:
                 # The half-restored state is nothing that `undo` should come back to.
-                history.back_to(next((at for at, each in history.trail() if each == before), math.inf))
+                places = (at for at, each in history.trail() if each and each.id == before.id)
+                history.back_to(next(places, math.inf))
             history.step_to(before)
-        pins.enter_context(keeper.pinned(now.tree, saved.tree, (begun or saved).tree))
+        pins.enter_context(keeper.pinned(now, saved, begun or saved))
         if earlier:
             _clear_drafts(keeper, earlier)
         history.unfinished = Unfinished(target.id, before.id)
         store.sync()
-        _change_files(keeper, call, plan, target, before, begun)
-        history.unfinished = None
+        work = _change_files(keeper, call, plan, now, target, begun, with_extras=with_extras)
+        failure = _failure(work, target, before)
+        if not failure:
+            history.unfinished = None
 
-        after, outcome = _note_outcome(keeper, call, target, place)
-        made = list(by_file(store, compare(store, now.tree if before is saved else before.tree, outcome)))
-    changes = report(made, before=before.id, checkpoint=after.id, allows=allows)
-    return Restored(target.id, changes, len(differences) - len(plan), not_held)
+        outcome, after = _save_outcome(keeper, call, target, Explained(now, [each.path for each in plan]))
+        if step:
+            history.back_to(step.place - 1)
+        if step or not failure:
+            history.step_to(after)
+        if now.partial:
+            history.account_for(since_ns, outcome.seen_ns if isinstance(outcome, Sight) else now.seen_ns)
+
+        made = differences(store, now if before is saved else before, outcome)._replace(unsaved=[])
+        left = differences(store, target, outcome)
+        if isinstance(outcome, Saved):
+            left = left._replace(unsaved=differences(store, target, now).unsaved)
+        left = with_deep(left, deep)
+        denied = {each.path for each in wanted} - {each.path for each in plan}
+        named, unnamed = _not_restored(keeper, left, work, denied, allows, now, target)
+        keeper.idle_commands = 0
+        keeper.just_undone = {after.id: {each.path for each in extra + left.unsaved}} if is_auto_step else {}
+        changes = report(made.listed(store), before=before.id, checkpoint=after.id, allows=allows)
+    return Restored(target.id, changes, len(denied | unnamed), named, failure)
+
+
+def _changes_needed(
+    keeper: Keeper, now: Sight, target: Saved, *, with_extras: bool
+) -> tuple[list[Change], list[Change]]:
+    """All that leads to the target, in order, and those of them that lie outside the workspace's tree."""
+    files = list(compare(keeper.store, now.tree, target.tree, obstacles=True))
+    found, paths = differences(keeper.store, now, target), {each.path for each in files}
+    extra = [each for each in found.extra if with_extras and each.path not in paths]
+    return in_order([*files, *found.metadata, *extra]), extra
 
 
 def _allowed(changes: list[Change], allows: Allows) -> list[Change]:
@@ -106,9 +142,16 @@ def _clear_drafts(keeper: Keeper, interrupted: Unfinished) -> None:
 
 
 def _change_files(
-    keeper: Keeper, call: Call, plan: list[Change], target: Saved, before: Saved, begun: Saved | None
-) -> None:
-    judge = None if target.include_ignored else Judge(keeper.ignoring, keeper.workspace)
+    keeper: Keeper,
+    call: Call,
+    plan: list[Change],
+    now: Sight,
+    target: Saved,
+    begun: Saved | None,
+    *,
+    with_extras: bool,
+) -> Restore:
+    judge = None if target.include_ignored or with_extras else Judge(keeper.ignoring, keeper.workspace)
     # An interrupted restore may have put back the ignore files already, and so exposed what it was to leave.
     at_first = begun and Finder(keeper.store, begun.tree)
 
@@ -117,31 +160,79 @@ def _change_files(
             return True
         return judge is not None and judge.ignores(path, is_directory=entry.is_directory)
 
-    work = Restore(store=keeper.store, workspace=keeper.workspace, check=call.check, spares=spares)
+    links = _links(View.of(keeper.store, now), View.of(keeper.store, target), plan)
+    work = Restore(
+        store=keeper.store, workspace=keeper.workspace, check=call.check, spares=spares, links=links
+    )
     try:
         work.run(plan)
     finally:
         if not os.path.isdir(call.session.cwd):
             call.session.cwd = call.session.setup.workspace
-    if failures := sorted(work.failures.items()):
-        lines = [f"{printable(shown(path))}: {why}" for path, why in failures[:_NAMED_FAILURES]]
-        lines += [f"and {len(failures) - len(lines)} more"] * (len(failures) > len(lines))
-        raise ToolError(
-            ErrorCode.RESTORE_INCOMPLETE,
-            f"All else of {target.id} is restored, but not {'; '.join(lines)}. Clear the way and restore "
-            f"{target.id} again, or restore {before.id} to get back what was there.",
-        )
+    return work
 
 
-def _note_outcome(keeper: Keeper, call: Call, target: Saved, place: int | None) -> tuple[Saved, bytes]:
+def _links(now: View, target: View, plan: list[Change]) -> list[list[bytes]]:
+    """For each of the target's hard links: a name that is right already, if any, then those written."""
+    planned, groups = {each.path for each in plan}, []
+    for names in target.extras.links:
+        if written := [path for path in names if path in planned]:
+            pairs = ((path, now.content(path), target.content(path)) for path in names if path not in planned)
+            groups.append(
+                [path for path, old, new in pairs if old and new and old[:3] == new[:3]][:1] + written
+            )
+    return groups
+
+
+def _failure(work: Restore, target: Saved, before: Saved) -> ToolError | None:
+    if not (failures := sorted(work.failures.items())):
+        return None
+    lines = [f"{printable(shown(path))}: {why}" for path, why in failures[:_NAMED_FAILURES]]
+    lines += [f"and {len(failures) - len(lines)} more"] * (len(failures) > len(lines))
+    return ToolError(
+        ErrorCode.RESTORE_INCOMPLETE,
+        f"All else of {target.id} is restored, but not {'; '.join(lines)}. Clear the way and restore "
+        f"{target.id} again, or restore {before.id} to get back what was there.",
+    )
+
+
+def _save_outcome(keeper: Keeper, call: Call, target: Saved, made: Explained) -> tuple[Sight | Saved, Saved]:
     """What was left alone makes the outcome a state of its own, or `undo` would never get past it."""
-    sight: Sight | None = None
-    with contextlib.suppress(ToolError, OSError):
-        sight = keeper.look(call.check, like=target, fit_in=2 * keeper.max_bytes)
-    after = target
-    if sight and differ(keeper.store, target.tree, sight.tree):
-        after = keeper.save(sight, "after_restore", call)
-    if place is not None:
-        keeper.history.back_to(place - 1)
-    keeper.history.step_to(after)
-    return after, (sight or target).tree
+    try:
+        sight = keeper.look(call.check, like=target, fit_in=2 * keeper.max_bytes, explained=made)
+    except (ToolError, OSError):
+        return target, target
+    if not differences(keeper.store, target, sight).listed(keeper.store):
+        return sight, target
+    sooner = sight._replace(seen_ns=min(sight.seen_ns, keeper.history.times(target)[0]))
+    return sight, keeper.save(sooner, "after_restore", call)
+
+
+def _not_restored(
+    keeper: Keeper,
+    left: Differences,
+    work: Restore,
+    denied: set[bytes],
+    allows: Allows | None,
+    now: Sight,
+    target: Saved,
+) -> tuple[list[Leftover], set[bytes]]:
+    """What to name, and the paths that may not be named."""
+    named, unnamed, view = {}, set(), View.of(keeper.store, now)
+    for change in left.listed(keeper.store, incidental=True):
+        if change.path in denied or not may_name(change, allows):
+            unnamed.add(change.path)
+        elif change.path in work.failures and reason_of(change) is None:
+            named[change.path] = leftover(change, "failed")
+        else:
+            named[change.path] = leftover(change)
+    # Names that no scan covers have kept the old content, and so has each one if the target has no Extras.
+    covered = {path: len(names) for names in view.extras.links for path in names if target.extras}
+    for path, count in work.replaced_links.items():
+        if count > covered.get(path, 1) and path not in named:
+            named[path] = leftover(Change(path, entry := view.content(path), entry), "hard_link")
+    mark = Entry.left_out(Reason.WORKTREE)
+    for top in view.extras.worktrees:
+        if any(path.startswith(top + b"/") for path in denied):
+            named[top + b"/"] = leftover(Change(top + b"/", mark, mark))
+    return list(named.values()), unnamed

@@ -1,7 +1,8 @@
 """The list of checkpoints, and the trail of states that `undo` walks back along."""
 
+import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from toolbay_agent.checkpoints.models import Checkpoint
@@ -10,7 +11,12 @@ from toolbay_agent.search.report import printable
 from toolbay_agent.session import Session
 
 _MAX_TRAIL = 10_000
+_MAX_PERIODS = 500
+_MAX_FOLLOWED = 200
 _SUGGESTED = 8
+_UNSAVED = "unsaved"
+"""In the trail, a state that no checkpoint holds."""
+_NEVER_NS = 2**63
 
 
 class Saved(NamedTuple):
@@ -18,6 +24,7 @@ class Saved(NamedTuple):
     tree: bytes
     include_ignored: bool
     is_manual: bool
+    extras: bytes | None
 
 
 class Unfinished(NamedTuple):
@@ -33,17 +40,21 @@ class History:
         self._list = session.record("checkpoints/list")
         self._trail = session.record("checkpoints/trail", _MAX_TRAIL)
         self._notes = session.record("checkpoints/notes")
+        self._details = session.record("checkpoints/details")
+        """What may change of a checkpoint. A change in the list itself would move it to the end."""
+        self._periods = session.record("checkpoints/periods", _MAX_PERIODS)
+        self._followed = session.record("checkpoints/followed", _MAX_FOLLOWED)
 
     def all(self) -> list[Saved]:
         """Oldest first."""
-        return [_saved(fields) for _, fields in self._list.items()]
+        return [self._saved(fields) for _, fields in self._list.items()]
 
     def count(self) -> int:
         return len(self._list.items())
 
     def get(self, id_: str) -> Saved | None:
         fields = self._list.get(id_)
-        return _saved(fields) if fields else None
+        return self._saved(fields) if fields else None
 
     def find(self, reference: str) -> Saved:
         """By id, or else the newest with this label."""
@@ -53,7 +64,7 @@ class History:
         label = self._session.masker.text(reference)
         for fields in newest:
             if fields["label"] in (reference, label):
-                return _saved(fields)
+                return self._saved(fields)
         names = ", ".join(f"{each['id']} ({each['label'] or each['kind']})" for each in newest[:_SUGGESTED])
         known = f"The newest are {names}." if newest else "This session has none."
         raise ToolError(ErrorCode.NOT_FOUND, f"There is no checkpoint {printable(reference)}. {known}")
@@ -65,33 +76,84 @@ class History:
         """Each a LeftOut, as JSON data."""
         return list(self._list.get(id_)["left_out"])
 
-    def add(self, tree: bytes, **described: Any) -> Saved:
+    def add(self, tree: bytes, extras: bytes, reached_ns: int, **described: Any) -> Saved:
         """`described` is the rest of a Checkpoint's fields, as JSON data."""
         newest = max((number_of(id_) for id_, _ in self._list.items()[-1:]), default=0)
         number = max(self._notes.get("last_number") or 0, newest) + 1
         self._notes.set("last_number", number)
         fields = {"id": f"cp_{number}", "created_at": _now(), "tree": tree.hex(), **described}
+        self._details.set(f"cp_{number}", {"extras": extras.hex(), "reached_ns": reached_ns})
         self._list.set(f"cp_{number}", fields)
-        return _saved(fields)
+        return self._saved(fields)
+
+    def amend(self, saved: Saved, extras: bytes, seen_ns: int) -> Saved:
+        """Give a checkpoint later Extras of the same state, which may cover other paths."""
+        self._update(saved, extras=extras.hex(), reached_ns=min(self.times(saved)[0], seen_ns))
+        return saved._replace(extras=extras)
+
+    def times(self, saved: Saved) -> tuple[int, int]:
+        """When its state was first seen, and when the last step that started from it began."""
+        details = self._details.get(saved.id) or {}
+        reached_ns = details.get("reached_ns", _NEVER_NS)
+        return reached_ns, details.get("left_ns", reached_ns)
+
+    def note_left(self, saved: Saved, left_ns: int) -> None:
+        self._update(saved, left_ns=left_ns)
+
+    def restores_extras(self, saved: Saved) -> bool:
+        """Whether going to it by name also puts back ignored files, worktrees and files outside."""
+        return bool((self._details.get(saved.id) or {}).get("restores_extras"))
+
+    def note_extras_changed(self, before: Saved) -> None:
+        """A restore of `before` must take back all that a step did, unless it is a manual checkpoint."""
+        if not before.is_manual:
+            self._update(before, restores_extras=True)
+
+    def account_for(self, start_ns: int, end_ns: int) -> None:
+        """What changed in ignored directories in this period has been saved or named."""
+        if start_ns < end_ns:
+            self._periods.set(str(start_ns), end_ns)
+
+    def newest_unaccounted(self, times: Iterable[int]) -> int:
+        periods = [(int(start), end) for start, end in self._periods.items()]
+        left = (at for at in sorted(times, reverse=True) if not any(a < at <= b for a, b in periods))
+        return next(left, 0)
+
+    def followed(self) -> list[bytes]:
+        """The paths in ignored directories, or outside, that calls have last written by name."""
+        return [os.fsencode(path) for path, _ in self._followed.items()]
+
+    def follow(self, paths: list[bytes]) -> None:
+        for path in paths[-_MAX_FOLLOWED:]:
+            self._followed.set(os.fsdecode(path), time.time_ns())
+
+    def _update(self, saved: Saved, **details: object) -> None:
+        self._details.set(saved.id, (self._details.get(saved.id) or {}) | details)
+
+    def _saved(self, fields: dict[str, Any]) -> Saved:
+        tree, is_manual = bytes.fromhex(fields["tree"]), fields["kind"] == "manual"
+        extras = bytes.fromhex((self._details.get(fields["id"]) or {}).get("extras", ""))
+        return Saved(fields["id"], tree, fields["include_ignored"], is_manual, extras or None)
 
     def remove(self, id_: str) -> None:
         self._list.set(id_, None)
+        self._details.set(id_, None)
         if (unfinished := self.unfinished) and unfinished.target == id_:
             self.unfinished = None
 
-    def trail(self) -> Iterator[tuple[int, Saved]]:
-        """The states that led here, last first, each with its place."""
+    def trail(self) -> Iterator[tuple[int, Saved | None]]:
+        """The states that led here, last first, each with its place. None if no checkpoint holds one."""
         for place, id_ in reversed(self._trail.items()):
-            if saved := self.get(id_):
-                yield int(place), saved
+            yield int(place), self.get(id_)
 
     def latest(self) -> Saved | None:
-        return next((saved for _, saved in self.trail()), None)
+        return next((saved for _, saved in self.trail() if saved), None)
 
-    def step_to(self, saved: Saved) -> None:
+    def step_to(self, saved: Saved | None) -> None:
+        """None is a state that could not be saved."""
         place, last = (self._trail.items() or [("0", None)])[-1]
-        if last != saved.id:
-            self._trail.set(str(int(place) + 1), saved.id)
+        if last != (id_ := saved.id if saved else _UNSAVED):
+            self._trail.set(str(int(place) + 1), id_)
 
     def back_to(self, place: float) -> None:
         """Forget the steps after this one."""
@@ -111,11 +173,6 @@ class History:
 
 def number_of(id_: str) -> int:
     return int(id_.removeprefix("cp_"))
-
-
-def _saved(fields: dict[str, Any]) -> Saved:
-    tree = bytes.fromhex(fields["tree"])
-    return Saved(fields["id"], tree, fields["include_ignored"], fields["kind"] == "manual")
 
 
 def _now() -> str:

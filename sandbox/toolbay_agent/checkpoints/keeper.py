@@ -4,38 +4,58 @@ import contextlib
 import errno
 import os
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from toolbay_agent.call import Call
-from toolbay_agent.checkpoints.comparing import by_file, compare
+from toolbay_agent.checkpoints.aliases import Aliases, Marks
+from toolbay_agent.checkpoints.comparing import compare
+from toolbay_agent.checkpoints.differences import differences
+from toolbay_agent.checkpoints.extras import Extras, State, View, trees_of
+from toolbay_agent.checkpoints.fingerprints import Fingerprints, is_partial
 from toolbay_agent.checkpoints.history import History, Saved
 from toolbay_agent.checkpoints.ignoring import Ignoring
 from toolbay_agent.checkpoints.liveness import Live
 from toolbay_agent.checkpoints.models import MAX_LEFT_OUT, Kind
 from toolbay_agent.checkpoints.reporting import count, shown
-from toolbay_agent.checkpoints.scanning import Scan
 from toolbay_agent.checkpoints.stamps import Stamps
 from toolbay_agent.checkpoints.store import Damaged, Store
+from toolbay_agent.checkpoints.survey import Contents, Survey
 from toolbay_agent.checkpoints.trees import Reason
+from toolbay_agent.checkpoints.weighing import Weighing
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.policy import MIB
 from toolbay_agent.session import Session
+from toolbay_agent.worktrees.stack import Stack
 
 _LOCK_LOOK_S = 0.05
 _SHARE_OF_DISK = 3
 """A scan may hold twice the limit for a moment, which must not get the sandbox stopped."""
 _KEPT_AFTER_TRIM = 0.75
 """Well under the limit, so that the next checkpoint does not need another trim."""
+_LEFT_WORKTREES = 3
+"""How many of the worktrees that the session has left are still scanned."""
 
 
 class Sight(NamedTuple):
     """The workspace as one scan found it. It is stored, but lasts only if it is saved or pinned."""
 
     tree: bytes
+    extras: bytes
     include_ignored: bool
     files: int
     skipped: list[tuple[bytes, Reason]]
+    seen_ns: int
+    partial: Marks
+    """The directories whose fingerprints don't cover all that is in them."""
+
+
+class Explained(NamedTuple):
+    """Says that since an earlier scan nothing has changed but these paths."""
+
+    since: Sight
+    paths: Collection[bytes]
 
 
 class Keeper:
@@ -46,7 +66,16 @@ class Keeper:
     def __init__(self, session: Session) -> None:
         self.history = History(session)
         self.ignoring = Ignoring()
+        self.targets: list[frozenset[bytes]] = []
+        """For each running call, the paths that it is about to change. Every scan covers them."""
+        self.just_undone: dict[str, set[bytes]] = {}
+        """Where an `undo` ended, if no call has come since, with the paths of Extras that it dealt with."""
+        self.idle_commands = 0
+        """How many commands since the last step have made none."""
         self._session = session
+        self._fingerprints = Fingerprints()
+        self._aliases = Aliases(session)
+        self._contents: Contents = {}
         self._directory = os.path.join(session.state_dir, "checkpoints")
         self._lock = threading.RLock()
         self._stamps: dict[bool, Stamps] = {}
@@ -71,7 +100,7 @@ class Keeper:
             check()
         try:
             if not (self._is_loaded and self.store.is_intact()):
-                self.store, self._stamps = Store(f"{self._directory}/packs"), {}
+                self.store, self._stamps, self._contents = Store(f"{self._directory}/packs"), {}, {}
                 self._is_loaded = True
             with contextlib.closing(self.store):
                 yield self
@@ -82,9 +111,9 @@ class Keeper:
             self._lock.release()
 
     @contextlib.contextmanager
-    def pinned(self, *trees: bytes) -> Iterator[None]:
-        """Keep these trees, and their checkpoints, for a block that begins inside `using`."""
-        self._pins += trees
+    def pinned(self, *states: State) -> Iterator[None]:
+        """Keep these states, and their checkpoints, for a block that begins inside `using`."""
+        self._pins += (trees := trees_of(*states))
         try:
             yield
         finally:
@@ -98,6 +127,7 @@ class Keeper:
         include_ignored: bool = False,
         like: Saved | None = None,
         fit_in: int | None = None,
+        explained: Explained | None = None,
     ) -> Sight:
         """Scan the workspace, covering all that `like` covers.
 
@@ -119,25 +149,34 @@ class Keeper:
             if store.size_bytes > ceiling:
                 raise self._full()
 
-        self.ignoring.env = {"HOME": self._session.home} | self._session.env
-        scan = Scan(
-            store=store,
-            stamps=self._stamps[include_ignored],
-            ignoring=None if include_ignored else self.ignoring,
-            max_file_bytes=self._session.policy.max_checkpoint_file_bytes,
-            check=check_space,
-        )
         try:
-            tree = scan.run(self.workspace, like.tree if like and not include_ignored else None)
+            sight = self._survey(check_space, include_ignored, like, explained)
             added = store.size_bytes - size
             if fit_in is not None and store.size_bytes > limit:
-                self._trim(tree, fit_in)
+                self._trim(sight, fit_in)
         except (ToolError, OSError) as error:
             if store.size_bytes > limit or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                 self.collect()
             raise
         self._new_bytes += added
-        return Sight(tree, include_ignored, scan.files, scan.skipped)
+        return sight
+
+    def weigh(self, check: Callable[[], None]) -> int:
+        """The size of the files that a checkpoint of the workspace would hold."""
+        weighing = Weighing(
+            store=self.store,
+            stamps=Stamps(os.devnull, self.store),
+            ignoring=self.ignoring,
+            max_file_bytes=self._session.policy.max_checkpoint_file_bytes,
+            check=check,
+        )
+        for path in (b"", *self._worktrees()[0]):
+            weighing.run(os.path.join(self.workspace, path, b""))
+        return weighing.size_bytes
+
+    def change_times(self, directory: bytes, check: Callable[[], None]) -> set[int]:
+        worktrees = {os.path.join(self.workspace, path, b"") for path in self._worktrees()[0]}
+        return self._fingerprints.change_times(os.path.join(self.workspace, directory), worktrees, check)
 
     def take(self, call: Call, label: str | None, *, include_ignored: bool) -> Saved:
         limit = self._session.policy.max_checkpoints
@@ -158,16 +197,20 @@ class Keeper:
         latest = self.history.latest()
         if latest and latest.include_ignored == sight.include_ignored and latest.tree in self.store:
             with contextlib.suppress(Damaged):
-                return None if any(compare(self.store, latest.tree, sight.tree, obstacles=True)) else latest
+                is_other = any(compare(self.store, latest.tree, sight.tree, obstacles=True))
+                if not (is_other or differences(self.store, latest, sight).listed(self.store)):
+                    return self.history.amend(latest, sight.extras, sight.seen_ns)
         return None
 
     def save(self, sight: Sight, kind: Kind, call: Call, label: str | None = None) -> Saved:
         counts, start = None, len(self.workspace)
         if latest := self.history.latest():
             with contextlib.suppress(Damaged):
-                counts = vars(count(by_file(self.store, compare(self.store, latest.tree, sight.tree))))
+                counts = vars(count(differences(self.store, latest, sight).listed(self.store)))
         saved = self.history.add(
             sight.tree,
+            sight.extras,
+            sight.seen_ns,
             label=label,
             kind=kind,
             call_id=f"call_{call.id.hex()}",
@@ -200,20 +243,64 @@ class Keeper:
     def collect(self) -> None:
         """Give back the space that no checkpoint needs."""
         live = Live(self.store)
-        for tree in [*self._pins, *(saved.tree for saved in self.history.all())]:
-            live.add(tree)
+        live.add([*self._pins, *trees_of(*self.history.all())])
         self._sweep(live)
 
-    def _trim(self, current: bytes, max_bytes: int) -> None:
+    def _survey(
+        self,
+        check: Callable[[], None],
+        include_ignored: bool,
+        like: Saved | None,
+        explained: Explained | None,
+    ) -> Sight:
+        store, earlier = self.store, View.of(self.store, like) if like else None
+        covered = earlier.extras if earlier else Extras()
+        targets = frozenset[bytes]().union(*list(self.targets))
+        scanned, made = self._worktrees()
+        self.ignoring.env = {"HOME": self._session.home} | self._session.env
+        survey = Survey(
+            store=store,
+            stamps=self._stamps[include_ignored],
+            ignoring=None if include_ignored else self.ignoring,
+            max_file_bytes=self._session.policy.max_checkpoint_file_bytes,
+            check=check,
+            workspace=self.workspace,
+            fingerprints=self._fingerprints,
+            worktrees={*scanned, *covered.worktrees},
+            made_worktrees=made,
+            followed={*targets, *self.history.followed(), *covered.followed()},
+            wanted={*targets, *covered.restorable()},
+            max_bytes=self.max_bytes,
+            known=self._contents,
+        )
+        tree = survey.survey(earlier, like.tree if like and not include_ignored else None)
+        seen_ns, marks, self._contents = time.time_ns(), survey.extras.marks, survey.read
+        partial = {path: mark for path, mark in marks.items() if is_partial(mark)}
+        self._fingerprints.settle(seen_ns if partial else 0)
+        if explained:
+            self._aliases.add(Extras.load(store, explained.since.extras).marks, marks, explained.paths)
+            if partial:
+                self.history.account_for(explained.since.seen_ns, seen_ns)
+        self._aliases.apply(marks)
+        extras = survey.extras.put(store)
+        return Sight(tree, extras, include_ignored, survey.files, survey.skipped, seen_ns, partial)
+
+    def _worktrees(self) -> tuple[list[bytes], list[bytes]]:
+        """Those to scan, and all that the session has made."""
+        stack = self._session.part(Stack)
+        entered = stack.entries
+        paths = [os.fsencode(each.path).removeprefix(self.workspace) for each in (*entered, *stack.left)]
+        return paths[: len(entered) + _LEFT_WORKTREES], paths
+
+    def _trim(self, current: Sight, max_bytes: int) -> None:
         """Drop the oldest automatic checkpoints, but none if the current tree would not fit even then."""
         live, expendable = Live(self.store), self._expendable()
-        for tree in [*self._pins, *(saved.tree for saved in set(self.history.all()) - set(expendable))]:
-            live.add(tree)
-        if not live.add(current, max(max_bytes, live.size_bytes)):
+        live.add([*self._pins, *trees_of(*set(self.history.all()) - set(expendable))])
+        if not live.add(trees_of(current), max(max_bytes, live.size_bytes)):
             raise self._full()
         # The newest is what `undo` goes back to, so it may use all of the room.
         room = float(self.max_bytes)
-        while expendable and live.add(expendable[-1].tree, max(room, live.size_bytes)):
+        while expendable and live.add(trees_of(expendable[-1]), max(room, live.size_bytes)):
             expendable.pop()
             room = self.max_bytes * _KEPT_AFTER_TRIM
         for saved in expendable:
@@ -224,7 +311,8 @@ class Keeper:
         """Oldest first."""
         needed = self.history.unfinished or ()
         automatic = (saved for saved in self.history.all() if not saved.is_manual)
-        return [saved for saved in automatic if saved.id not in needed and saved.tree not in self._pins]
+        pins = set(self._pins)
+        return [saved for saved in automatic if saved.id not in needed and not pins >= set(trees_of(saved))]
 
     def _sweep(self, live: Live) -> None:
         for stamps in self._stamps.values():
@@ -238,6 +326,7 @@ class Keeper:
 
     def _remove_saved_stamps(self) -> None:
         """A stamp vouches that its file's content is stored, so it must go before any object does."""
+        self._contents = {}
         for name in ("stamps", "stamps-all"):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(f"{self._directory}/{name}.jsonl")

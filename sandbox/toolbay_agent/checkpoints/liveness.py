@@ -1,6 +1,7 @@
 """Which objects some trees need, and what those weigh."""
 
 import contextlib
+from collections.abc import Iterable
 
 from toolbay_agent.checkpoints.store import Damaged, Store
 from toolbay_agent.checkpoints.trees import blocks_of, entries_in, leaves_of
@@ -13,9 +14,9 @@ class Live:
         self._store = store
         self._read: set[bytes] = set()
 
-    def add(self, tree: bytes, max_bytes: float = float("inf")) -> bool:
-        """Take in a tree, unless all together would then pass `max_bytes`."""
-        store, pending = self._store, [tree]
+    def add(self, trees: Iterable[bytes], max_bytes: float = float("inf")) -> bool:
+        """Take in the trees, unless all together would then pass `max_bytes`."""
+        store, pending = self._store, list(trees)
         objects: set[bytes] = set()
         read: set[bytes] = set()
         while pending:

@@ -15,9 +15,24 @@ AUTO_SCAN_S = 60
 """How long an automatic checkpoint may hold up a call, before it and again after it."""
 
 Kind = Literal["manual", "call", "found", "before_restore", "after_restore"]
+Status = Literal["added", "changed", "removed"]
+LeftoverReason = Literal[
+    "ignored",
+    "outside",
+    "too_large",
+    "unreadable",
+    "special",
+    "too_deep",
+    "repository",
+    "worktree",
+    "in_use",
+    "cache",
+    "hard_link",
+    "failed",
+]
 
 _ID = {"pattern": ID_PATTERN}
-_LISTED = {"max_length": MAX_LISTED}
+LISTED = {"max_length": MAX_LISTED}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,23 +47,39 @@ class ChangeCounts(Data):
 
 @dataclass(frozen=True, kw_only=True)
 class Changes(Data):
-    """What happened in the workspace. Paths start there. A directory, with a slash after it, is listed only
-    if it is empty or its mode changed."""
+    """What happened to files. Paths start at the workspace, or are absolute if they lie outside it. A
+    directory, with a slash after it, is listed if it is empty, if its mode changed, or for all that changed
+    in it if no checkpoint holds that."""
 
     checkpoint: str = field(metadata=_ID)
     """The checkpoint that holds the workspace afterwards."""
     before: str = field(metadata=_ID)
     """The checkpoint that holds it as it was. Restore that to take this back."""
-    added: list[str] = field(metadata=_LISTED)
+    added: list[str] = field(metadata=LISTED)
     """New paths."""
-    changed: list[str] = field(metadata=_LISTED)
+    changed: list[str] = field(metadata=LISTED)
     """Paths whose content, mode or link target differs."""
-    removed: list[str] = field(metadata=_LISTED)
+    removed: list[str] = field(metadata=LISTED)
     """Paths that are gone."""
     counts: ChangeCounts
     """The full numbers. The lists are cut when long, and a tool's leave out what the path policy denies."""
     overlapped: bool = False
     """Whether another call or a background process was at work too, and may have made some of these."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leftover(Data):
+    """A path that differs from a checkpoint, and that was not restored or is not shown."""
+
+    path: str
+    """From the top of the workspace, or absolute. One that ends in a slash stands for all that is in it."""
+    status: Status
+    """What has become of it since the checkpoint."""
+    reason: LeftoverReason
+    """`outside` the workspace; `repository` is a `.git`; `in_use` is open for writing; `hard_link` is a file
+    that no longer shares its content with its other names; `failed` could not be written."""
+    saved: bool
+    """Whether the checkpoint holds it as it was, so that `include_ignored` restores or shows it."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,20 +3,19 @@
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable
-from typing import Literal
 
 from toolbay_agent.call import Call
 from toolbay_agent.checkpoints.comparing import Change
-from toolbay_agent.checkpoints.models import MAX_LISTED, ChangeCounts, Changes
+from toolbay_agent.checkpoints.models import MAX_LISTED, ChangeCounts, Changes, Status
+from toolbay_agent.checkpoints.trees import Entry, Reason
 from toolbay_agent.definition import MAX_PATH_CHARS
 from toolbay_agent.paths import Paths
 from toolbay_agent.rules.access import Access
 from toolbay_agent.search.report import printable
 
-Status = Literal["added", "changed", "removed"]
 Allows = Callable[[bytes], bool]
 
-_LISTED_CHARS = 16_000
+LISTED_CHARS = 16_000
 """For each list, so that a journal entry holds all three whole."""
 _NAMED = 5
 _NAMED_CHARS = 200
@@ -35,16 +34,25 @@ def name_of(change: Change) -> str:
     return shown(change.path) + ("/" if entry and entry.is_directory else "")
 
 
+def real_of(workspace: bytes, path: bytes) -> str:
+    """A checkpoint's paths hold no links, so they are real paths as they stand."""
+    return os.fsdecode(os.path.normpath(os.path.join(workspace, path)))
+
+
+def may_name(change: Change, allows: Allows | None) -> bool:
+    """A worktree is no root once it is left, but the session has made it, and knows its path."""
+    return not allows or Entry.left_out(Reason.WORKTREE) in (change.old, change.new) or allows(change.path)
+
+
 def policy_of(paths: Paths, workspace: bytes) -> Allows:
-    """A tree's paths hold no links, so they are real paths as they stand."""
-    return lambda path: paths.denial(os.fsdecode(workspace + path)) is None
+    return lambda path: paths.denial(real_of(workspace, path)) is None
 
 
 def rules_of(call: Call, workspace: bytes, access: Access) -> Allows | None:
     """For a raw operation, which rules apply to and the path policy does not."""
     if (rules := call.rules) is None:
         return None
-    return lambda path: rules.objection(os.fsdecode(workspace + path), access) is None
+    return lambda path: rules.objection(real_of(workspace, path), access) is None
 
 
 def count(changes: Iterable[Change]) -> ChangeCounts:
@@ -56,10 +64,10 @@ def report(
     changes: list[Change], *, before: str, checkpoint: str, allows: Allows | None, overlapped: bool = False
 ) -> Changes:
     lists: dict[Status, list[str]] = {"added": [], "changed": [], "removed": []}
-    room = dict.fromkeys(lists, _LISTED_CHARS)
+    room = dict.fromkeys(lists, LISTED_CHARS)
     for change in changes:
         status = status_of(change)
-        if room[status] > 0 and len(lists[status]) < MAX_LISTED and (not allows or allows(change.path)):
+        if room[status] > 0 and len(lists[status]) < MAX_LISTED and may_name(change, allows):
             lists[status].append(name := name_of(change))
             room[status] -= len(name) + 4
     return Changes(

@@ -4,11 +4,13 @@ import contextlib
 import errno
 import os
 import stat
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from toolbay_agent.checkpoints.access import TO_WRITE, Directory
 from toolbay_agent.checkpoints.comparing import Change
+from toolbay_agent.checkpoints.extras import WORKSPACE
 from toolbay_agent.checkpoints.ignoring import IGNORE_FILE
 from toolbay_agent.checkpoints.store import Damaged, Store
 from toolbay_agent.checkpoints.trees import Entry, Reason, blocks_of, content_of
@@ -45,6 +47,10 @@ class Restore:
     check: Callable[[], None]
     spares: Callable[[bytes, Entry], bool]
     """Whether something that the tree lacks is to stay. Asked once the ignore files are the tree's."""
+    links: list[list[bytes]] = field(default_factory=list)
+    """Names that are to be one file. The first has the right content by then, and the others are linked."""
+    replaced_links: dict[bytes, int] = field(default_factory=dict)
+    """Each file that had several names when it was replaced, with their number."""
     failures: dict[bytes, str] = field(default_factory=dict)
     """Each path that could not be restored, with the reason. The others still are."""
     _draft: Temporary = field(default_factory=lambda: Temporary(_DRAFT.decode()))
@@ -55,44 +61,77 @@ class Restore:
         for path, old, _ in changes:
             if old and not old.mode:
                 self.failures[path] = _IN_THE_WAY[Reason(old.size)]
-        changes = [change for change in changes if change.path not in self.failures]
+        top = next((new for path, _, new in changes if path == WORKSPACE), None)
+        changes = [each for each in changes if each.path not in self.failures and each.path != WORKSPACE]
+        os.makedirs(self.workspace, exist_ok=True)
+        try:
+            self._apply(changes)
+        finally:
+            self._draft.close()
+            self._close_down_to(0)
+        if top:
+            try:
+                os.chmod(self.workspace, stat.S_IMODE(top.mode))
+            except OSError as error:
+                self.failures[WORKSPACE] = _cause(error)
+
+    def _apply(self, changes: list[Change]) -> None:
         new_directories = {path for path, old, new in changes if _is_directory(new) > _is_directory(old)}
         replaced = {
             path for path, old, new in changes if old and new and old.is_directory != new.is_directory
         }
         first = {each.path: each for each in changes if _is_ignore_file(each, new_directories)}
         rest = [change for change in changes if change.path not in first]
-        os.makedirs(self.workspace, exist_ok=True)
-        try:
-            for path, old, new in first.values():
-                self._try(self._create if new else self._remove, path, new or old)
-            for path, old, new in reversed(rest):
-                if old and path in replaced:
-                    self._try(self._make_way, path, old)
-                elif old and not new and (_lies_in(path, replaced) or not self.spares(path, old)):
-                    self._try(self._remove, path, old)
-            for path, _, new in rest:
-                is_needed = not _is_directory(new) or path in new_directories
-                if is_needed and not _lies_in(path + b"/", self.failures):
-                    self._try(self._create, path, new)
-            # Last, since a directory's own mode may forbid all of the above.
-            for path, _, new in reversed(rest):
-                if _is_directory(new) and not _lies_in(path + b"/", self.failures):
-                    self._try(self._set_mode, path, new)
-        finally:
-            self._draft.close()
-            self._close_down_to(0)
+        for path, old, new in first.values():
+            self._try(self._create if new else self._remove, path, new or old)
+        for path, old, new in reversed(rest):
+            if old and path in replaced:
+                self._try(self._make_way, path, old)
+            elif old and not new and (_lies_in(path, replaced) or not self.spares(path, old)):
+                self._try(self._remove, path, old)
+        for path, old, new in rest:
+            is_needed = not _is_directory(new) or path in new_directories
+            if is_needed and not _lies_in(path + b"/", self.failures):
+                if old and new:
+                    self._count_links(path)
+                self._try(self._create, path, new)
+        for source, *names in self.links:
+            for path in names:
+                self._link(source, path)
+        # Last, since a directory's own mode may forbid all of the above.
+        for path, _, new in reversed(rest):
+            if _is_directory(new) and not _lies_in(path + b"/", self.failures):
+                self._try(self._set_mode, path, new)
 
     def _try(self, step: Callable[[int, bytes, Entry], None], path: bytes, entry: Entry | None) -> None:
         self.check()
-        *parents, name = path.split(b"/")
         try:
             if entry:
-                self._draft.place_in(os.fsdecode(os.path.join(self.workspace, *parents)))
-                step(self._directory(parents), name, entry)
+                step(self._enter(path, make=step == self._create), os.path.basename(path), entry)
         except OSError as error:
             if not (error.errno == errno.ENOENT and step in (self._remove, self._make_way)):
-                self.failures[path] = (error.strerror or str(error)).lower()
+                self.failures[path] = _cause(error)
+
+    def _link(self, source: bytes, path: bytes) -> None:
+        if source in self.failures or path in self.failures:
+            return
+        self.check()
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.callback(os.close, first := os.dup(self._enter(source)))
+                stack.callback(_discard_draft, parent := self._enter(path))
+                name = os.path.basename(source)
+                os.link(name, _DRAFT, src_dir_fd=first, dst_dir_fd=parent, follow_symlinks=False)
+                os.rename(_DRAFT, os.path.basename(path), src_dir_fd=parent, dst_dir_fd=parent)
+            except OSError:
+                # Its content is right, so it is only reported.
+                self.replaced_links[path] = sys.maxsize
+
+    def _count_links(self, path: bytes) -> None:
+        with contextlib.suppress(OSError):
+            status = os.lstat(os.path.basename(path), dir_fd=self._enter(path))
+            if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
+                self.replaced_links[path] = status.st_nlink
 
     def _remove(self, parent: int, name: bytes, old: Entry) -> None:
         try:
@@ -139,21 +178,31 @@ class Restore:
         if stat.S_ISDIR(os.lstat(name, dir_fd=parent).st_mode):
             os.chmod(name, stat.S_IMODE(new.mode), dir_fd=parent)
 
-    def _directory(self, names: list[bytes]) -> int:
-        """Walks down without following a link, from as deep as the last step shares its way."""
-        names = [self.workspace, *names]
+    def _enter(self, path: bytes, *, make: bool = False) -> int:
+        """Open a path's directory without following a link, from as deep as the last step shares its way."""
+        top = b"/" if os.path.isabs(path) else self.workspace
+        names = [top, *path.lstrip(b"/").split(b"/")[:-1]]
+        self._draft.place_in(os.fsdecode(os.path.join(*names)))
         shared = 0
         while shared < min(len(names), len(self._open)) and self._open[shared][0] == names[shared]:
             shared += 1
         self._close_down_to(shared)
         for name in names[shared:]:
             parent = self._open[-1][1].fd if self._open else None
+            if make and parent is not None:
+                # A saved file may have gone with an ignored directory.
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=parent)
             self._open.append((name, Directory.open(name, parent, TO_WRITE)))
         return self._open[-1][1].fd
 
     def _close_down_to(self, depth: int) -> None:
         while len(self._open) > depth:
             self._open.pop()[1].close()
+
+
+def _cause(error: OSError) -> str:
+    return (error.strerror or str(error)).lower()
 
 
 def _is_directory(entry: Entry | None) -> bool:

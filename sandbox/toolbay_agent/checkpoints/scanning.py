@@ -1,12 +1,13 @@
 """Stores the workspace as a tree. Where nothing has changed, that takes one `lstat` for each entry."""
 
 import errno
+import operator
 import os
 import re
 import stat
 import time
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from toolbay_agent.checkpoints.access import TO_READ, Directory, open_file
@@ -29,14 +30,19 @@ from toolbay_agent.layout import TOOLBAY_DIR
 MAX_ENTRIES = 500_000
 MAX_DEPTH = 200
 
-_NEVER_ENTERED = {os.fsencode(f"{path}/") for path in (TOOLBAY_DIR, "/proc", "/sys", "/dev")}
+NEVER_ENTERED = {os.fsencode(f"{path}/") for path in (TOOLBAY_DIR, "/proc", "/sys", "/dev")}
 _UNSEEN = re.compile(rb"\.git/?|\.toolbay-[0-9a-f]+\.tmp")
 """Git's own files, and the drafts of writes that are under way."""
 _UNREADABLE = (errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENOTDIR, errno.ENXIO, errno.EINVAL)
 """Denied, or replaced by another kind of thing since it was listed."""
 _IGNORED = Entry.left_out(Reason.IGNORED)
+_links_of = operator.attrgetter("st_nlink")
 
-_Known = dict[bytes, tuple[int, Entry]]
+Known = dict[bytes, tuple[int, Entry]]
+
+
+class NotOpened(OSError):
+    """A failure of the file that is to be read, and not of the store."""
 
 
 @dataclass(kw_only=True)
@@ -56,21 +62,30 @@ class Scan:
     _seen: set[bytes] = field(default_factory=set)
     _began_ns: int = field(default_factory=time.time_ns)
 
-    def run(self, workspace: bytes, also: bytes | None = None) -> bytes:
-        """The tree's digest. What the tree `also` holds is taken even if it is ignored now."""
+    def run(self, path: bytes, also: bytes | None = None) -> Entry | None:
+        """Store a directory, if it is there. What the tree `also` holds is taken even if it is ignored."""
         try:
-            top = Directory.open(workspace, None, TO_READ)
+            top = Directory.open(path, None, TO_READ)
         except FileNotFoundError:
-            return self.store.put(b"")
+            return None
         try:
-            rules = self.ignoring.above(workspace) if self.ignoring else Rules()
-            tree = self._tree(top, workspace, rules, also, 0)
+            rules = self.ignoring.above(path) if self.ignoring else Rules()
+            tree = self._tree(top, path, rules, also, 0)
         finally:
             top.close()
+        return Entry(top.status.st_mode, 0, tree, top.status.st_uid, top.status.st_gid)
+
+    def finish(self) -> None:
+        """Forget the directories that no `run` has met."""
         for gone in self.stamps.folders.keys() - self._seen:
             del self.stamps.folders[gone]
         self.stamps.save_if_due()
-        return tree
+
+    def _note_folder(self, directory: Directory, path: bytes, folder: Folder, depth: int) -> None:
+        """For a subclass: called for each directory, ahead of those in it."""
+
+    def _note_links(self, path: bytes, names: Iterable[bytes], statuses: Iterable[os.stat_result]) -> None:
+        """For a subclass: called for files of one directory, some of which have several names."""
 
     def _tree(self, directory: Directory, path: bytes, outer: Rules, also: bytes | None, depth: int) -> bytes:
         self._count(0)
@@ -78,6 +93,7 @@ class Scan:
         folder, rules, known = self._folder(directory, path, outer)
         for index, run in enumerate(folder.runs):
             folder.runs[index] = self._refreshed(run, directory.fd, path, known)
+        self._note_folder(directory, path, folder, depth)
         wanted = entries_of(self.store, also) if also else {}
         names, ignored, others = folder.directories, folder.ignored, {}
         if wanted and ignored:
@@ -97,7 +113,7 @@ class Scan:
     def _subdirectory(
         self, parent: int, path: bytes, name: bytes, rules: Rules, also: bytes | None, depth: int
     ) -> Entry | None:
-        if path + name + b"/" in _NEVER_ENTERED:
+        if path + name + b"/" in NEVER_ENTERED:
             return _IGNORED
         if depth > MAX_DEPTH:
             return self._skip(path + name, Reason.TOO_DEEP)
@@ -117,14 +133,14 @@ class Scan:
         """Put the wanted files in place of their marks. Returns the wanted directories."""
         directories = []
         for name in ignored.keys() & wanted.keys():
-            if wanted[name].mode and (status := _status(name, fd)):
+            if wanted[name].mode and (status := status_in(name, fd)):
                 if not stat.S_ISDIR(status.st_mode):
                     ignored[name] = self._file(name, fd, path, status) or _IGNORED
                 elif wanted[name].is_directory:
                     directories.append(name + b"/")
         return directories
 
-    def _folder(self, directory: Directory, path: bytes, outer: Rules) -> tuple[Folder, Rules, _Known]:
+    def _folder(self, directory: Directory, path: bytes, outer: Rules) -> tuple[Folder, Rules, Known]:
         """The directory's names as they are now, and what is known of files that have moved to a new run."""
         old, names = self.stamps.folders.get(path), None
         if old and old.stamp == hash(stamp_fields(directory.status)):
@@ -169,14 +185,16 @@ class Scan:
         folder.ignored = put_leaves(self.store, ignored)
         return files
 
-    def _refreshed(self, run: Run, fd: int, path: bytes, moved: _Known) -> Run:
+    def _refreshed(self, run: Run, fd: int, path: bytes, moved: Known) -> Run:
         names = run.names.split(b"/")
         self._count(len(names))
         lstat = os.lstat
         statuses: list[os.stat_result | OSError]
         try:
-            # Nearly all of a scan's time is spent on these two lines.
+            # Nearly all of a scan's time is spent on these lines.
             found = [lstat(name, dir_fd=fd) for name in names]
+            if max(map(_links_of, found)) > 1:
+                self._note_links(path, names, found)
             if array("q", map(hash, map(stamp_fields, found))).tobytes() == run.stamps:
                 return run
             statuses = list(found)
@@ -197,7 +215,7 @@ class Scan:
                 entries.append((name, entry))
         return Run(run.names, stamps.tobytes(), put_leaf(self.store, entries))
 
-    def _known(self, run: Run) -> _Known:
+    def _known(self, run: Run) -> Known:
         if not run.leaf:
             return {}
         entries = entries_in(self.store, [run.leaf])
@@ -211,15 +229,23 @@ class Scan:
         if status.st_size > self.max_file_bytes and not is_link:
             return self._skip(path + name, Reason.TOO_LARGE)
         try:
+            return self._read(name, parent, status)
+        except NotOpened as failure:
+            return self._failed(path + name, failure)
+
+    def _read(self, name: bytes, parent: int | None, status: os.stat_result) -> Entry:
+        """Store a file or a link."""
+        try:
+            is_link = stat.S_ISLNK(status.st_mode)
             source = os.readlink(name, dir_fd=parent) if is_link else open_file(name, parent, status)
         except OSError as error:
-            return self._failed(path + name, error)
+            raise NotOpened(error.errno, error.strerror) from None
         if isinstance(source, bytes):
             size, digest = len(source), self.store.put(source)
         else:
             try:
                 if not stat.S_ISREG(os.fstat(source).st_mode):
-                    return self._skip(path + name, Reason.UNREADABLE)
+                    raise NotOpened(errno.EINVAL, os.strerror(errno.EINVAL))
                 size, digest = self._content(source, status.st_size)
             finally:
                 os.close(source)
@@ -278,6 +304,6 @@ def _status_or_error(name: bytes, fd: int) -> os.stat_result | OSError:
         return error
 
 
-def _status(name: bytes, fd: int) -> os.stat_result | None:
+def status_in(name: bytes, fd: int) -> os.stat_result | None:
     found = _status_or_error(name, fd)
     return None if isinstance(found, OSError) else found

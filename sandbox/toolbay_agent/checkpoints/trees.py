@@ -30,6 +30,14 @@ class Reason(IntEnum):
     UNREADABLE = 2
     SPECIAL = 3
     TOO_DEEP = 4
+    OUTSIDE = 5
+    """This one and those below are used only in Extras."""
+    REPOSITORY = 6
+    WORKTREE = 7
+    IN_USE = 8
+    CACHE = 9
+    ABSENT = 10
+    """It was looked for, and was not there."""
 
 
 class Entry(NamedTuple):

@@ -1,21 +1,33 @@
 """Checkpoints for a program: take, list, restore, delete, and a whole patch."""
 
 import contextlib
+import itertools
 import os
 import re
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
-from toolbay_agent.checkpoints.comparing import Change, by_file, compare
+from toolbay_agent.checkpoints.comparing import Change
+from toolbay_agent.checkpoints.differences import is_incidental
 from toolbay_agent.checkpoints.going_back import restore
 from toolbay_agent.checkpoints.history import number_of
 from toolbay_agent.checkpoints.keeper import Keeper
-from toolbay_agent.checkpoints.models import ID_PATTERN, MAX_LABEL_CHARS, Changes, Checkpoint
-from toolbay_agent.checkpoints.reporting import rules_of
+from toolbay_agent.checkpoints.leftovers import first_of
+from toolbay_agent.checkpoints.models import (
+    ID_PATTERN,
+    LISTED,
+    MAX_LABEL_CHARS,
+    Changes,
+    Checkpoint,
+    Leftover,
+)
+from toolbay_agent.checkpoints.reporting import may_name, name_of, rules_of
+from toolbay_agent.checkpoints.showing import Comparison
 from toolbay_agent.definition import Arguments, Data, Operation, Risk
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.raw.files import DownloadStart, Transferred
 from toolbay_agent.rules.access import Access
+from toolbay_agent.search.report import printable
 from toolbay_agent.wire import MAX_PAYLOAD_BYTES
 
 
@@ -35,6 +47,11 @@ class CheckpointArguments(Arguments):
 
 
 @dataclass(frozen=True, kw_only=True)
+class RestoreArguments(CheckpointArguments):
+    include_ignored: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class ListCheckpointsArguments(Arguments):
     cursor: str | None
     limit: int
@@ -44,6 +61,7 @@ class ListCheckpointsArguments(Arguments):
 class CheckpointPatchArguments(Arguments):
     id: str
     to: str | None
+    include_ignored: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,6 +86,10 @@ class CheckpointRestored(Data):
     """What the restore did. Restoring `changes.before` takes it back."""
     denied: int
     """Paths that stay as they are: those that a rule denies and, without `raw`, the path policy."""
+    not_restored: list[Leftover] = field(default_factory=list, metadata=LISTED)
+    """The other paths that are known to differ from the checkpoint still. The list is cut when long."""
+    not_restored_count: int = 0
+    """How many of those there are."""
 
 
 def _take(arguments: CheckpointRequest, call: Call) -> Checkpoint:
@@ -98,15 +120,24 @@ def _get(arguments: CheckpointArguments, call: Call) -> Checkpoint:
         return keeper.history.describe(keeper.history.find(arguments.id).id)
 
 
-def _restore(arguments: CheckpointArguments, call: Call) -> CheckpointRestored:
+def _restore(arguments: RestoreArguments, call: Call) -> CheckpointRestored:
     with call.session.part(Keeper).using(call.check) as keeper:
         done = restore(
             keeper,
             call,
             keeper.history.find(arguments.id),
             allows=rules_of(call, keeper.workspace, Access.REMOVE),
+            include_ignored=arguments.include_ignored,
         )
-    return CheckpointRestored(id=done.target, changes=done.changes, denied=done.denied)
+    if done.failure:
+        raise done.failure
+    return CheckpointRestored(
+        id=done.target,
+        changes=done.changes,
+        denied=done.denied,
+        not_restored=first_of(done.not_restored),
+        not_restored_count=len(done.not_restored),
+    )
 
 
 def _remove(arguments: CheckpointArguments, call: Call) -> Checkpoint:
@@ -124,6 +155,17 @@ def _require_readable(changes: list[Change], workspace: bytes, call: Call) -> No
             call.rules.admit_entry(top + os.fsdecode(change.path), top.rstrip("/"), Access.READ, advice)
 
 
+def _comments(named: list[Leftover], found: list[Change], workspace: bytes, call: Call) -> list[str]:
+    """Lines for the start of a patch, where `git apply` skips them."""
+    allows = rules_of(call, workspace, Access.NAME)
+    allowed = {name_of(each) for each in found if may_name(each, allows)}
+    return [
+        f"# Not in this patch ({each.reason}): {each.status} {printable(each.path)}\n"
+        for each in named
+        if each.path in allowed
+    ]
+
+
 def _patch(arguments: CheckpointPatchArguments, call: Call) -> Transferred:
     from toolbay_agent.checkpoints.patching import fits_a_patch, patch_of
 
@@ -132,11 +174,17 @@ def _patch(arguments: CheckpointPatchArguments, call: Call) -> Transferred:
         with keeper.using(call.check):
             old = keeper.history.find(arguments.id)
             new = keeper.history.find(arguments.to) if arguments.to else keeper.look(call.check, like=old)
-            pins.enter_context(keeper.pinned(old.tree, new.tree))
-            store = keeper.store
-            changes = list(filter(fits_a_patch, by_file(store, compare(store, old.tree, new.tree))))
+            pins.enter_context(keeper.pinned(old, new))
+            store, comparison = keeper.store, Comparison(keeper, old, new)
+            # With those, a patch would hardly ever be empty.
+            found = [each for each in comparison.changes(call) if not is_incidental(each)]
+            shown, named = comparison.for_patch(found, include_ignored=arguments.include_ignored)
+            changes = list(filter(fits_a_patch, shown))
             _require_readable(changes, keeper.workspace, call)
-            pieces = (piece for change in changes for piece in patch_of(store, change, call.check))
+            pieces = itertools.chain(
+                _comments(named, found, keeper.workspace, call),
+                (piece for change in changes for piece in patch_of(store, change, call.check)),
+            )
         call.emit(DownloadStart(size_bytes=None))
         while True:
             chunk = bytearray()
@@ -165,7 +213,7 @@ GET = Operation(
 )
 RESTORE = Operation(
     name="checkpoints.restore",
-    arguments=CheckpointArguments,
+    arguments=RestoreArguments,
     data=CheckpointRestored,
     run=_restore,
     walk=Access.REMOVE,

@@ -3,18 +3,22 @@
 import math
 import os
 import stat
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from toolbay_agent.call import Call
-from toolbay_agent.checkpoints.comparing import Change, by_file, compare
-from toolbay_agent.checkpoints.going_back import last_change
+from toolbay_agent.checkpoints.comparing import Change
+from toolbay_agent.checkpoints.extras import View
 from toolbay_agent.checkpoints.history import Saved
 from toolbay_agent.checkpoints.keeper import Keeper, Sight
-from toolbay_agent.checkpoints.models import REFERENCE, ChangeCounts
-from toolbay_agent.checkpoints.reporting import Status, count, name_of, policy_of, status_of
+from toolbay_agent.checkpoints.leftovers import first_of, sentences
+from toolbay_agent.checkpoints.models import LISTED, REFERENCE, ChangeCounts, Leftover, Status
+from toolbay_agent.checkpoints.reporting import count, may_name, name_of, policy_of, real_of, status_of
+from toolbay_agent.checkpoints.showing import Comparison
+from toolbay_agent.checkpoints.steps import Gap, Step, last_step
 from toolbay_agent.checkpoints.store import Store
-from toolbay_agent.checkpoints.trees import Entry, Finder, Reason
+from toolbay_agent.checkpoints.trees import Entry, Reason
 from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.paths import is_under
@@ -25,6 +29,7 @@ from toolbay_agent.text.budget import keep_head, with_notices
 from toolbay_agent.text.numbering import counted
 
 _Kind = Literal["file", "link", "directory"]
+_GAP = "No checkpoint holds the state before the last step, so this is not that step alone."
 _NOT_EXACT = "This patch is not exact, so don't apply it: it masks secrets, and omits binary files with one."
 
 
@@ -39,6 +44,9 @@ class DiffArguments(Arguments):
     """`summary` lists the paths. `patch` is a patch for `git apply`."""
     path: str | None = field(default=None, metadata=PATH)
     """Only this file or directory."""
+    include_ignored: bool = False
+    """Also show the files that git ignores, where they are saved. They may hold secrets, so by default
+    they are only named."""
     offset: int = field(default=0, metadata={"ge": 0, "le": 2**53 - 1})
     """Where to go on after a cut: the `offset` that the page before named."""
 
@@ -46,7 +54,7 @@ class DiffArguments(Arguments):
 @dataclass(frozen=True, kw_only=True)
 class DiffEntry(Data):
     path: str
-    """From the top of the workspace. A directory's ends in a slash."""
+    """From the top of the workspace, or absolute. A directory's ends in a slash."""
     status: Status
     """What became of it."""
     kind: _Kind
@@ -67,6 +75,10 @@ class DiffData(Data):
     """This page of a patch, with no notice. The pages, joined, are the whole patch."""
     masked: bool = False
     """Whether this page of a patch hides a secret, and so is not exact."""
+    not_shown: list[Leftover] = field(default_factory=list, metadata=LISTED)
+    """Paths that differ too, and are only named. They are not in `counts`. The list is cut when long."""
+    not_shown_count: int = 0
+    """How many of those there are."""
     denied: int
     """Paths that differ and are not shown, because the path policy denies them."""
     next_offset: int | None
@@ -78,28 +90,43 @@ def _run(arguments: DiffArguments, call: Call) -> Outcome[DiffData]:
     with call.session.part(Keeper).using(call.check) as keeper:
         workspace, store = keeper.workspace, keeper.store
         scope = paths.resolve(arguments.path, follow=False) if arguments.path else "/"
-        top = os.fsdecode(workspace).rstrip("/") or "/"
-        if not (is_under(scope, top) or is_under(top, scope)):
-            message = f"{arguments.path} is outside the workspace, {top}, which is all that checkpoints hold."
+        old, step, gap = _earlier(arguments, keeper, call)
+        new: Saved | Sight
+        if arguments.to:
+            new = keeper.history.find(arguments.to)
+        else:
+            new = step.now if step else keeper.look(call.check, like=old)
+        comparison, allows = Comparison(keeper, old, new), policy_of(paths, workspace)
+        found = comparison.changes(call, step.deep if step else None)
+        in_scope = [each for each in found if _is_in(scope, workspace, each.path)]
+        allowed = [each for each in in_scope if may_name(each, allows)]
+        key, top = os.fsencode(scope).removeprefix(workspace), real_of(workspace, b"")
+        is_whole, worktree = is_under(top, scope), comparison.worktree_of(key)
+        if not (is_whole or is_under(scope, top) or in_scope or worktree or comparison.is_marked(key)):
+            message = f"{arguments.path} is outside the workspace, {top}, and no checkpoint holds it."
             raise ToolError(ErrorCode.INVALID_ARGUMENT, message)
-        old = _earlier(arguments, keeper, call)
-        new = keeper.history.find(arguments.to) if arguments.to else keeper.look(call.check, like=old)
-        allows = policy_of(paths, workspace)
-        found = by_file(store, compare(store, old.tree, new.tree))
-        in_scope = [each for each in found if is_under(os.fsdecode(workspace + each.path), scope)]
-        changes = [each for each in in_scope if allows(each.path)]
+        if arguments.format == "patch":
+            changes, named = comparison.for_patch(
+                allowed, include_ignored=arguments.include_ignored, top=worktree
+            )
+        else:
+            changes, named = comparison.for_summary(allowed, include_ignored=arguments.include_ignored)
         data = DiffData(
             checkpoint=old.id,
             to=new.id if isinstance(new, Saved) else None,
             counts=count(changes),
             entries=[],
             patch="" if arguments.format == "patch" else None,
-            denied=len(in_scope) - len(changes),
+            not_shown=first_of(named),
+            not_shown_count=len(named),
+            denied=len(in_scope) - len(allowed),
             next_offset=None,
         )
         if not changes:
-            text = f"Nothing differs {_between(data)}{' in that path' * bool(arguments.path)}."
-            notice = None if is_under(top, scope) else _why_absent(keeper, scope, old, new)
+            where = f"{_between(data)}{' in that path' * bool(arguments.path)}"
+            text = f"What differs {where} is not shown." if in_scope else f"Nothing differs {where}."
+            is_plain = is_whole or in_scope or key in View.of(store, new).extras.marks
+            notice = None if is_plain else _why_absent(keeper, scope, old, new)
         elif arguments.format == "patch":
             text, notice, data = _patch_page(store, changes, arguments.offset, data, call)
         else:
@@ -111,6 +138,8 @@ def _run(arguments: DiffArguments, call: Call) -> Outcome[DiffData]:
     output = with_notices(
         text,
         notice,
+        _GAP if gap else None,
+        *([] if arguments.offset else _not_shown(named)),
         _NOT_EXACT if data.masked else None,
         f"Not shown: {counted(data.denied, 'path')} that the path policy denies." if data.denied else None,
         f"Too large or unreadable, so not compared: {some_of(skipped, len(skipped))}." if skipped else None,
@@ -119,22 +148,41 @@ def _run(arguments: DiffArguments, call: Call) -> Outcome[DiffData]:
     return Outcome(output, data, truncated=data.next_offset is not None)
 
 
-def _earlier(arguments: DiffArguments, keeper: Keeper, call: Call) -> Saved:
+def _earlier(arguments: DiffArguments, keeper: Keeper, call: Call) -> tuple[Saved, Step | None, bool]:
+    """The earlier state, the step if that is the last one, and whether a checkpoint is missing since."""
     if arguments.checkpoint:
-        return keeper.history.find(arguments.checkpoint)
+        return keeper.history.find(arguments.checkpoint), None, False
     if arguments.to:
         raise ToolError(ErrorCode.INVALID_ARGUMENT, "With `to`, give the `checkpoint` to compare it with.")
-    if call.session.setup.auto_checkpoints and (found := last_change(keeper, call)):
-        return found[1]
-    if latest := keeper.history.latest():
-        return latest
+    older, is_gap = None, False
+    try:
+        if call.session.setup.auto_checkpoints and (step := last_step(keeper, call)):
+            return step.before, step, False
+    except Gap as gap:
+        older, is_gap = gap.older, True
+    if latest := older or keeper.history.latest():
+        return latest, None, is_gap
     raise ToolError(ErrorCode.NOT_FOUND, "There is nothing to compare with: this session has no checkpoint.")
+
+
+def _is_in(scope: str, workspace: bytes, path: bytes) -> bool:
+    """A directory that stands for all that is in it also counts for a scope that lies in it."""
+    real = real_of(workspace, path)
+    return is_under(real, scope) or (path.endswith(b"/") and is_under(scope, real))
+
+
+def _not_shown(named: list[Leftover]) -> Iterator[str]:
+    yield from sentences(named, "not shown", with_status=True)
+    if any(each.saved for each in named):
+        yield "With include_ignored=true, the ignored files that are saved are shown too."
+    if any(each.reason == "outside" for each in named):
+        yield "For a patch of a worktree, give it as `path`."
 
 
 def _why_absent(keeper: Keeper, scope: str, *states: Saved | Sight) -> str | None:
     """Without this, a mistyped path or an ignored file would pass for an unchanged one."""
-    path = os.fsencode(scope)[len(keeper.workspace) :]
-    entries = [Finder(keeper.store, state.tree).find(path) for state in states]
+    path = os.fsencode(scope).removeprefix(keeper.workspace)
+    entries = [View.of(keeper.store, state).find(path) for state in states]
     if Entry.left_out(Reason.IGNORED) in entries:
         return "Git ignores it, so it is not compared."
     if not any(entries):
@@ -173,6 +221,8 @@ def _line(change: Change) -> str:
     elif old and new and old.mode != new.mode:
         notes.append(f"mode {stat.S_IMODE(old.mode):o} to {stat.S_IMODE(new.mode):o}")
         notes += ["content"] * (old.digest != new.digest and not old.is_directory)
+    elif old and new and old.digest == new.digest:
+        notes.append("hard links")
     elif _kind(new or old) == "link":
         notes.append("link")
     return f"{status_of(change):8}{printable(name_of(change))}" + (f" ({', '.join(notes)})" if notes else "")
@@ -210,7 +260,7 @@ def _patch_page(
         next_offset=offset + len(page) if len(page) < len(text) else None,
     )
     others = [name_of(change) for change in changes if not fits_a_patch(change)]
-    lack = f"A patch can't hold empty directories, or modes other than +x: {some_of(others, len(others))}."
+    lack = f"A patch has no empty directories, hard links, or modes but +x: {some_of(others, len(others))}."
     return page, lack if others and not offset else None, data
 
 
@@ -220,7 +270,7 @@ TOOL = Tool(
     description=(
         "Show which files were added, changed and removed since a checkpoint, or between two, "
         "whether by a tool or by a shell command. format=patch gives a patch that `git apply` takes at the "
-        "top of the workspace. It needs no git repository, and leaves out the files that git ignores."
+        "top of the workspace. It needs no git repository, and only names the files that git ignores."
     ),
     risk=Risk.READ,
     arguments=DiffArguments,

@@ -1,20 +1,26 @@
 """The `undo` tool."""
 
-import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
-from toolbay_agent.checkpoints.going_back import last_change, restore
+from toolbay_agent.checkpoints.going_back import Restored, restore
 from toolbay_agent.checkpoints.keeper import Keeper
-from toolbay_agent.checkpoints.models import REFERENCE, Changes
+from toolbay_agent.checkpoints.leftovers import first_of, joined, sentences
+from toolbay_agent.checkpoints.models import LISTED, REFERENCE, Changes, Leftover
 from toolbay_agent.checkpoints.reporting import in_words, policy_of
+from toolbay_agent.checkpoints.steps import Step, last_step
 from toolbay_agent.definition import Arguments, Data, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.policy import MAX_TIMEOUT_MS
 from toolbay_agent.rules.access import Access
-from toolbay_agent.search.report import some_of
+from toolbay_agent.search.report import printable
 from toolbay_agent.text.budget import keep_head, with_notices
 from toolbay_agent.text.numbering import counted
+
+_NO_STEP = "Undo skips what commands do to caches, to the workspace's own .git, or outside the workspace."
+_KEPT = ("cache", "failed")
+"""Reasons for which a path that is missing is not lost."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +28,9 @@ class UndoArguments(Arguments):
     checkpoint: str | None = field(default=None, metadata=REFERENCE)
     """The checkpoint to go back to: its id, such as `cp_3`, or its label. By default, the last one that the
     workspace differs from."""
+    include_ignored: bool = False
+    """Also put back the ignored files, worktrees and files outside the workspace that the checkpoint holds.
+    To undo the last step of a session with automatic checkpoints does that anyway."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,37 +41,76 @@ class UndoData(Data):
     """What that did. Going to `changes.before` takes it back."""
     denied: int
     """Paths that stay as they are, because the path policy denies them."""
+    not_restored: list[Leftover] = field(default_factory=list, metadata=LISTED)
+    """The other paths that are known to differ from the checkpoint still. The list is cut when long."""
+    not_restored_count: int = 0
+    """How many of those there are."""
 
 
 def _run(arguments: UndoArguments, call: Call) -> Outcome[UndoData]:
     cwd = call.session.cwd
     with call.session.part(Keeper).using(call.check) as keeper:
+        step = None if arguments.checkpoint else _last_step(keeper, call)
+        target = step.before if step else keeper.history.find(arguments.checkpoint or "")
+        skipped = keeper.idle_commands if step else 0
         allows = policy_of(call.paths(), keeper.workspace)
-        if arguments.checkpoint:
-            done = restore(keeper, call, keeper.history.find(arguments.checkpoint), allows=allows)
-        elif found := last_change(keeper, call):
-            done = restore(keeper, call, found[1], allows=allows, place=found[0])
-        elif latest := keeper.history.latest():
-            message = f"There is nothing to undo: the workspace is as in {latest.id}, with no step before."
-            raise ToolError(ErrorCode.UNCHANGED, message)
-        else:
-            raise ToolError(ErrorCode.NOT_FOUND, "There is nothing to undo: this session has no checkpoint.")
-    changes = done.changes
-    words = in_words(changes)
-    lack = [path for path in done.not_held if allows(os.fsencode(path))]
-    text = (
-        f"Went back to {done.target}: {words}." if words else f"Went back to {done.target}. No file changed."
-    )
+        done = restore(
+            keeper, call, target, allows=allows, step=step, include_ignored=arguments.include_ignored
+        )
+    text = done.failure.message if done.failure else _headline(done)
     output = with_notices(
         shown := keep_head(text, call.session.policy),
-        f'To take this back, call undo with checkpoint="{changes.before}".' if words else None,
+        *_not_taken_back(done),
         f"The path policy denies {counted(done.denied, 'path')}, left as found." if done.denied else None,
-        f"Too large or unreadable, so not taken back: {some_of(lack, len(lack))}." if lack else None,
+        f'To take this back, call undo with checkpoint="{done.changes.before}".'
+        if _has_changed(done)
+        else None,
+        "To take back the step before, call undo again." if step and not _has_changed(done) else None,
+        f"{counted(skipped, 'later call')} made no step. {_NO_STEP}" if skipped else None,
         f"The working directory is gone, and is now {call.session.cwd}." if call.session.cwd != cwd else None,
     )
-    return Outcome(
-        output, UndoData(checkpoint=done.target, changes=changes, denied=done.denied), shown != text
+    data = UndoData(
+        checkpoint=done.target,
+        changes=done.changes,
+        denied=done.denied,
+        not_restored=first_of(done.not_restored),
+        not_restored_count=len(done.not_restored),
     )
+    return Outcome(output, data, shown != text, done.failure)
+
+
+def _last_step(keeper: Keeper, call: Call) -> Step:
+    if step := last_step(keeper, call):
+        return step
+    if latest := keeper.history.latest():
+        message = f"There is nothing to undo: the workspace is as in {latest.id}, with no step before."
+        raise ToolError(ErrorCode.UNCHANGED, f"{message} {_NO_STEP}")
+    raise ToolError(ErrorCode.NOT_FOUND, "There is nothing to undo: this session has no checkpoint.")
+
+
+def _has_changed(done: Restored) -> bool:
+    return any(vars(done.changes.counts).values())
+
+
+def _headline(done: Restored) -> str:
+    is_partial = done.denied or any(each.reason != "cache" for each in done.not_restored)
+    if _has_changed(done):
+        return f"Went back to {done.target}{', in part' if is_partial else ''}: {in_words(done.changes)}."
+    if is_partial:
+        return f"Nothing was restored: what differs from {done.target} was not taken back."
+    return f"Went back to {done.target}. No file changed."
+
+
+def _not_taken_back(done: Restored) -> Iterator[str]:
+    left = done.not_restored
+    yield from sentences(left, "not taken back")
+    if lost := [
+        each for each in left if each.status == "removed" and not each.saved and each.reason not in _KEPT
+    ]:
+        yield f"Gone for good: {joined([printable(each.path) for each in lost])}."
+    if saved := [printable(each.path) for each in left if each.saved]:
+        how = f'checkpoint="{done.target}" and include_ignored=true'
+        yield f"To restore {joined(saved)} too, call undo with {how}."
 
 
 TOOL = Tool(
@@ -72,8 +120,9 @@ TOOL = Tool(
         "Take back the last change to the workspace's files, whether a tool or a shell command made it, or "
         "go back to a named checkpoint. Repeat it to go further back. If your calls' results name no "
         "checkpoint, one step is all that was done since the last one was taken: `diff` shows how much. "
-        "What it replaces is saved first, so it can be taken back too. Files that git ignores, "
-        ".git itself, running processes and all outside the workspace stay as they are."
+        "What it replaces is saved first, so it can be taken back too. The result names what it "
+        "could not restore, such as .git or an ignored directory. Running processes, and what commands do "
+        "outside the workspace and its worktrees, stay as they are."
     ),
     risk=Risk.WRITE,
     arguments=UndoArguments,

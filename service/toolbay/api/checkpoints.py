@@ -46,6 +46,13 @@ Later = Annotated[
         max_length=MAX_LABEL_CHARS,
     ),
 ]
+RestoreIgnored = Annotated[
+    bool,
+    Query(description="Also put back the ignored files, worktrees and files outside that it holds."),
+]
+ShowIgnored = Annotated[
+    bool, Query(description="Also show the ignored files that are saved. They may hold secrets.")
+]
 
 
 @router.post("/checkpoints", status_code=201, operation_id="create_checkpoint", summary="Take a checkpoint")
@@ -93,17 +100,27 @@ async def delete_checkpoint(
     "/checkpoints/{checkpoint_id}/restore", operation_id="restore_checkpoint", summary="Restore a checkpoint"
 )
 async def restore_checkpoint(
-    calls: SessionWriter, checkpoint_id: CheckpointId, key: IdempotencyKey = None
+    calls: SessionWriter,
+    checkpoint_id: CheckpointId,
+    include_ignored: RestoreIgnored = False,
+    key: IdempotencyKey = None,
 ) -> CheckpointRestored:
     """Saves the workspace as it is, then makes it as it was. A repeat finishes an interrupted restore.
     Without the `raw` right this is a call of `undo`, and keeps to the session's preset and path policy."""
     if Right.RAW in calls.caller.rights:
-        return (
-            await calls.operation(checkpoints.RESTORE, CheckpointArguments(id=checkpoint_id), key=key)
-        ).data
-    result = await calls.tool(undo.TOOL, undo.UndoArguments(checkpoint=checkpoint_id), key)
+        arguments = checkpoints.RestoreArguments(id=checkpoint_id, include_ignored=include_ignored)
+        return (await calls.operation(checkpoints.RESTORE, arguments, key=key)).data
+    result = await calls.tool(
+        undo.TOOL, undo.UndoArguments(checkpoint=checkpoint_id, include_ignored=include_ignored), key
+    )
     done = Recording(Conclusion(result, []), undo.UndoData).data
-    return CheckpointRestored(id=done.checkpoint, changes=done.changes, denied=done.denied)
+    return CheckpointRestored(
+        id=done.checkpoint,
+        changes=done.changes,
+        denied=done.denied,
+        not_restored=done.not_restored,
+        not_restored_count=done.not_restored_count,
+    )
 
 
 @router.get(
@@ -113,7 +130,11 @@ async def restore_checkpoint(
     response_class=StreamingResponse,
     responses={200: transfers.binary("A patch for `git apply`.", transfers.OCTET_STREAM)},
 )
-async def download_patch(raw: Raw, checkpoint_id: CheckpointId, to: Later = None) -> StreamingResponse:
-    """Returns a whole patch in git's format, with links and binary files. It is empty if nothing differs."""
-    stream = await raw.open(checkpoints.PATCH, checkpoints.CheckpointPatchArguments(id=checkpoint_id, to=to))
+async def download_patch(
+    raw: Raw, checkpoint_id: CheckpointId, to: Later = None, include_ignored: ShowIgnored = False
+) -> StreamingResponse:
+    """Returns a whole patch in git's format, with links and binary files. It is empty if nothing differs.
+    Comment lines at its start name what differs and is not in it, such as ignored files."""
+    arguments = checkpoints.CheckpointPatchArguments(id=checkpoint_id, to=to, include_ignored=include_ignored)
+    stream = await raw.open(checkpoints.PATCH, arguments)
     return await transfers.download(stream, transfers.OCTET_STREAM, "changes.patch")

@@ -23,6 +23,10 @@ def diff(
     to: Annotated[
         str | None, typer.Argument(help="A later checkpoint. By default, the workspace now.")
     ] = None,
+    include_ignored: Annotated[
+        bool,
+        typer.Option("--include-ignored", help="Show saved files that git ignores. They may hold secrets."),
+    ] = False,
 ) -> None:
     """Show what changed in a workspace since a checkpoint. In a pipe, it is a patch for `git apply`."""
     with attach(session_id) as session:
@@ -32,7 +36,7 @@ def diff(
                     "There is no checkpoint to compare with. `toolbay checkpoints create` takes one."
                 )
             since = oldest[0].id
-        patch = session.download_patch(since, to=to)
+        patch = session.download_patch(since, to=to, include_ignored=include_ignored)
         if not sys.stdout.isatty():
             sys.stdout.buffer.writelines(patch)
             return
@@ -87,14 +91,21 @@ def create(
 def restore(
     session_id: SessionId,
     checkpoint: Annotated[str, typer.Argument(help="Its id or label.")],
+    include_ignored: Annotated[
+        bool, typer.Option("--include-ignored", help="Also put back the ignored files that it holds.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
     """Make the workspace as it was. Its present state is saved first."""
     with attach(session_id) as session:
-        restored = session.restore_checkpoint(checkpoint)
+        restored = session.restore_checkpoint(checkpoint, include_ignored=include_ignored)
     if as_json:
         print_json(restored)
     else:
         print(harmless(f"Restored {restored.id}. To take that back, restore {restored.changes.before}."))
     if restored.denied:
         note(f"The path policy kept {restored.denied:,} of the paths from being restored.")
+    for each in restored.not_restored:
+        note(harmless(f"Not restored ({each.reason}): {each.status} {each.path}"))
+    if more := restored.not_restored_count - len(restored.not_restored):
+        note(f"Not restored: {more:,} more.")

@@ -55,6 +55,26 @@ HttpMethod: TypeAlias = Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE",
 
 LeftOutReason: TypeAlias = Literal["too_large", "unreadable", "special", "too_deep"] | str
 
+LeftoverReason: TypeAlias = (
+    Literal[
+        "ignored",
+        "outside",
+        "too_large",
+        "unreadable",
+        "special",
+        "too_deep",
+        "repository",
+        "worktree",
+        "in_use",
+        "cache",
+        "hard_link",
+        "failed",
+    ]
+    | str
+)
+
+LeftoverStatus: TypeAlias = Literal["added", "changed", "removed"] | str
+
 ListedEntryFault: TypeAlias = Literal["dangling", "unreadable"] | str
 
 ListedEntryKind: TypeAlias = Literal["file", "directory", "link", "pipe", "socket", "device", "unknown"] | str
@@ -325,8 +345,9 @@ class ChangeCounts(Model):
 
 
 class Changes(Model):
-    """What happened in the workspace. Paths start there. A directory, with a slash after it, is listed
-    only if it is empty or its mode changed.
+    """What happened to files. Paths start at the workspace, or are absolute if they lie outside it. A
+    directory, with a slash after it, is listed if it is empty, if its mode changed, or for all that
+    changed in it if no checkpoint holds that.
     """
 
     checkpoint: str
@@ -398,6 +419,10 @@ class CheckpointRestored(Model):
     """What the restore did. Restoring `changes.before` takes it back."""
     denied: int
     """Paths that stay as they are: those that a rule denies and, without `raw`, the path policy."""
+    not_restored: list[Leftover]
+    """The other paths that are known to differ from the checkpoint still. The list is cut when long."""
+    not_restored_count: int
+    """How many of those there are."""
 
 
 class CommandRequest(Model):
@@ -551,6 +576,10 @@ class DiffArguments(Model):
     """`summary` lists the paths. `patch` is a patch for `git apply`."""
     path: str | None = None
     """Only this file or directory."""
+    include_ignored: bool = False
+    """Also show the files that git ignores, where they are saved. They may hold secrets, so by default
+    they are only named.
+    """
     offset: int = 0
     """Where to go on after a cut: the `offset` that the page before named."""
 
@@ -575,6 +604,10 @@ class DiffData(Model):
     """This page of a patch, with no notice. The pages, joined, are the whole patch."""
     masked: bool
     """Whether this page of a patch hides a secret, and so is not exact."""
+    not_shown: list[Leftover]
+    """Paths that differ too, and are only named. They are not in `counts`. The list is cut when long."""
+    not_shown_count: int
+    """How many of those there are."""
     denied: int
     """Paths that differ and are not shown, because the path policy denies them."""
     next_offset: int | None
@@ -583,7 +616,7 @@ class DiffData(Model):
 
 class DiffEntry(Model):
     path: str
-    """From the top of the workspace. A directory's ends in a slash."""
+    """From the top of the workspace, or absolute. A directory's ends in a slash."""
     status: DiffEntryStatus
     """What became of it."""
     kind: DiffEntryKind
@@ -1040,6 +1073,21 @@ class LeftOut(Model):
     """From the top of the workspace."""
     reason: LeftOutReason
     """`special` is a socket, a pipe or a device."""
+
+
+class Leftover(Model):
+    """A path that differs from a checkpoint, and that was not restored or is not shown."""
+
+    path: str
+    """From the top of the workspace, or absolute. One that ends in a slash stands for all that is in it."""
+    status: LeftoverStatus
+    """What has become of it since the checkpoint."""
+    reason: LeftoverReason
+    """`outside` the workspace; `repository` is a `.git`; `in_use` is open for writing; `hard_link` is a
+    file that no longer shares its content with its other names; `failed` could not be written.
+    """
+    saved: bool
+    """Whether the checkpoint holds it as it was, so that `include_ignored` restores or shows it."""
 
 
 class Limits(Model):
@@ -2213,6 +2261,10 @@ class UndoArguments(Model):
     """The checkpoint to go back to: its id, such as `cp_3`, or its label. By default, the last one that
     the workspace differs from.
     """
+    include_ignored: bool = False
+    """Also put back the ignored files, worktrees and files outside the workspace that the checkpoint
+    holds. To undo the last step of a session with automatic checkpoints does that anyway.
+    """
 
 
 class UndoBatchCall(Model):
@@ -2229,6 +2281,10 @@ class UndoData(Model):
     """What that did. Going to `changes.before` takes it back."""
     denied: int
     """Paths that stay as they are, because the path policy denies them."""
+    not_restored: list[Leftover]
+    """The other paths that are known to differ from the checkpoint still. The list is cut when long."""
+    not_restored_count: int
+    """How many of those there are."""
 
 
 class UndoResult(ToolResult):

@@ -116,7 +116,7 @@ def test_a_call_that_changes_nothing_gets_no_checkpoint(auto_box):
     written = auto_box.ok("write", path=".gitignore", content="*.log\n")
     assert written.output.endswith("[Checkpoint cp_2, after cp_1: added .gitignore.]")
     assert written.untrusted
-    result = auto_box.ok("bash", command="touch .gitignore a.log /tmp/f; echo hi")
+    result = auto_box.ok("bash", command="touch .gitignore /tmp/f; echo hi")
     assert (result.output, result.changes) == ("hi\n", None)
     assert [each["kind"] for each in listing(auto_box)["items"]] == ["found", "call"]
 

@@ -605,12 +605,13 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
         checkpoint: str | None = None,
         to: str | None = None,
         format: models.DiffFormat | None = None,
+        include_ignored: bool | None = None,
         offset: int | None = None,
         idempotency_key: str | None = None,
     ) -> models.DiffResult:
         """Show which files were added, changed and removed since a checkpoint, or between two, whether by
         a tool or by a shell command. format=patch gives a patch that `git apply` takes at the top of
-        the workspace. It needs no git repository, and leaves out the files that git ignores.
+        the workspace. It needs no git repository, and only names the files that git ignores.
 
         Args:
             checkpoint: The earlier state: a checkpoint's id, such as `cp_3`, or its label. By default
@@ -618,6 +619,8 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
             to: The later state, another checkpoint. By default, the workspace as it is now.
             format: `summary` lists the paths. `patch` is a patch for `git apply`. Default: 'summary'.
             path: Only this file or directory.
+            include_ignored: Also show the files that git ignores, where they are saved. They may hold
+                secrets, so by default they are only named.
             offset: Where to go on after a cut: the `offset` that the page before named.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
@@ -625,7 +628,14 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
             "POST",
             f"{self._path}/tools/diff",
             body=given(
-                {"checkpoint": checkpoint, "to": to, "format": format, "path": path, "offset": offset}
+                {
+                    "checkpoint": checkpoint,
+                    "to": to,
+                    "format": format,
+                    "path": path,
+                    "include_ignored": include_ignored,
+                    "offset": offset,
+                }
             ),
             takes_key=True,
             key=idempotency_key,
@@ -1075,23 +1085,31 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
         return await self._transport.fetch(request, models.TreeResult)
 
     async def undo(
-        self, *, checkpoint: str | None = None, idempotency_key: str | None = None
+        self,
+        *,
+        checkpoint: str | None = None,
+        include_ignored: bool | None = None,
+        idempotency_key: str | None = None,
     ) -> models.UndoResult:
         """Take back the last change to the workspace's files, whether a tool or a shell command made it,
         or go back to a named checkpoint. Repeat it to go further back. If your calls' results name no
         checkpoint, one step is all that was done since the last one was taken: `diff` shows how much.
-        What it replaces is saved first, so it can be taken back too. Files that git ignores, .git
-        itself, running processes and all outside the workspace stay as they are.
+        What it replaces is saved first, so it can be taken back too. The result names what it could not
+        restore, such as .git or an ignored directory. Running processes, and what commands do outside
+        the workspace and its worktrees, stay as they are.
 
         Args:
             checkpoint: The checkpoint to go back to: its id, such as `cp_3`, or its label. By default,
                 the last one that the workspace differs from.
+            include_ignored: Also put back the ignored files, worktrees and files outside the workspace
+                that the checkpoint holds. To undo the last step of a session with automatic checkpoints
+                does that anyway.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
         request = Request(
             "POST",
             f"{self._path}/tools/undo",
-            body=given({"checkpoint": checkpoint}),
+            body=given({"checkpoint": checkpoint, "include_ignored": include_ignored}),
             takes_key=True,
             key=idempotency_key,
         )
@@ -1649,7 +1667,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
         await self._transport.send(request)
 
     async def restore_checkpoint(
-        self, checkpoint_id: str, *, idempotency_key: str | None = None
+        self, checkpoint_id: str, *, include_ignored: bool | None = None, idempotency_key: str | None = None
     ) -> models.CheckpointRestored:
         """Saves the workspace as it is, then makes it as it was. A repeat finishes an interrupted restore.
         Without the `raw` right this is a call of `undo`, and keeps to the session's preset and path
@@ -1657,11 +1675,13 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
 
         Args:
             checkpoint_id: The checkpoint's id or label. Escape a slash twice: `%252F`.
+            include_ignored: Also put back the ignored files, worktrees and files outside that it holds.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
         request = Request(
             "POST",
             f"{self._path}/checkpoints/{segment(checkpoint_id)}/restore",
+            query={"include_ignored": include_ignored},
             takes_key=True,
             key=idempotency_key,
         )

@@ -149,10 +149,14 @@ class Session(Files):
         """Yields the journal as JSON Lines, byte for byte as it was hashed."""
         return self._transport.chunks(Request("GET", f"{self._path}/events/export"))
 
-    def download_patch(self, checkpoint_id: str, *, to: str | None = None) -> Generator[bytes, None, None]:
+    def download_patch(
+        self, checkpoint_id: str, *, to: str | None = None, include_ignored: bool = False
+    ) -> Generator[bytes, None, None]:
         """Yields the changes since a checkpoint, or up to the checkpoint `to`, as a patch for `git apply`."""
         path = f"{self._path}/checkpoints/{segment(checkpoint_id)}/patch"
-        return self._transport.chunks(Request("GET", path, {"to": to}))
+        return self._transport.chunks(
+            Request("GET", path, {"to": to, "include_ignored": include_ignored or None})
+        )
 
     def terminal_address(
         self,

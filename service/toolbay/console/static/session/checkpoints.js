@@ -11,6 +11,7 @@ import { empty, load, loading } from "../parts/states.js";
 import { diffBlock, literal } from "../parts/text.js";
 
 const MAX_PATCH_BYTES = MIB;
+const MAX_NAMED = 20;
 const MAX_PAGES = 10; // The list comes from the sandbox, which could make it endless.
 const KINDS = {
   manual: "Checkpoint",
@@ -73,7 +74,7 @@ export function checkpointsTab({ me, session, signal }) {
     );
   }
 
-  function view(checkpoint, row) {
+  function view(checkpoint, row, withIgnored = false) {
     markCurrent(listing.querySelectorAll(".item"), row);
     viewing.abort();
     viewing = nested(signal);
@@ -83,6 +84,9 @@ export function checkpointsTab({ me, session, signal }) {
       icon: "checkpoints",
       tone: "primary",
     });
+    const ignored = button(`${withIgnored ? "Hide" : "Show"} ignored files`, () =>
+      view(checkpoint, row, !withIgnored),
+    );
     fill(
       viewer,
       h(
@@ -92,11 +96,12 @@ export function checkpointsTab({ me, session, signal }) {
           h("span.muted", "Changes since "),
           checkpoint.label ? nameOf(checkpoint) : checkpoint.id,
         ),
+        ignored,
         can(me, "write") && restore,
       ),
       content,
     );
-    load(content, life, () => changesSince(me, sessionPath(session.id), checkpoint, life));
+    load(content, life, () => changesSince(me, sessionPath(session.id), checkpoint, withIgnored, life));
   }
 
   function askToRestore({ id }) {
@@ -105,9 +110,11 @@ export function checkpointsTab({ me, session, signal }) {
       text: "The workspace's files go back to how they were. What is there now is saved first, so you can return to it. Running processes carry on.",
       verb: "Restore",
       async action() {
-        const { changes, denied } = await post(`${route}/${encodeURIComponent(id)}/restore`);
+        const restored = await post(`${route}/${encodeURIComponent(id)}/restore`);
+        const { changes, denied, not_restored: left, not_restored_count: leftCount } = restored;
         toast(`Restored ${id}. To take that back, restore ${changes.before}.`);
         if (denied) toast(`The path policy kept ${counted(denied, "path")} from being restored.`, "warn");
+        if (leftCount) toast(literal(`Not restored: ${named(left, leftCount)}.`), "warn");
         refresh();
       },
     });
@@ -135,6 +142,11 @@ export function checkpointsTab({ me, session, signal }) {
 
 const nameOf = ({ label, kind }) => literal(label || (KINDS[kind] ?? kind));
 
+function named(paths, count) {
+  const names = paths.slice(0, MAX_NAMED).map(({ path, status }) => `${path} (${status})`);
+  return names.join(", ") + (count > names.length ? ` and ${count - names.length} more` : "");
+}
+
 function tally({ added, changed, removed }) {
   const part = (count, sign, tone) => count > 0 && h("span", { "data-tone": tone }, `${sign}${count}`);
   const title = `${added} added, ${changed} changed and ${removed} removed since the state before`;
@@ -147,30 +159,37 @@ function tally({ added, changed, removed }) {
   );
 }
 
-async function changesSince(me, path, { id, left_out: leftOut }, signal) {
-  const { text, isCut } = await (can(me, "raw") ? wholePatch : allowedPatch)(path, id, signal);
+async function changesSince(me, path, { id, left_out: leftOut }, withIgnored, signal) {
+  const read = can(me, "raw") ? wholePatch : allowedPatch;
+  const { text, isCut, notShown } = await read(path, id, withIgnored, signal);
   const patch = text.replace(/^GIT binary patch\n(?:(?!diff --git ).*\n?)*/gm, "A binary file differs.\n");
   const missing = leftOut.map((each) => each.path).join(", ");
   return [
     missing && notice("info", "It could not hold, and a restore leaves alone: ", literal(missing)),
+    notShown && notice("info", "These differ too, and are not shown: ", literal(notShown)),
     isCut && notice("info", "More has changed than is shown here."),
     patch
       ? diffBlock(patch, 1000)
-      : !isCut &&
+      : !(isCut || notShown) &&
         empty("check", "No file differs", "The workspace's files are as they were at this checkpoint."),
   ];
 }
 
-async function wholePatch(path, id, signal) {
+async function wholePatch(path, id, withIgnored, signal) {
   const route = `${path}/checkpoints/${encodeURIComponent(id)}/patch`;
-  const { blob, isCut } = await getBytes(route, MAX_PATCH_BYTES, { signal });
-  return { text: await blob.text(), isCut };
+  const query = { include_ignored: withIgnored };
+  const { blob, isCut } = await getBytes(route, MAX_PATCH_BYTES, { query, signal });
+  const whole = await blob.text();
+  const [comments] = whole.match(/^(?:# .*\n)*/);
+  const paths = [...comments.matchAll(/\): (\w+) (.*)/g)].map(([, status, path]) => ({ status, path }));
+  return { text: whole.slice(comments.length), isCut, notShown: named(paths, paths.length) };
 }
 
 /** A key without the raw right sees what a model would: one page, within the path policy. */
-async function allowedPatch(path, id, signal) {
-  const body = { checkpoint: id, format: "patch" };
+async function allowedPatch(path, id, withIgnored, signal) {
+  const body = { checkpoint: id, format: "patch", include_ignored: withIgnored };
   const { error, data } = await send("POST", `${path}/tools/diff`, { body, signal });
   if (error) throw new Error(error.message);
-  return { text: data.patch, isCut: data.next_offset != null || data.denied > 0 };
+  const notShown = named(data.not_shown, data.not_shown_count);
+  return { text: data.patch, isCut: data.next_offset != null || data.denied > 0, notShown };
 }

@@ -1,0 +1,86 @@
+"""Finds the last step, which is what `undo` takes back and what `diff` shows by default."""
+
+from typing import NamedTuple
+
+from toolbay_agent.call import Call
+from toolbay_agent.checkpoints.comparing import Change
+from toolbay_agent.checkpoints.differences import Differences, differences
+from toolbay_agent.checkpoints.history import Saved
+from toolbay_agent.checkpoints.keeper import Keeper, Sight
+from toolbay_agent.errors import ErrorCode, ToolError
+
+
+class Step(NamedTuple):
+    place: int
+    """Of `before` in the trail."""
+    before: Saved
+    now: Sight
+    deep: list[Change]
+    """The large directories in which the step changed something that their fingerprints don't cover."""
+    since_ns: int
+    """When it began."""
+
+
+class Gap(ToolError):
+    """The state before the last step is not known."""
+
+    def __init__(self, older: Saved | None) -> None:
+        self.older = older
+        advice = f' To go back over several steps, call undo with checkpoint="{older.id}".' if older else ""
+        super().__init__(
+            ErrorCode.NOT_FOUND,
+            "The last step can't be undone: the checkpoint before it failed, was deleted, or had to make "
+            f"room for newer ones. Nothing was changed.{advice}",
+        )
+
+
+def last_step(keeper: Keeper, call: Call) -> Step | None:
+    """Walks back to the last state that the workspace differs from. Raises Gap if one is missing before."""
+    history, deep = keeper.history, DeepChanges(keeper, call)
+    trail = history.trail()
+    for place, saved in trail:
+        if saved is None:
+            # Without `auto`, checkpoints are not steps, and one that is gone was deleted on purpose.
+            if call.session.setup.auto_checkpoints:
+                raise Gap(next((older for _, older in trail if older), None))
+            continue
+        now, repeated = keeper.look(call.check, like=saved), keeper.just_undone.get(saved.id, set())
+        reached_ns, left_ns = history.times(saved)
+        if _without(differences(keeper.store, saved, now), repeated).is_step:
+            return Step(place, saved, now, deep.since(left_ns, now), left_ns)
+        if changes := [each for each in deep.since(reached_ns, now) if each.path not in repeated]:
+            return Step(place, saved, now, changes, reached_ns)
+    return None
+
+
+def _without(found: Differences, paths: set[bytes]) -> Differences:
+    """A process that keeps writing to a path would otherwise keep a repeated `undo` from getting further."""
+    return found._replace(
+        extra=[each for each in found.extra if each.path not in paths],
+        unsaved=[each for each in found.unsaved if each.path not in paths],
+    )
+
+
+class DeepChanges:
+    """Finds changes deep in large ignored directories by their times, which is too slow for each call."""
+
+    def __init__(self, keeper: Keeper, call: Call) -> None:
+        self._keeper = keeper
+        self._call = call
+        self._newest_ns: dict[bytes, int] = {}
+
+    def since(self, time_ns: int, now: Sight) -> list[Change]:
+        """The directories with a later change that no step accounts for yet."""
+        keeper, changes = self._keeper, []
+        for path, mark in now.partial.items():
+            if path not in self._newest_ns:
+                times = keeper.change_times(path, self._call.check)
+                self._newest_ns[path] = keeper.history.newest_unaccounted(times)
+            if self._newest_ns[path] > time_ns:
+                changes.append(Change(path, mark, mark))
+        return changes
+
+
+def with_deep(found: Differences, deep: list[Change]) -> Differences:
+    known = {each.path for each in found.unsaved}
+    return found._replace(unsaved=[*found.unsaved, *(each for each in deep if each.path not in known)])

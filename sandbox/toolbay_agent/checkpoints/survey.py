@@ -1,0 +1,214 @@
+"""A scan that also gathers the Extras: ignored files, repositories, worktrees, and paths outside."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from toolbay_agent.checkpoints.access import Directory
+from toolbay_agent.checkpoints.extras import ABSENT, WORKSPACE, Extras, View
+from toolbay_agent.checkpoints.fingerprints import Fingerprints
+from toolbay_agent.checkpoints.ignoring import GIT
+from toolbay_agent.checkpoints.scanning import NEVER_ENTERED, NotOpened, Scan, status_in
+from toolbay_agent.checkpoints.stamps import Folder, stamp_fields, stamp_of
+from toolbay_agent.checkpoints.trees import Entry, Reason, entries_in
+from toolbay_agent.files.caches import is_cache
+from toolbay_agent.paths import real_path
+from toolbay_agent.policy import MIB
+
+SMALL_FILE_BYTES = MIB
+MAX_SMALL_FILES = 1000
+MAX_SMALL_BYTES = 16 * MIB
+
+_SAMPLED_ENTRIES = (1000, 250, 60)
+"""Of an ignored directory, by its depth. There are few at the top, and may be hundreds further down."""
+_CACHE = Entry.left_out(Reason.CACHE)
+
+Contents = dict[bytes, tuple[int, Entry]]
+"""Files that were read, with their stamps."""
+
+
+@dataclass(kw_only=True)
+class Survey(Scan):
+    """Paths that are given to it, and those in its Extras, start at the workspace or are absolute."""
+
+    workspace: bytes
+    fingerprints: Fingerprints
+    worktrees: Collection[bytes]
+    """Those to scan."""
+    made_worktrees: Collection[bytes]
+    """All that the session has made, for which it is enough to know whether they are there."""
+    followed: Collection[bytes]
+    """Paths to look at even if they lie in an ignored directory or outside."""
+    wanted: Collection[bytes]
+    """Those of them to hold even if they are not small."""
+    max_bytes: int
+    """What all checkpoints may take."""
+    known: Contents
+    read: Contents = field(default_factory=dict)
+    extras: Extras = field(default_factory=Extras)
+    _inodes: dict[tuple[int, int], list[bytes]] = field(default_factory=dict)
+    _names: dict[bytes, list[bytes]] = field(default_factory=dict)
+    _small_files: int = 0
+    _small_bytes: int = 0
+    _wanted_bytes: int = 0
+
+    def survey(self, also: View | None, also_tree: bytes | None) -> bytes:
+        """Fill in `extras`, and return the workspace's tree. What `also` holds is taken even if ignored."""
+        extras, empty = self.extras, self.store.put(b"")
+        top = self.run(self.workspace, also_tree)
+        tree, files, skipped = top.digest if top else empty, self.files, list(self.skipped)
+        if top:
+            extras.tops[WORKSPACE] = top._replace(digest=empty)
+        for path in sorted(self.worktrees):
+            twin = also.extras.tops.get(path) if also else None
+            if not View(self.store, tree, extras).held(path) and self._is_real(path):
+                with contextlib.suppress(NotADirectoryError, PermissionError):
+                    if top := self.run(self._absolute(path) + b"/", twin.digest if twin else None):
+                        extras.tops[path] = top
+        view = View(self.store, tree, extras)
+        for path in self.made_worktrees:
+            is_apart = path in extras.tops or not view.held(path)
+            if is_apart and os.path.lexists(os.path.join(self.workspace, path, GIT)):
+                extras.marks[path + b"/"] = Entry.left_out(Reason.WORKTREE)
+        for path in sorted(self.followed):
+            if path not in extras.marks and not view.held(path.rstrip(b"/")):
+                self._follow(path)
+        extras.links = sorted(sorted(names) for names in self._inodes.values() if len(names) > 1)
+        self.finish()
+        self.files, self.skipped = files, skipped
+        return tree
+
+    def _note_folder(self, directory: Directory, path: bytes, folder: Folder, depth: int) -> None:
+        fd, start = directory.fd, self._key(path)
+        if folder.is_top and (status := status_in(GIT, fd)):
+            if stat.S_ISDIR(status.st_mode):
+                self.extras.marks[start + GIT + b"/"] = self.fingerprints.of_repository(path + GIT + b"/")
+            else:
+                self.extras.marks[start + GIT] = self.fingerprints.of_file(status, Reason.REPOSITORY)
+        for name in self._ignored_names(folder):
+            key, inner = start + name, path + name + b"/"
+            if is_cache(key) and key not in self.followed:
+                self.extras.marks[key] = _CACHE
+            elif inner in NEVER_ENTERED or inner in self._worktree_paths:
+                continue
+            elif (status := status_in(name, fd)) and stat.S_ISDIR(status.st_mode):
+                self._mark_directory(key + b"/", Reason.IGNORED, depth)
+            elif status:
+                self._mark_file(key, name, fd, status, Reason.IGNORED)
+
+    def _note_links(self, path: bytes, names: Iterable[bytes], statuses: Iterable[os.stat_result]) -> None:
+        for name, status in zip(names, statuses, strict=True):
+            if status.st_nlink > 1 and stat.S_ISREG(status.st_mode):
+                self._inodes.setdefault((status.st_dev, status.st_ino), []).append(self._key(path + name))
+
+    def _skip(self, path: bytes, reason: Reason) -> Entry:
+        mark = Entry.left_out(reason)
+        with contextlib.suppress(OSError):
+            mark = self.fingerprints.of_file(os.lstat(path), reason)
+        self.extras.marks[self._key(path)] = mark
+        return super()._skip(path, reason)
+
+    def _ignored_names(self, folder: Folder) -> Iterable[bytes]:
+        for leaf in folder.ignored:
+            self.check()
+            if leaf not in self._names:
+                self._names[leaf] = list(entries_in(self.store, [leaf]))
+            yield from self._names[leaf]
+
+    def _follow(self, key: bytes) -> None:
+        self.check()
+        path, reason = self._absolute(key), Reason.OUTSIDE if os.path.isabs(key) else Reason.IGNORED
+        if not self._is_real(key):
+            return
+        try:
+            status = os.lstat(path)
+        except (FileNotFoundError, NotADirectoryError):
+            self.extras.marks[key] = ABSENT
+        except OSError:
+            return
+        else:
+            if key.endswith(b"/"):
+                self._mark_directory(key, reason, 0)
+            else:
+                self._mark_file(key, path, None, status, reason)
+
+    def _mark_directory(self, key: bytes, reason: Reason, depth: int) -> None:
+        self.check()
+        entries = _SAMPLED_ENTRIES[min(depth, len(_SAMPLED_ENTRIES) - 1)]
+        path = self._absolute(key)
+        self.extras.marks[key] = self.fingerprints.of_directory(path, reason, entries, self._worktree_paths)
+
+    def _mark_file(
+        self, key: bytes, name: bytes, parent: int | None, status: os.stat_result, reason: Reason
+    ) -> None:
+        mode, content = status.st_mode, None
+        if stat.S_ISDIR(mode):
+            content = Entry(mode, 0, self.store.put(b""), status.st_uid, status.st_gid)
+        elif (stat.S_ISREG(mode) or stat.S_ISLNK(mode)) and self._take_room(key, status.st_size):
+            stamp, content = self.known.get(key, (None, None))
+            if stamp != hash(stamp_fields(status)):
+                content = None
+                if (status.st_dev, status.st_ino) in self._being_written:
+                    reason = Reason.IN_USE
+                else:
+                    with contextlib.suppress(NotOpened):
+                        content = self._read(name, parent, status)
+            if content:
+                self.read[key] = stamp_of(status, self._began_ns), content
+        elif stat.S_ISREG(mode) and (status.st_dev, status.st_ino) in self._being_written:
+            reason = Reason.IN_USE
+        self.extras.marks[key] = self.fingerprints.of_file(status, reason)
+        if content:
+            self.extras.contents[key] = content
+            self._note_links(b"", [self._absolute(key)], [status])
+
+    def _take_room(self, key: bytes, size: int) -> bool:
+        if size > self.max_file_bytes:
+            return False
+        if key in self.wanted and self._wanted_bytes + size <= self.max_bytes // 4:
+            self._wanted_bytes += size
+            # It keeps its place among the small ones, so that wanting it changes nothing for the others.
+            self._take_small_room(size)
+            return True
+        return self._take_small_room(size)
+
+    def _take_small_room(self, size: int) -> bool:
+        room = min(MAX_SMALL_BYTES, self.max_bytes // 16) - self._small_bytes
+        if size > min(SMALL_FILE_BYTES, room) or self._small_files >= MAX_SMALL_FILES:
+            return False
+        self._small_files += 1
+        self._small_bytes += size
+        return True
+
+    @cached_property
+    def _being_written(self) -> set[tuple[int, int]]:
+        """The files that other processes have open for writing, such as a server's log or its database."""
+        inodes, own = set(), str(os.getpid())
+        for process in os.listdir("/proc"):
+            if process.isdecimal() and process != own:
+                with contextlib.suppress(OSError):
+                    for fd in os.listdir(f"/proc/{process}/fd"):
+                        # The link's own mode tells how the file was opened.
+                        link = f"/proc/{process}/fd/{fd}"
+                        if os.lstat(link).st_mode & stat.S_IWUSR and os.readlink(link).startswith("/"):
+                            status = os.stat(link)
+                            inodes.add((status.st_dev, status.st_ino))
+        return inodes
+
+    @cached_property
+    def _worktree_paths(self) -> set[bytes]:
+        return {self._absolute(path) + b"/" for path in self.worktrees}
+
+    def _is_real(self, key: bytes) -> bool:
+        """Whether no link has come in the way of a path since it was resolved."""
+        path = os.fsdecode(self._absolute(key).rstrip(b"/"))
+        return real_path(path, follow=False) == path
+
+    def _absolute(self, key: bytes) -> bytes:
+        return os.path.join(self.workspace, key)
+
+    def _key(self, path: bytes) -> bytes:
+        return path.removeprefix(self.workspace)

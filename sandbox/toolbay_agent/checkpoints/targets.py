@@ -1,0 +1,94 @@
+"""The paths that a file tool or a transfer is about to change, so that a checkpoint can save them first."""
+
+import contextlib
+import itertools
+import os
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from toolbay_agent.call import Call
+from toolbay_agent.checkpoints.scanning import NEVER_ENTERED
+from toolbay_agent.errors import ToolError
+from toolbay_agent.files.removing import bottom_up
+from toolbay_agent.paths import real_path
+
+MAX_TREE_ENTRIES = 2000
+
+_PATH_ARGUMENTS = ("path", "source", "destination")
+
+
+class Targets(NamedTuple):
+    paths: frozenset[bytes] = frozenset()
+    """They start at the workspace or are absolute. One that ends in a slash is only to be fingerprinted."""
+    are_all: bool = False
+    """Whether the call changes nothing else."""
+
+
+def named_paths(arguments: dict[str, Any], call: Call, *, is_tool: bool) -> list[str]:
+    """The real paths in a call's arguments, with a final link followed and not."""
+    paths = call.session.paths()
+    if not is_tool:
+        paths.cwd = call.session.setup.workspace
+    given, named = list(filter(None, map(arguments.get, _PATH_ARGUMENTS))), []
+    with contextlib.suppress(ToolError):
+        if patch := arguments.get("patch"):
+            from toolbay_agent.patches.anchoring import anchored
+            from toolbay_agent.patches.parsing import parse
+
+            given += [
+                path for batch in anchored(parse(patch), paths) for each in batch for path in each.paths
+            ]
+        for path in map(paths.absolute, given):
+            named += [real_path(path), real_path(path, follow=False)]
+    return [path for path in dict.fromkeys(named) if not (is_tool and paths.denial(path))]
+
+
+def file_targets(named: list[str], arguments: dict[str, Any], workspace: bytes) -> Targets:
+    """The named paths, the directories that are missing above them, and all in a tree that goes or moves."""
+    paths, are_all = set(named), True
+    for path in named:
+        paths.update(_missing_parents(path))
+        if (arguments.get("recursive") or "source" in arguments) and _is_directory(path):
+            inner = list(itertools.islice(_entries(path), MAX_TREE_ENTRIES + 1))
+            if len(inner) > MAX_TREE_ENTRIES or any(".git" in each.split("/") for each in inner):
+                paths.update(each + "/" for each in named)
+                are_all = False
+            elif "source" in arguments:
+                paths.update(each + name for each in named for name in inner)
+            else:
+                paths.update(path + name for name in inner)
+    keys = _keys(paths, workspace)
+    return Targets(keys, are_all and len(keys) == len(paths))
+
+
+def archive_targets(named: list[str], workspace: bytes) -> Targets:
+    """An archive's members are not known ahead, so only its directory is watched."""
+    return Targets(_keys({path + "/" for path in named}, workspace))
+
+
+def _keys(paths: set[str], workspace: bytes) -> frozenset[bytes]:
+    return frozenset(
+        path.removeprefix(workspace)
+        for path in map(os.fsencode, paths)
+        if b".git" not in path.split(b"/")
+        and not (path + b"/").startswith(tuple(NEVER_ENTERED))
+        and not workspace.startswith(path.rstrip(b"/") + b"/")
+        # The scan finds the workspace's directories by itself.
+        and not (path.endswith(b"/") and path.startswith(workspace))
+    )
+
+
+def _missing_parents(path: str) -> Iterator[str]:
+    while not os.path.lexists(path := os.path.dirname(path)):
+        yield path
+
+
+def _is_directory(path: str) -> bool:
+    return os.path.isdir(path) and not os.path.islink(path)
+
+
+def _entries(top: str) -> Iterator[str]:
+    """Each with a slash before it."""
+    with contextlib.suppress(OSError):
+        for entry in bottom_up(top):
+            yield entry.path("/")
