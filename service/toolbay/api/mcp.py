@@ -2,12 +2,14 @@
 
 import asyncio
 import importlib
+import re
 import secrets
 from collections.abc import AsyncIterator
 from typing import Annotated, Any, NamedTuple
 
 import pydantic_core
 from fastapi import Depends, Header, Query, Request, Response
+from fastapi.routing import APIRoute
 
 from toolbay.access.rights import Caller, Right
 from toolbay.access.throttle import request_buffers
@@ -19,10 +21,11 @@ from toolbay.json_parsing import TooManyValues, parse_stream
 from toolbay.json_writing import is_small
 from toolbay.mcp.binding import Binding
 from toolbay.mcp.identity import CONNECTION_HEADER
+from toolbay.models import NO_NUL
 from toolbay.pacing import SLICE
 from toolbay.policy.presets import Preset
 from toolbay.problems import Code, Problem
-from toolbay.sessions.models import ImageName
+from toolbay.sessions.models import ImageName, SessionState
 
 router = new_router("mcp", prefix="")
 
@@ -34,19 +37,23 @@ async def _binding(
     service: TheService,
     connection: Annotated[str | None, Header(alias=CONNECTION_HEADER, pattern=r"^[!-~]{16,128}$")] = None,
     session_id: Annotated[str | None, Query(max_length=64)] = None,
+    name: Annotated[str | None, Query(min_length=1, max_length=200, pattern=NO_NUL)] = None,
     image: Annotated[ImageName | None, Query()] = None,
     preset: Preset | None = None,
 ) -> Binding:
     session_id = caller.session_id if session_id is None else session_id
-    if session_id is not None and (image or preset):
-        raise Problem(Code.INVALID_REQUEST, "image and preset are for a session that is yet to be made.")
+    if session_id is not None and (name or image or preset):
+        raise Problem(
+            Code.INVALID_REQUEST, "name, image and preset are for a session that is yet to be made."
+        )
     return Binding(
         service=service,
         caller=caller,
         session_id=session_id,
+        name=name,
         connection=connection,
         image=image,
-        preset=preset or Preset.ALL,
+        preset=preset,
     )
 
 
@@ -55,7 +62,7 @@ async def _binding(
 async def mcp(
     request: Request, binding: Annotated[Binding, Depends(_binding)], dialect: Dialect = Dialect.TOOLBAY
 ) -> Response:
-    if binding.find() is None and await binding.has_ended():
+    if (session := binding.find()) is None and await binding.has_ended():
         raise Problem(Code.SESSION_NOT_FOUND, "This MCP connection was ended. Initialize a new one.")
     await _load_sdk()
     from toolbay.mcp import serving
@@ -64,6 +71,8 @@ async def mcp(
     method, request_id = _peek(message.parsed)
     if method == "notifications/cancelled" and binding.connection and isinstance(request_id, str | int):
         serving.cancel(binding, request_id)
+    if method == "ping" and session is not None and session.record.state is not SessionState.LOST:
+        await binding.renew(session)
     response = await serving.respond(binding, dialect, request.scope, message.body, message.arguments)
     if method == "initialize" and response.status_code == 200:
         response.headers[CONNECTION_HEADER] = secrets.token_urlsafe()
@@ -77,6 +86,12 @@ async def end_mcp(
     if binding.connection is not None:
         await binding.end()
     return Response(status_code=204)
+
+
+# Hosts differ in whether they add a slash, and many don't follow a redirect of a POST.
+for _route in router.routes:
+    assert isinstance(_route, APIRoute)
+    _route.path_regex = re.compile("^/mcp/?$")
 
 
 async def _load_sdk() -> None:

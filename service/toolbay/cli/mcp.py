@@ -8,7 +8,10 @@ import typer
 def mcp(
     session: Annotated[
         str | None,
-        typer.Option(help="The id of a session to work in.", show_default="a new one, deleted at the end"),
+        typer.Option(help="The id of a session to work in.", show_default="a new one"),
+    ] = None,
+    name: Annotated[
+        str | None, typer.Option(help="Any name. It gives the same session each time, made on first use.")
     ] = None,
     dialect: Annotated[
         str, typer.Option(help="toolbay, soul, cursor, eliza, claude-code, anthropic or openai.")
@@ -25,12 +28,12 @@ def mcp(
     from toolbay.client.locating import find_key, find_url
     from toolbay.mcp.stdio import Unserved, serve
 
-    query = {"session_id": session, "dialect": dialect, "image": image, "preset": preset}
+    query = {"session_id": session, "name": name, "dialect": dialect, "image": image, "preset": preset}
     try:
         url = find_url(None)
         if (key := find_key(None, url)) is None:
             raise ConfigurationError("Set TOOLBAY_API_KEY to a key or a session token.")
-        asyncio.run(serve(url, key, {name: value for name, value in query.items() if value is not None}))
+        asyncio.run(serve(url, key, {field: value for field, value in query.items() if value is not None}))
     except (ConfigurationError, Unserved) as error:
         typer.echo(f"toolbay: {error}", err=True)
         raise typer.Exit(1) from None

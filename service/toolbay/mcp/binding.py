@@ -1,4 +1,4 @@
-"""Which session an MCP connection works in: the one that it was given, or one that is made for it.
+"""Which session an MCP request works in: one that was given, one that it names, or its connection's own.
 
 Nothing of a connection is kept in memory. Its session is found by a label, so it outlives a restart.
 """
@@ -11,20 +11,35 @@ from datetime import timedelta
 from toolbay.access.rights import Caller, Right
 from toolbay.journal.events import Actor
 from toolbay.policy.presets import Preset
-from toolbay.problems import Problem
+from toolbay.problems import Code, Problem
 from toolbay.service import Service
+from toolbay.sessions.idempotency import fingerprint_of
 from toolbay.sessions.live import LiveSession
 from toolbay.sessions.models import SessionRequest, SessionSpec, SessionState, SessionUpdate
 from toolbay.sessions.registry import creation_scope
+from toolbay.sessions.results import CallWarning
 from toolbay.store.records import Claim
 
 LABEL = "toolbay.mcp"
+"""On a session that was made for MCP: its binding's `label`, or `ended` once no connection has it."""
+KEY_LABEL = "toolbay.mcp.key"
+"""On a connection's own session: the id of the key."""
+NAME_LABEL = "toolbay.mcp.name"
+"""On a named session, for people to read."""
 
 _RENEWALS_PER_LEASE = 24
+_KEPT_NAMED = 5
+_UNBOUND = (
+    "Nothing was run: this request has no MCP connection, so Toolbay can't tell its sandbox from another "
+    "client's. Add name=SOME-NAME to the query of the MCP server's URL, as in /mcp?name=my-project, for a "
+    "sandbox of that name, or session_id=ID for a session that exists."
+)
+_REPLACED = "The earlier sandbox is gone, with its files and processes. This call ran in a new one."
+_USE_A_NAME = "With name=SOME-NAME in the URL (--name), every connection gets the same sandbox."
 
 
-def connection_of(spec: SessionSpec) -> str | None:
-    """The name of the binding that a session was made for. A fork has the label too, but is its maker's."""
+def label_of(spec: SessionSpec) -> str | None:
+    """That of the binding that a session was made for. A fork has the label too, but is its maker's."""
     return None if spec.forked_from else spec.labels.get(LABEL)
 
 
@@ -34,94 +49,164 @@ class Binding:
     caller: Caller
     session_id: str | None
     """The session that was given."""
+    name: str | None
+    """Stands for the same session whenever this key gives it."""
     connection: str | None
-    """The `Mcp-Session-Id`. The requests of a key that have none count as one connection."""
+    """The `Mcp-Session-Id`. From 2026-07-28 on the protocol has none."""
     image: str | None
-    preset: Preset
+    preset: Preset | None
+
+    @property
+    def needs_connection(self) -> bool:
+        """Whether only a connection can say which session is meant."""
+        return self.session_id is None and self.name is None
+
+    @property
+    def label(self) -> str:
+        """Differs for each key, so that one key can't enter another's session by its name or connection."""
+        own = f"name\n{self.name}" if self.name else self.connection or ""
+        return hashlib.sha256(f"{self.caller.key_id}\n{own}".encode()).hexdigest()[:32]
 
     def find(self) -> LiveSession | None:
-        """None if the session is yet to be made. Raises a Problem if the one that was given is missing."""
+        """None if the session is yet to be made. Raises a Problem if it is not what the URL asks for."""
         if self.session_id is not None:
             return self.service.sessions.find(self.caller, self.session_id)
-        return next((one for one in self._made() if one.record.state is not SessionState.LOST), None)
+        session = next((one for one in self._made() if one.record.state is not SessionState.LOST), None)
+        if session is not None and self.name is not None:
+            spec = session.record.spec
+            if self.image not in (None, spec.image) or self.preset not in (None, spec.preset):
+                raise Problem(
+                    Code.INVALID_REQUEST,
+                    f"The session named {self.name} has another image or preset. Leave those out, choose "
+                    f"another name, or delete {session.id}.",
+                )
+        return session
 
-    async def take(self) -> tuple[LiveSession, bool]:
-        """The session for a call, and whether it is a new one in place of one that is gone."""
-        if (session := self.find()) is None:
-            return await self._make()
-        if self.session_id is None:
-            await self._renew(session)
-        return session, False
-
-    async def end(self) -> None:
-        """Delete the session that was made for the connection. One that was given is its giver's."""
-        if self.session_id is None:
+    async def take(self) -> tuple[LiveSession, list[CallWarning]]:
+        """The session for a call, and what the model has to know if no call has run in it yet."""
+        if self.needs_connection and self.connection is None:
+            raise Problem(Code.INVALID_REQUEST, _UNBOUND)
+        session, is_replacement = self.find(), False
+        if session is None:
             self.caller.require(Right.WRITE)
-            # A client that leaves does not always wait for the answer.
-            await asyncio.shield(self.service.tasks.spawn(self._end(), expected=Problem))
+            # Work that is cancelled half-way would leave a session that nobody asks about again.
+            creation = self.service.tasks.spawn(self._create(), expected=Problem)
+            session, is_replacement = await asyncio.shield(creation)
+        else:
+            await self.renew(session)
+        is_new = self.session_id is None and session.meter.calls == 0
+        return session, await self._warnings(is_replacement) if is_new else []
 
-    async def has_ended(self) -> bool:
-        if self.connection is None or self.find() is not None:
-            return False
-        return await self.service.pipeline.idempotency.is_used(*self._mark_of_the_end)
-
-    @property
-    def name(self) -> str:
-        """Differs for each key, so that one key can't enter another's connection by its id."""
-        parts = [self.caller.key_id, self.connection or f"\n{self.image}\n{self.preset}"]
-        return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:32]
-
-    @property
-    def _mark_of_the_end(self) -> tuple[str, str]:
-        return creation_scope(self.caller.tenant), f"mcp\n{self.name}\nended"
-
-    def _made(self) -> list[LiveSession]:
-        name = self.name
-        return [
-            session
-            for session in self.service.sessions.held(self.caller.tenant)
-            if connection_of(session.record.spec) == name
-            and session.record.state is not SessionState.CREATING
-        ]
-
-    async def _make(self) -> tuple[LiveSession, bool]:
-        self.caller.require(Right.WRITE)
-        # Work that is cancelled half-way would leave a session that nobody asks about again.
-        return await asyncio.shield(self.service.tasks.spawn(self._create(), expected=Problem))
-
-    async def _create(self) -> tuple[LiveSession, bool]:
-        """An idempotency key lets racing first calls share one session. Each key names the session before."""
-        sessions, gone = self.service.sessions, ""
-        request = SessionRequest(
-            image=self.image,
-            preset=self.preset,
-            labels={LABEL: self.name},
-            max_lifetime_s=self.service.settings.lifetimes.mcp_lease_s,
-        )
-        while True:
-            made = await sessions.create(self.caller, request, f"mcp\n{self.name}\n{gone}")
-            if self.connection and await self.service.pipeline.idempotency.is_used(*self._mark_of_the_end):
-                await self._delete_all()
-                return sessions.find(self.caller, made.id), False
-            for session in sessions.held(self.caller.tenant):
-                if session.id == made.id and session.record.state is not SessionState.LOST:
-                    return session, bool(gone)
-            gone = made.id
-
-    async def _renew(self, session: LiveSession) -> None:
-        """Only now and then, since a renewal is a write and an entry in the journal."""
+    async def renew(self, session: LiveSession) -> None:
+        """Extend a session's lease, if it has one. Only now and then, since that is a write."""
         record, lifetimes = session.record, self.service.settings.lifetimes
+        if label_of(record.spec) is None or NAME_LABEL in record.spec.labels:
+            return
         end = lifetimes.end(record.created_at, lifetimes.mcp_lease_s)
         step = timedelta(seconds=lifetimes.mcp_lease_s / _RENEWALS_PER_LEASE)
         if end and record.expires_at and end - record.expires_at > step:
             update = SessionUpdate(max_lifetime_s=lifetimes.mcp_lease_s)
             await self.service.sessions.update(session, update, Actor.of(self.caller))
 
+    async def end(self) -> None:
+        """Let go of the connection's own session. One that was given or named is not the connection's."""
+        if self.needs_connection:
+            self.caller.require(Right.WRITE)
+            # A client that leaves does not always wait for the answer.
+            await asyncio.shield(self.service.tasks.spawn(self._end(), expected=Problem))
+
+    async def has_ended(self) -> bool:
+        if not self.needs_connection or self.connection is None:
+            return False
+        return await self.service.pipeline.idempotency.is_used(*self._mark_of_the_end)
+
+    @property
+    def _mark_of_the_end(self) -> tuple[str, str]:
+        return creation_scope(self.caller.tenant), f"mcp\n{self.label}\nended"
+
+    def _made(self) -> list[LiveSession]:
+        label = self.label
+        return [
+            session
+            for session in self.service.sessions.held(self.caller.tenant)
+            if label_of(session.record.spec) == label and session.record.state is not SessionState.CREATING
+        ]
+
+    async def _create(self) -> tuple[LiveSession, bool]:
+        """An idempotency key lets racing first calls share one session. Each key names the session before."""
+        sessions, gone = self.service.sessions, ""
+        request = SessionRequest(
+            image=self.image,
+            preset=self.preset or Preset.ALL,
+            labels={LABEL: self.label}
+            | ({NAME_LABEL: self.name} if self.name else {KEY_LABEL: self.caller.key_id}),
+            max_lifetime_s=None if self.name else self.service.settings.lifetimes.mcp_lease_s,
+        )
+        while True:
+            try:
+                made = await sessions.create(self.caller, request, f"mcp\n{fingerprint_of(request)}\n{gone}")
+            except Problem as problem:
+                raise await self._with_advice(problem) from None
+            if await self.has_ended():
+                await self._release_all()
+                return sessions.find(self.caller, made.id), False
+            for session in self._made():
+                if session.id == made.id and session.record.state is not SessionState.LOST:
+                    return session, bool(gone)
+            gone = made.id
+
+    async def _with_advice(self, problem: Problem) -> Problem:
+        """The sessions of earlier connections may be what fills a quota."""
+        if not (problem.has(Code.QUOTA_EXCEEDED) and (kept := await self._kept())):
+            return problem
+        return Problem(
+            Code.QUOTA_EXCEEDED,
+            f"No sandbox could be made. {problem.detail} Other MCP connections of this key left changes in "
+            f"{', '.join(kept[:_KEPT_NAMED])} (the latest first). The user can delete one with `toolbay "
+            f"sessions delete ID`, or go on in one {_how_to_reach('ID')}. {_USE_A_NAME}",
+        )
+
+    async def _warnings(self, is_replacement: bool) -> list[CallWarning]:
+        warnings, ended = [], (SessionState.DELETED, SessionState.LOST)
+        if is_replacement or await self.service.sessions.labelled(
+            self.caller.tenant, LABEL, self.label, *ended
+        ):
+            warnings.append(CallWarning(code="session_replaced", message=_REPLACED))
+        if kept := await self._kept():
+            message = (
+                "This sandbox is new, and started empty. Files from an earlier connection are not here; the "
+                f"latest are kept in the session {kept[0]}. The user can get back to it "
+                f"{_how_to_reach(kept[0])}. {_USE_A_NAME}"
+            )
+            warnings.append(CallWarning(code="session_new", message=message))
+        return warnings
+
+    async def _kept(self) -> list[str]:
+        """The changed sessions of the key's other connections, last used first.
+
+        A host may reconnect without ending its connection, so those that may be in use count too.
+        """
+        caller, states = self.caller, (SessionState.RUNNING, SessionState.STOPPED)
+        records = await self.service.sessions.labelled(caller.tenant, KEY_LABEL, caller.key_id, *states)
+        kept = (it for it in records if not it.is_unchanged and label_of(it.spec) not in (None, self.label))
+        return [record.id for record in sorted(kept, key=lambda it: it.active_at, reverse=True)]
+
     async def _end(self) -> None:
         scope, key = self._mark_of_the_end
         await self.service.pipeline.idempotency.store(Claim(scope=scope, key=key, fingerprint=""))
-        await self._delete_all()
+        await self._release_all()
 
-    async def _delete_all(self) -> None:
-        while made := self._made():
-            await self.service.sessions.delete(made[0], "Its MCP connection ended.", Actor.of(self.caller))
+    async def _release_all(self) -> None:
+        """Delete a session only if it is certain to hold no work. Any other lasts for its lease."""
+        sessions, actor = self.service.sessions, Actor.of(self.caller)
+        for session in self._made():
+            record = session.record
+            if record.is_unchanged and record.state is not SessionState.DELETED:
+                await sessions.delete(session, "Its MCP connection ended, with nothing changed.", actor)
+            elif record.state in (SessionState.RUNNING, SessionState.STOPPED):
+                labels = record.spec.labels | {LABEL: "ended"}
+                await sessions.update(session, SessionUpdate(labels=labels), actor)
+
+
+def _how_to_reach(session_id: str) -> str:
+    return f"with session_id={session_id} in the MCP server's URL (--session for `toolbay mcp`)"

@@ -19,20 +19,18 @@ from toolbay.dialects.offering import offered
 from toolbay.dialects.replies import reply
 from toolbay.mcp.binding import Binding
 from toolbay.mcp.identity import INSTRUCTIONS, NAME, SESSION_META, TITLE
+from toolbay.policy.presets import Preset
 from toolbay.problems import Problem
 from toolbay.sessions.calls import Calls
-from toolbay.sessions.results import CallWarning
 from toolbay.toolbox.calling import not_run
 from toolbay_agent.text.budget import with_notices
 
-_REPLACED = "The earlier sandbox is gone, with its files and processes. This call ran in a new one."
-
-_running: dict[tuple[str, Any], asyncio.Task[Any]] = {}
-"""By connection and request id. Before 2026-07-28, a cancellation is a request of its own."""
+_running: dict[tuple[str, str | None, Any], asyncio.Task[Any]] = {}
+"""By key, connection and request id. Before 2026-07-28, a cancellation is a request of its own."""
 
 
 def cancel(binding: Binding, request_id: str | int) -> None:
-    if task := _running.get((binding.name, request_id)):
+    if task := _running.get((binding.caller.key_id, binding.connection, request_id)):
         task.cancel()
 
 
@@ -54,7 +52,7 @@ async def respond(
         on_list_tools=handlers.list_tools,
         on_call_tool=handlers.call_tool,
     )
-    if binding.session_id is None:
+    if binding.needs_connection:
         server.add_request_handler("server/discover", types.RequestParams, _ask_for_a_handshake)
     # The route has applied the limit on size.
     manager = StreamableHTTPSessionManager(
@@ -81,7 +79,7 @@ async def _ask_for_a_handshake(
     """From 2026-07-28 on, nothing tells one client from another. Those that can fall back then do."""
     raise MCPError(
         types.METHOD_NOT_FOUND,
-        "Put session_id in the URL, or connect with `initialize` to get a session of your own.",
+        "Put name or session_id in the URL, or connect with `initialize` to get a session of your own.",
     )
 
 
@@ -99,7 +97,9 @@ class _Handlers:
         if session := binding.find():
             usable = service.pipeline.catalogue.usable_in(caller, session)
         else:
-            usable = service.pipeline.catalogue.usable(caller, service.tenants[caller.tenant], binding.preset)
+            usable = service.pipeline.catalogue.usable(
+                caller, service.tenants[caller.tenant], binding.preset or Preset.ALL
+            )
         tools = [definition(tool, ToolFormat.MCP) for tool in offered(self._dialect, usable)]
         return types.ListToolsResult.model_validate({"tools": tools})
 
@@ -108,7 +108,7 @@ class _Handlers:
     ) -> types.CallToolResult:
         # In a task of its own, which is cancelled once. The SDK's scopes would also cancel its clean-up.
         task = self._binding.service.tasks.spawn(self._call(params), expected=Problem)
-        name = self._binding.name, context.request_id
+        name = self._binding.caller.key_id, self._binding.connection, context.request_id
         _running[name] = task
         try:
             await asyncio.wait([task])
@@ -124,14 +124,14 @@ class _Handlers:
 
     async def _call(self, params: types.CallToolRequestParams) -> dict[str, Any]:
         binding = self._binding
-        session, is_replacement = await binding.take()
+        session, warnings = await binding.take()
         calls = Calls(binding.caller, session, binding.service.pipeline)
         answered = await answer(calls, self._dialect, params.name, self._arguments or params.arguments)
-        if is_replacement:
+        if warnings:
             result = answered.result
             changes = {
-                "output": with_notices(result.output, _REPLACED),
-                "warnings": [*result.warnings, CallWarning(code="session_replaced", message=_REPLACED)],
+                "output": with_notices(result.output, *(warning.message for warning in warnings)),
+                "warnings": [*result.warnings, *warnings],
             }
             answered = Answer(result.model_copy(update=changes), answered.tool, answered.action)
         return reply(answered, ToolFormat.MCP) | {"_meta": {SESSION_META: session.id}}

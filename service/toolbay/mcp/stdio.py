@@ -23,6 +23,7 @@ from toolbay.json_values import on_one_line
 from toolbay.mcp.identity import CONNECTION_HEADER, INSTRUCTIONS, NAME, TITLE
 
 _LEAVE_S = 10
+_PING_S = 900
 
 
 class Unserved(Exception):
@@ -57,7 +58,9 @@ async def serve(url: httpx.URL, key: str, query: Mapping[str, str]) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, signalled.set)
         serving, waiting = asyncio.create_task(_run(server)), asyncio.create_task(signalled.wait())
+        pinging = asyncio.create_task(relay.keep_lease())
         await asyncio.wait([serving, waiting], return_when=asyncio.FIRST_COMPLETED)
+        pinging.cancel()
         await relay.leave()
         if not serving.done():
             # The thread that reads the input can't be interrupted, and Python would wait for it.
@@ -125,6 +128,13 @@ class _Relay:
                 raise Unserved(said)
             case _:
                 raise Unserved(f"{self._url} answered {response.status_code}, and not as Toolbay would.")
+
+    async def keep_lease(self) -> None:
+        """So that a host that is left open for days keeps its files."""
+        while True:
+            await asyncio.sleep(_PING_S)
+            with contextlib.suppress(Unserved):
+                await self.ask("ping", {})
 
     async def leave(self) -> None:
         try:

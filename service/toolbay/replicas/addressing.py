@@ -8,20 +8,20 @@ from urllib.parse import parse_qsl
 from starlette.types import Scope
 
 from toolbay.access.rights import Caller
-from toolbay.mcp.binding import Binding, connection_of
+from toolbay.mcp.binding import Binding, label_of
 from toolbay.mcp.identity import CONNECTION_HEADER
-from toolbay.policy.presets import Preset
 from toolbay.problems import Problem
 from toolbay.service import Service
 from toolbay.sessions.models import SessionState
 
 _SESSION_PATH = re.compile(r"/v1/sessions/([^/]+)")
 _SNAPSHOTS = "/v1/snapshots/"
-_NAME_IT_IN_THE_QUERY = ("/v1/tools", "/mcp")
+_MCP = ("/mcp", "/mcp/")
+_NAME_IT_IN_THE_QUERY = ("/v1/tools", *_MCP)
 
 
 def address(scope: Scope, service: Service) -> tuple[str | None, str | None]:
-    """The session's id. For an MCP connection that has no session yet, the connection's name in its place."""
+    """The session's id. For an MCP request that has no session yet, its binding's label in its place."""
     headers, path = dict(scope["headers"]), scope["path"].removeprefix(scope.get("root_path", ""))
     if (label := service.previews.hosts.label_in(headers.get(b"host", b""))) is not None:
         with contextlib.suppress(Problem):
@@ -38,21 +38,22 @@ def address(scope: Scope, service: Service) -> tuple[str | None, str | None]:
         if "session_id" in query:
             return query["session_id"], None
         if caller := _caller(headers, service):
-            if caller.session_id is not None or path != "/mcp":
+            if caller.session_id is not None or path not in _MCP:
                 return caller.session_id, None
             connection = headers.get(CONNECTION_HEADER.lower().encode())
-            name = Binding(
+            label = Binding(
                 service=service,
                 caller=caller,
                 session_id=None,
+                name=query.get("name"),
                 connection=connection.decode("latin-1") if connection else None,
-                image=query.get("image"),
-                preset=next((each for each in Preset if each == query.get("preset")), Preset.ALL),
-            ).name
+                image=None,
+                preset=None,
+            ).label
             for record in service.sessions.records(caller.tenant):
-                if connection_of(record.spec) == name and record.state is not SessionState.LOST:
+                if label_of(record.spec) == label and record.state is not SessionState.LOST:
                     return record.id, None
-            return None, name
+            return None, label
     return None, None
 
 

@@ -39,10 +39,11 @@ async def over_http(server, mode="auto", key=API_KEY, **query):
         yield client
 
 
-def over_stdio(server, mode="auto", session_id=None, dialect="toolbay"):
-    options = ["--dialect", dialect, *(["--session", session_id] if session_id else [])]
+def over_stdio(server, mode="auto", key=API_KEY, session_id=None, name=None, dialect="toolbay"):
+    given = {"session": session_id, "name": name, "dialect": dialect}
+    options = [f"--{option}={value}" for option, value in given.items() if value]
     command = StdioServerParameters(
-        command=COMMAND[0], args=COMMAND[1:] + options, env=environment(server.url)
+        command=COMMAND[0], args=COMMAND[1:] + options, env=environment(server.url, key)
     )
     return Client(command, mode=mode)
 
@@ -57,6 +58,15 @@ def session_of(result):
 
 def exists(server, session_id):
     return server.http.get(f"/v1/sessions/{session_id}").status_code == 200
+
+
+def new_key(server):
+    """So that a test is told of no other test's sessions."""
+    return server.http.post("/v1/keys", json={"role": "agent"}).raise_for_status().json()["key"]
+
+
+def warnings_of(result):
+    return {warning["code"]: warning["message"] for warning in result.structured_content["warnings"]}
 
 
 def message(method, **params):
@@ -129,7 +139,9 @@ async def test_the_sdks_client_lists_calls_and_cancels(quick_box, local_server, 
 
 
 @pytest.mark.parametrize(("connect", "kind"), [(over_http, "docker"), (over_stdio, "local")])
-async def test_a_connection_gets_a_session_on_first_use_and_leaves_none(shared_server, connect, kind):
+async def test_a_connection_gets_a_session_on_first_use_and_leaves_it_only_if_changed(
+    shared_server, connect, kind
+):
     server = shared_server(kind)
 
     def made():
@@ -140,7 +152,10 @@ async def test_a_connection_gets_a_session_on_first_use_and_leaves_none(shared_s
     async def write(client, name):
         results.append(await client.call_tool("Write", {"file_path": name, "content": ""}))
 
-    async with connect(server, dialect="claude-code") as client, over_http(server) as neighbour:
+    async with (
+        connect(server, key=new_key(server), dialect="claude-code") as client,
+        over_http(server, key=new_key(server)) as neighbour,
+    ):
         assert (await client.list_tools()).tools[0].name == "Read"
         assert made() == before
         async with anyio.create_task_group() as calls:
@@ -148,9 +163,81 @@ async def test_a_connection_gets_a_session_on_first_use_and_leaves_none(shared_s
                 calls.start_soon(write, client, name)
         assert {session_of(result) for result in results} == made() - before
         assert (await client.call_tool("Bash", {"command": "ls"})).content[0].text == "a\nb\nc\n"
-        assert (await neighbour.call_tool("bash", {"command": "ls"})).content[0].text == ""
+        assert (await neighbour.call_tool("read", {"path": "a"})).is_error
+        assert len(made() - before) == 2
 
-    eventually(lambda: made() == before)
+    eventually(lambda: made() - before == {session_of(results[0])})
+    kept = Box(server.http, {"id": session_of(results[0])})
+    assert kept.sh("ls") == "a\nb\nc\n"
+    assert kept.request("GET").json()["delete_at"] is not None
+    kept.delete()
+
+
+@pytest.mark.parametrize("connect", [over_http, over_stdio])
+async def test_a_host_that_reconnects_is_told_where_its_files_are(local_server, connect):
+    key = new_key(local_server)
+    async with connect(local_server, key=key) as client:
+        first = await client.call_tool("bash", {"command": "echo work > f"})
+    kept = Box(local_server.http, {"id": session_of(first)})
+    assert warnings_of(first) == {}
+
+    async with connect(local_server, key=key) as client:
+        new, again = [await client.call_tool("ls", {}) for _ in range(2)]
+    assert f"session_id={kept.id}" in warnings_of(new)["session_new"]
+    assert "This sandbox is new" in new.content[0].text
+    assert warnings_of(again) == {}
+
+    soon = kept.request("PATCH", json={"max_lifetime_s": 600}).json()["expires_at"]
+    async with connect(local_server, key=key, session_id=kept.id) as client:
+        assert (await client.call_tool("bash", {"command": "cat f"})).content[0].text == "work\n"
+    assert kept.request("GET").json()["expires_at"] > soon
+    kept.delete()
+
+
+async def test_a_name_gives_the_same_session_over_any_transport_and_a_restart(own_server):
+    server = own_server("local")
+
+    async def run(connect, mode, command, name="my project é", **more):
+        async with connect(server, mode, name=name, **more) as client:
+            assert (client.protocol_version == MODERN) is (mode != "legacy")
+            result = await client.call_tool("bash", {"command": command})
+        return result.content[0].text, session_of(result)
+
+    async with over_http(server, "legacy", name="my project é") as client:
+        named = session_of(await client.call_tool("ls", {}))
+    assert await run(over_stdio, "auto", "echo work > f") == ("", named)
+    assert await run(over_http, "auto", "cat f") == ("work\n", named)
+    assert (await run(over_http, MODERN, "ls", name="another"))[0] == ""
+    assert (await run(over_http, MODERN, "ls", key=new_key(server)))[0] == ""
+    server.stop()
+    server.start()
+    assert (await run(over_http, "legacy", "cat f"))[0].startswith("work\n")
+
+    box = Box(server.http, {"id": named})
+    assert box.request("GET").json()["delete_at"] is None
+    query = {"name": "my project é", "preset": "read_only"}
+    assert refusal(server.http.post("/mcp", params=query, json=message("tools/list")))[0] == 422
+    box.delete()
+    server.sql("DELETE FROM claims")  # As a day later.
+    assert (await run(over_http, MODERN, "ls"))[0].startswith("[The earlier sandbox is gone")
+
+
+def test_a_host_that_vanished_is_told_of_its_sessions_also_when_they_fill_the_quota(accounts):
+    _, owner = accounts.tenant(quota={"sessions": 2})
+    _, first = Connection(owner).bash("touch f")
+    said, second = Connection(owner).bash("touch g")
+    assert first in said
+
+    result = Connection(owner).post("ls").json()["result"]
+
+    said = result["content"][0]["text"]
+    assert result["isError"]
+    assert said.index(second) < said.index(first) < said.index("go on in one with session_id=")
+
+
+def test_a_slash_at_the_end_is_served(quick_box):
+    answer = quick_box.http.post(f"/mcp/?session_id={quick_box.id}", json=message("tools/call", name="ls"))
+    assert answer.json()["result"]["_meta"]["toolbay/session_id"] == quick_box.id
 
 
 async def test_every_dialects_results_fit_their_schemas(quick_box, local_server):
@@ -169,17 +256,14 @@ async def test_every_dialects_results_fit_their_schemas(quick_box, local_server)
             assert (await client.call_tool(name, arguments)).structured_content["ok"]
 
 
-async def test_a_client_with_no_handshake_has_the_session_of_its_key(local_server, local_accounts):
-    keys = [local_accounts.key("default", "agent").key["key"] for _ in range(2)]
-    sessions = []
-    for key in (keys[0], keys[0], keys[1]):
-        async with over_http(local_server, MODERN, key, preset="read_only") as client:
-            assert "bash" not in [tool.name for tool in (await client.list_tools()).tools]
-            sessions.append(session_of(await client.call_tool("ls", {})))
+async def test_a_client_with_no_handshake_gets_no_session_that_it_did_not_name(local_server):
+    before = local_server.http.get("/v1/sessions").json()["items"]
+    async with over_http(local_server, MODERN, preset="read_only") as client:
+        assert "bash" not in [tool.name for tool in (await client.list_tools()).tools]
+        result = await client.call_tool("ls", {})
 
-    assert sessions[0] == sessions[1] != sessions[2]
-    for session_id in sessions:
-        Box(local_server.http, {"id": session_id}).delete()
+    assert (result.is_error, "Add name=" in result.content[0].text) == (True, True)
+    assert len(local_server.http.get("/v1/sessions").json()["items"]) <= len(before)
 
 
 async def test_keys_and_policy_hold(open_box, local_server, local_accounts):
@@ -208,16 +292,18 @@ def test_another_tenants_session_is_not_found(open_box, docker_server, accounts)
 
 
 def test_a_connection_is_its_keys_own_until_it_is_ended(local_server, local_accounts):
-    connection, other = Connection(local_server.http), Connection(local_accounts.key("default", "agent"))
+    connection, other = (Connection(local_accounts.key("default", "agent")) for _ in range(2))
     other.headers = connection.headers
     _, session_id = connection.bash("touch mine")
 
-    assert other.bash("ls")[0] == ""
+    said, others_id = other.bash("ls")
+    assert said == ""
     other.end()
     assert connection.bash("ls") == ("mine\n", session_id)
     connection.end()
-    assert not exists(local_server, session_id)
     assert refusal(connection.post("ls")) == (404, "session_not_found")
+    for id_ in (session_id, others_id):
+        local_server.http.delete(f"/v1/sessions/{id_}").raise_for_status()
 
 
 def test_a_fork_outlives_the_connection(local_server):
@@ -230,6 +316,7 @@ def test_a_fork_outlives_the_connection(local_server):
     fork = Box(local_server.http, forked.json())
     assert fork.sh("ls") == "kept\n"
     fork.delete()
+    Box(local_server.http, {"id": session_id}).delete()
 
 
 def test_a_session_outlives_a_restart_and_not_its_lease(own_server):
@@ -244,6 +331,9 @@ def test_a_session_outlives_a_restart_and_not_its_lease(own_server):
     assert connection.bash("ls")[1] == first
     assert box.request("GET").json()["expires_at"] > soon
     assert box.sh("ls") == "kept\n"
+    box.request("PATCH", json={"max_lifetime_s": 500}).raise_for_status()
+    assert server.http.post("/mcp", json=message("ping"), headers=connection.headers).json()["result"] == {}
+    assert box.request("GET").json()["expires_at"] > soon
 
     box.request("PATCH", json={"max_lifetime_s": 1}).raise_for_status()
     eventually(lambda: not exists(server, first))

@@ -141,12 +141,15 @@ def test_a_creation_that_is_repeated_on_both_makes_one_session(pair):
     assert {answer.json()["id"] for answer in answers} == {listed["id"]}
 
 
-def test_an_mcp_connection_has_one_session_whichever_replica_it_meets(pair):
+@pytest.mark.parametrize("path", ["/mcp", "/mcp/?name=caf%C3%A9"])
+def test_an_mcp_connection_or_name_has_one_session_whichever_replica_it_meets(pair, path):
     def call(server):
         message = {"jsonrpc": "2.0", "id": os.urandom(4).hex(), "method": "tools/call"}
         message["params"] = {"name": "bash", "arguments": {"command": "echo x >>n; wc -l <n"}}
         headers = {"Accept": "application/json, text/event-stream", "Mcp-Session-Id": "c" * 16}
-        return server.http.post("/mcp", json=message, headers=headers).json()["result"]["content"][0]["text"]
+        if "name" in path:
+            headers["Mcp-Session-Id"] = os.urandom(8).hex()
+        return server.http.post(path, json=message, headers=headers).json()["result"]["content"][0]["text"]
 
     race([lambda server=server: call(server) for server in pair])
     assert [call(server) for server in pair] == ["3\n", "4\n"]
