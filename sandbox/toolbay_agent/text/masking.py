@@ -95,7 +95,7 @@ class Masker:
 
     def text(self, text: str) -> str:
         """Mask a string. It keeps its number of lines, and masking it again changes nothing."""
-        if not self:
+        if not self or (len(text) < self._forms.shortest and text.isascii()):
             return text
         data = _encode(text)
         masked = self.data(data)
@@ -103,6 +103,8 @@ class Masker:
 
     def head(self, text: str, chars: int) -> str:
         """Mask the first `chars` characters, reading little more. A secret across the cut is masked whole."""
+        if len(text) <= chars:
+            return self.text(text)
         pieces, position = [], 0
         for start, end, name in self.spans(text[: chars + self.max_length]):
             if start >= chars:
@@ -114,6 +116,11 @@ class Masker:
     def shortened(self, text: str, chars: int) -> str:
         """The same as `head`, with an ellipsis if there is more."""
         return self.head(text, chars) + "…" * (len(text) > chars)
+
+    def cut_text(self, text: str) -> str:
+        """Mask text whose rest is gone, and cut off an end that may be the start of a secret."""
+        data = self.data(_encode(text))
+        return _decode(data[: self.unfinished(data)])
 
     def data(self, data: bytes) -> bytes:
         """Mask bytes, in which a secret is spelled in UTF-8."""

@@ -19,6 +19,7 @@ class Needles:
 
     def __init__(self, needles: Iterable[bytes]) -> None:
         self._sorted = rest = sorted(needles)
+        self.shortest = min(map(len, rest), default=0)
         self.longest = max(map(len, rest), default=0)
         self._indexes: list[_Index] = []
         for width in _WORDS:

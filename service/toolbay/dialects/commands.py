@@ -37,9 +37,10 @@ async def run(
     ]
     error = next((result.error for result in results if result.error), None)
     changes = [result.changes for result in results if result.changes]
+    shown = (calls.session.masker.shortened(command, _SHOWN_COMMAND_CHARS) for command in commands)
     return ToolResult(
         ok=error is None,
-        output=results[0].output if len(results) == 1 else "\n".join(map(_transcript, commands, results)),
+        output=results[0].output if len(results) == 1 else "\n".join(map(_transcript, shown, results)),
         error=error,
         warnings=[warning for result in results for warning in result.warnings],
         truncated=any(result.truncated for result in results),
@@ -91,5 +92,4 @@ def _joined(one: Changes, then: Changes) -> Changes:
 
 
 def _transcript(command: str, result: ToolResult) -> str:
-    shown = command[:_SHOWN_COMMAND_CHARS] + "…" * (len(command) > _SHOWN_COMMAND_CHARS)
-    return f"$ {shown}\n{result.output}".removesuffix("\n")
+    return f"$ {command}\n{result.output}".removesuffix("\n")

@@ -13,6 +13,8 @@ from pydantic import ConfigDict, Field
 from toolbay.access.rights import Caller, Role
 from toolbay.json_values import on_one_line
 from toolbay.models import Input, Output, Page
+from toolbay.policy.masking import Verbatim
+from toolbay_agent.text.masking import Masker
 
 FORMAT = 1
 
@@ -149,9 +151,10 @@ def check(line: str, session_id: str, seq: int, previous_hash: str | None) -> st
 
 
 class Clipper:
-    """Cuts JSON data down to about a number of characters, and says where it did."""
+    """Cuts JSON data down to about a number of characters, says where it did, and masks what it keeps."""
 
-    def __init__(self, max_chars: int) -> None:
+    def __init__(self, max_chars: int, masker: Masker) -> None:
+        self._masker = masker
         self.has_cut = False
         self._max_chars = max_chars
         self._left = max_chars
@@ -167,9 +170,11 @@ class Clipper:
     def _clip(self, value: Any, depth: int) -> Any:
         self._left -= 4
         if isinstance(value, str):
-            kept = value[: max(self._left, 0)]
-            self._left -= len(kept)
-            return kept if len(kept) == len(value) else kept + self._cut(len(value) - len(kept), "characters")
+            chars = min(max(self._left, 0), len(value))
+            self._left -= chars
+            if chars == len(value):
+                return value if isinstance(value, Verbatim) else self._masker.text(value)
+            return self._masker.head(value, chars) + self._cut(len(value) - chars, "characters")
         if not isinstance(value, list | dict):
             return value
         items: list[tuple[Any, Any]] = []
@@ -185,17 +190,17 @@ class Clipper:
         return f"[{count} more {what}]"
 
 
-def bounded(data: dict[str, Any], settings: JournalSettings) -> dict[str, Any]:
-    """An event's data, cut down. A tool's typed result gets little room, since it repeats the output."""
-    clipper = Clipper(settings.max_field_chars)
+def bounded(data: dict[str, Any], settings: JournalSettings, masker: Masker) -> dict[str, Any]:
+    """An event's data, masked and cut. A tool's typed result gets little room: it repeats the output."""
+    clipper = Clipper(settings.max_field_chars, masker)
     special: dict[str, Callable[[Any], Any]] = {
         "arguments": clipper.fields,
-        "data": Clipper(_TYPED_CHARS).fields,
+        "data": Clipper(_TYPED_CHARS, masker).fields,
     }
-    kept = {
-        name: special[name](value) if name in special and isinstance(value, dict) else clipper.value(value)
+    output = Clipper(settings.max_output_chars, masker)
+    return {
+        name: special[name](value)
+        if name in special and isinstance(value, dict)
+        else (output if name == "output" else clipper).value(value)
         for name, value in data.items()
     }
-    if "output" in data:
-        kept["output"] = Clipper(settings.max_output_chars).value(data["output"])
-    return kept

@@ -110,7 +110,7 @@ class Approvals:
         if sum(held.call.session is session for held in self._held.values()) >= MAX_PENDING:
             raise Problem(Code.TOO_MANY_CALLS, f"A session holds at most {MAX_PENDING} calls for approval.")
         assert call.actor is not None
-        clipper, timeout_s = Clipper(MAX_ARGUMENT_CHARS), session.policy.approval_timeout_s
+        clipper, timeout_s = Clipper(MAX_ARGUMENT_CHARS, session.masker), session.policy.approval_timeout_s
         approval = ApprovalRecord(
             id=new_id("apr"),
             tenant=session.tenant.name,
@@ -118,7 +118,7 @@ class Approvals:
             call_id=call.id,
             state=ApprovalState.PENDING,
             tool=tool,
-            arguments=clipper.fields(session.masker.value(arguments)),
+            arguments=clipper.fields(arguments),
             arguments_cut=clipper.has_cut,
             reason=reason,
             asked_by=call.actor,

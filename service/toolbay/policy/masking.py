@@ -1,78 +1,112 @@
-"""Hides a session's secret values in text that leaves it."""
+"""Masks secrets in the text of a result or an event, and leaves its structure as it is."""
 
-import base64
-import json
-from collections.abc import Iterator, Mapping
-from typing import Any
-from urllib.parse import quote
+import dataclasses
+import functools
+import re
+from collections.abc import Iterator
+from enum import Enum
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import pydantic_core
+from pydantic import BaseModel
 
-MIN_SECRET_CHARS = 6
+from toolbay_agent.text.masking import Masker
 
-_MIN_PIECE_CHARS = 8
+NO_SECRETS = Masker({})
 
-
-class Masker:
-    """Guards against accidents. A command that means to leak a value can always spell it another way."""
-
-    def __init__(self, secrets: Mapping[str, str]) -> None:
-        forms = {form: f"[secret:{name}]" for name, value in secrets.items() for form in _forms(value)}
-        self._forms = sorted(forms.items(), key=lambda item: -len(item[0]))
-
-    def __bool__(self) -> bool:
-        return bool(self._forms)
-
-    def text(self, text: str, *, was_cut: bool = False) -> str:
-        """In text that was cut, the start or the end of a value is hidden too."""
-        for form, mask in self._forms:
-            text = text.replace(form, mask)
-        if not was_cut:
-            return text
-        kept, position = [], 0
-        for start, end, mask in sorted(self._stumps(text)):
-            if start >= position:
-                kept += [text[position:start], mask]
-            position = max(position, end)
-        return "".join([*kept, text[position:]])
-
-    def value(self, value: Any, *, was_cut: bool = False) -> Any:
-        """The same for every string in a model, a dataclass or JSON data."""
-        return self._walk(pydantic_core.to_jsonable_python(value), was_cut) if self else value
-
-    def _stumps(self, text: str) -> Iterator[tuple[int, int, str]]:
-        backwards = text[::-1]
-        for form, mask in self._forms:
-            yield from ((start, end, mask) for start, end in _starts(text, form))
-            yield from (
-                (len(text) - end, len(text) - start, mask) for start, end in _starts(backwards, form[::-1])
-            )
-
-    def _walk(self, value: Any, was_cut: bool) -> Any:
-        if isinstance(value, str):
-            return self.text(value, was_cut=was_cut)
-        if isinstance(value, list):
-            return [self._walk(item, was_cut) for item in value]
-        if isinstance(value, dict):
-            return {self.text(name): self._walk(item, was_cut) for name, item in value.items()}
-        return value
+_GENERATED = re.compile(r"(.+_)?(id|ref|at)|base64|before|checkpoint|code|secrets|to|tools?")
+"""The fields in which Toolbay puts ids, times, names of its own, and an image."""
+_FREE_FORM = {"env", "labels", "value"}
+"""The fields in which even the keys come from outside."""
 
 
-def _forms(value: str) -> Iterator[str]:
-    yield from (value, quote(value, safe=""), json.dumps(value)[1:-1])
-    # Leaves off the last characters, which depend on whatever follows the value.
-    encoded = base64.b64encode(value.encode()).decode()
-    yield from (encoded, encoded[: len(value.encode()) // 3 * 4])
-    # `read` and `grep` put something before each line.
-    yield from (line for line in map(str.strip, value.splitlines()) if len(line) >= _MIN_PIECE_CHARS)
+class Verbatim(str):
+    """A string that is structure, such as a field's name or an id. A secret that it contains is chance."""
+
+    __slots__ = ()
 
 
-def _starts(text: str, form: str) -> Iterator[tuple[int, int]]:
-    """Each span that begins like the form, for as long as it goes on like it."""
-    position = 0
-    while len(form) > _MIN_PIECE_CHARS and (start := text.find(form[:_MIN_PIECE_CHARS], position)) >= 0:
-        low, high = _MIN_PIECE_CHARS, len(form)
-        while low < high:
-            middle = (low + high + 1) // 2
-            low, high = (middle, high) if text.startswith(form[:middle], start) else (low, middle - 1)
-        yield start, (position := start + low)
+def masked_data(data: Any, masker: Masker) -> Any:
+    """Turn one of Toolbay's models or dataclasses into JSON data, with text masked and structure Verbatim."""
+    if data is None or type(data) in (int, float, bool, Verbatim):
+        return data
+    if isinstance(data, Enum):
+        return Verbatim(data.value)
+    if isinstance(data, str):
+        return masker.text(data)
+    if isinstance(data, list | tuple):
+        return [masked_data(item, masker) for item in data]
+    if isinstance(data, dict):
+        return {Verbatim(name): _masked_field(name, value, masker) for name, value in data.items()}
+    if isinstance(data, BaseModel):
+        return masked_data(data.model_dump(), masker)
+    kind: Any = type(data)
+    if hasattr(kind, "__dataclass_fields__"):
+        return {
+            name: _verbatim(getattr(data, name))
+            if is_choice
+            else _masked_field(name, getattr(data, name), masker)
+            for name, is_choice in _fields_of(kind).items()
+        }
+    return _verbatim(pydantic_core.to_jsonable_python(data))
+
+
+def masked_json(value: Any, masker: Masker) -> Any:
+    """Mask every string in JSON data from outside, keys included."""
+    if isinstance(value, list):
+        return [masked_json(item, masker) for item in value]
+    if isinstance(value, dict):
+        return {masker.text(name): masked_json(item, masker) for name, item in value.items()}
+    return masker.text(value) if isinstance(value, str) else value
+
+
+def marked_arguments(arguments: dict[str, Any], kind: type) -> dict[str, Any]:
+    """Make Verbatim the arguments that are one of a few choices. Any other may be a secret, even an id."""
+    is_choice = _fields_of(kind) if dataclasses.is_dataclass(kind) else {}
+    return {name: _verbatim(value) if is_choice.get(name) else value for name, value in arguments.items()}
+
+
+def marked_event(data: dict[str, Any]) -> dict[str, Any]:
+    """Turn an event's data into JSON data with its structure Verbatim, for the clipper to mask."""
+    # A call's arguments are marked already, and so is a tool's result.
+    return {
+        name: value
+        if name in ("arguments", "data") and isinstance(value, dict)
+        else _masked_field(name, value, NO_SECRETS)
+        for name, value in data.items()
+    }
+
+
+def _masked_field(name: str, value: Any, masker: Masker) -> Any:
+    if value is None:
+        return None
+    if name in _FREE_FORM:
+        return masked_json(value, masker)
+    if isinstance(value, str | list) and _is_generated(name):
+        return _verbatim(pydantic_core.to_jsonable_python(value))
+    return masked_data(value, masker)
+
+
+def _verbatim(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_verbatim, value))
+    return Verbatim(value) if isinstance(value, str) else value
+
+
+@functools.lru_cache(1024)
+def _is_generated(name: str) -> bool:
+    return bool(_GENERATED.fullmatch(name))
+
+
+@functools.cache
+def _fields_of(kind: Any) -> dict[str, bool]:
+    """A dataclass's fields, each with whether its strings can only be literals."""
+    hints = get_type_hints(kind)
+    types = {field.name: set(_types_in(hints[field.name])) for field in dataclasses.fields(kind)}
+    return {Verbatim(name): Literal in each and str not in each for name, each in types.items()}
+
+
+def _types_in(hint: Any) -> Iterator[Any]:
+    yield get_origin(hint) or hint
+    for part in get_args(hint):
+        yield from _types_in(part)

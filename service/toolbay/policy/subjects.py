@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from toolbay.policy.deadline import CannotJudge, Deadline
+from toolbay.policy.masking import NO_SECRETS
 from toolbay.policy.places import Places, absolute
 from toolbay.policy.shell.commands import Command, Redirection, Script
 from toolbay.policy.shell.parts import MAX_TOKENS
@@ -15,6 +16,7 @@ from toolbay.policy.unknowns import is_known, readable, unmarked
 from toolbay_agent.errors import ToolError
 from toolbay_agent.patches.parsing import touched_paths
 from toolbay_agent.rules.access import Access
+from toolbay_agent.text.masking import Masker
 
 MAX_PATCH_CHARS = 8 * 1024 * 1024
 
@@ -40,6 +42,8 @@ class Action:
     """What the tool does with the paths that it is given."""
     walk: Access = Access.NONE
     """The same for the files that it meets under them."""
+    masker: Masker = NO_SECRETS
+    """For the parts of the call that a verdict quotes."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +85,7 @@ class Subjects:
             # A line such as `x=1` is still a call, which no rule on a command has allowed.
             subjects.append(self.whole)
         if with_paths and self._text("cwd"):
-            label = f"Working in {_quoted(self._cwd)}"
+            label = f"Working in {self._quoted(self._cwd)}"
             subjects.append(Subject(label, find_paths=[self._cwd].copy, needs_allowing=False))
         return subjects
 
@@ -152,14 +156,15 @@ class Subjects:
     def _on_paths(self, names: list[str]) -> list[Subject]:
         paths = dict.fromkeys(absolute(name, self._cwd, self._action.home) for name in names)
         return [
-            Subject(f"`{self._action.tool}` on {_quoted(path)}", find_paths=[path].copy) for path in paths
+            Subject(f"`{self._action.tool}` on {self._quoted(path)}", find_paths=[path].copy)
+            for path in paths
         ]
 
     def _subjects_of(self, script: Script) -> list[Subject]:
         places = Places(script.commands, self._cwd, self._action.home, self._deadline)
         commands = [
             Subject(
-                f"The command {_quoted(command.shown)}",
+                f"The command {self._quoted(command.shown)}",
                 command=command,
                 find_paths=partial(places.of_arguments, command),
                 needs_allowing=command.needs_allowing,
@@ -168,7 +173,7 @@ class Subjects:
         ]
         redirections = [
             Subject(
-                f"The redirection {_quoted(redirection.shown)}",
+                f"The redirection {self._quoted(redirection.shown)}",
                 redirection=redirection,
                 find_paths=partial(places.of_name, redirection.target),
                 needs_allowing=redirection.needs_allowing,
@@ -176,6 +181,12 @@ class Subjects:
             for redirection in dict.fromkeys(script.redirections)
         ]
         return commands + redirections
+
+    def _quoted(self, text: str) -> str:
+        text = readable(text[: _MAX_SHOWN_CHARS + 1].strip())
+        if len(text) <= _MAX_SHOWN_CHARS:
+            return f"`{text}`"
+        return f"`{self._action.masker.cut_text(text[:_MAX_SHOWN_CHARS])}…`"
 
     def _text(self, name: str) -> str | None:
         value = self._action.arguments.get(name)
@@ -191,8 +202,3 @@ def _patched_paths(patch: str, access: Access) -> list[str]:
         return [unmarked(path) for path in touched_paths(patch, access)]
     except ToolError:
         return []  # The tool refuses it with the same parser, and says what is wrong.
-
-
-def _quoted(text: str) -> str:
-    text = readable(text[: _MAX_SHOWN_CHARS + 1].strip())
-    return f"`{text[:_MAX_SHOWN_CHARS]}…`" if len(text) > _MAX_SHOWN_CHARS else f"`{text}`"

@@ -12,6 +12,7 @@ from toolbay.json_writing import is_small, json_pieces
 from toolbay.models import new_id
 from toolbay.pacing import paced
 from toolbay.policy.budgets import Meter
+from toolbay.policy.masking import marked_arguments
 from toolbay.sessions.channel import Exchange
 from toolbay.sessions.live import LiveSession
 from toolbay.sessions.replies import adapter
@@ -75,9 +76,9 @@ class Call:
 
     def plain_arguments(self) -> dict[str, Any]:
         """As JSON data, without those that are null."""
-        return dict(
-            adapter(self.definition.arguments).dump_python(self.arguments, mode="json", exclude_none=True)
-        )
+        kind = self.definition.arguments
+        plain = dict(adapter(kind).dump_python(self.arguments, mode="json", exclude_none=True))
+        return marked_arguments(plain, kind) if self.session.masker else plain
 
     def json_arguments(self) -> bytes:
         """Without default values, so that an older agent understands whatever uses nothing new."""

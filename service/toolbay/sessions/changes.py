@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from toolbay.policy.masking import masked_json
 from toolbay.sessions.call import Call
 from toolbay.sessions.replies import Reply
 from toolbay_agent.checkpoints.models import Changes
@@ -21,7 +22,9 @@ def add_changes(fields: dict[str, Any], call: Call, reply: Reply[Any]) -> None:
     if changes := reply.changes:
         is_tool = isinstance(call.definition, Tool)
         if is_tool and masker:
-            lists = {name: masker.value(getattr(changes, name)) for name in ("added", "changed", "removed")}
+            lists = {
+                name: masked_json(getattr(changes, name), masker) for name in ("added", "changed", "removed")
+            }
             changes = replace(changes, **lists)
         if is_tool and call.name != "undo":
             fields["output"] = with_notices(fields["output"], _notice(changes))

@@ -137,7 +137,7 @@ async def _reason_to_ask(call: Call, name: str, arguments: dict[str, Any]) -> st
         # A tenant's patterns may be slow, so they get a bounded share of threads and never the event loop.
         async with session.tenant.throttle.judging:
             verdict = await asyncio.to_thread(judge, session.policy.rules, action)
-        reason = session.masker.text(verdict.reason, was_cut=True)
+        reason = session.masker.text(verdict.reason)
         if verdict.decision is Decision.DENY:
             raise CallFailed("denied", reason)
         if verdict.decision is Decision.ASK:
@@ -173,7 +173,16 @@ async def _actions(call: Call, name: str, arguments: dict[str, Any]) -> list[Act
     definition, starts = call.definition, await _starting_points(call)
     is_custom = isinstance(definition, CustomTool)
     return [
-        Action(name, arguments, cwd, call.session.home, is_custom, definition.access, definition.walk)
+        Action(
+            name,
+            arguments,
+            cwd,
+            call.session.home,
+            is_custom,
+            definition.access,
+            definition.walk,
+            call.session.masker,
+        )
         for cwd in starts
     ]
 
@@ -207,7 +216,7 @@ def described(call: Call) -> dict[str, Any]:
         text = start.decode(errors="replace")
         if len(start) < size:
             note = f"[cut from {size} bytes]"
-            text = call.session.masker.text(text, was_cut=True)[: room - 2 * len(note)] + note
+            text = call.session.masker.head(text, room - 2 * len(note)) + note
         arguments["input"] = text
     return arguments
 

@@ -18,7 +18,7 @@ from toolbay.models import now
 from toolbay.network.egress.gateway import Egress, Gateway
 from toolbay.policy.budgets import Meter
 from toolbay.policy.layers import Layers
-from toolbay.policy.masking import Masker
+from toolbay.policy.masking import marked_event
 from toolbay.problems import Code, Problem
 from toolbay.replicas.cluster import ADMISSION, Cluster, session_moved
 from toolbay.sessions.admission import Admission
@@ -40,6 +40,7 @@ from toolbay_agent.definition import MAX_PATH_CHARS, A, D, Operation
 from toolbay_agent.errors import ErrorCode
 from toolbay_agent.raw.control import Identity
 from toolbay_agent.session import Setup
+from toolbay_agent.text.masking import Masker
 
 MAX_OPEN_CALLS = 128
 
@@ -227,7 +228,7 @@ class LiveSession:
 
     def note_cwd(self, cwd: str) -> None:
         self.cwd = cwd[:MAX_PATH_CHARS].replace("\0", "")
-        self.record.cwd = self.masker.text(self.cwd)
+        self.record.cwd = self.masker.head(cwd.replace("\0", ""), MAX_PATH_CHARS)
 
     def take_notice(self) -> str | None:
         """What the model has yet to hear about the sandbox's last start."""
@@ -288,8 +289,8 @@ class LiveSession:
             record.active_at = now()
             self.open_calls.note(kind, call_id)
         record.calls, record.command_ms = self.meter.calls, self.meter.command_ms
-        plain = self.masker.value(pydantic_core.to_jsonable_python(data))
-        data = bounded(plain, self._shared.settings.journal)
+        plain = marked_event(data) if self.masker else pydantic_core.to_jsonable_python(data)
+        data = bounded(plain, self._shared.settings.journal, self.masker)
         size_bytes = len(pydantic_core.to_json(data)) + _EVENT_OVERHEAD_BYTES
         record.journal_bytes += size_bytes
         self.tenant.journal_bytes += size_bytes + size_of(also)

@@ -11,11 +11,11 @@ from toolbay.models import NO_NUL, Input, Output, Page
 from toolbay.network.models import Network
 from toolbay.policy.budgets import Budget
 from toolbay.policy.layers import Context, Policy
-from toolbay.policy.masking import MIN_SECRET_CHARS
 from toolbay.policy.presets import Preset
 from toolbay.sessions.lifetimes import Seconds
 from toolbay_agent.layout import TOOLBAY_DIR
 from toolbay_agent.paths import is_under
+from toolbay_agent.text.masking import MIN_SECRET_CHARS
 
 DEFAULT_WORKSPACE = "/workspace"
 

@@ -11,6 +11,7 @@ from toolbay.access.keys import Keys
 from toolbay.journal.events import Actor, Clipper, EventType
 from toolbay.journal.reading import JournalReader
 from toolbay.metrics import Metrics
+from toolbay.policy.masking import masked_data
 from toolbay.problems import Problem
 from toolbay.sessions.background import meter_process
 from toolbay.sessions.call import Call, CallFailed
@@ -115,7 +116,7 @@ class Pipeline:
         arguments = described(call)
         if refusal.code == "budget_exceeded":
             # No budget bounds these, so they must not be a way to fill the journal.
-            arguments = Clipper(_REFUSED_CHARS).fields(call.session.masker.value(arguments))
+            arguments = Clipper(_REFUSED_CHARS, call.session.masker).fields(arguments)
         data = {"arguments": arguments, "error": conclusion.result.error}
         await call.record(EventType.CALL_DENIED, data, self._keeping(call, conclusion))
         self.metrics.count_call(call.session.tenant.name, call.name, refusal.code, None)
@@ -289,9 +290,9 @@ def _from_reply(call: Call, delivered: Delivered) -> dict[str, Any]:
     reply, masker, definition = delivered.reply, call.session.masker, call.definition
     is_tool = isinstance(definition, Tool)
     return {
-        "output": masker.text(reply.output, was_cut=reply.truncated),
+        "output": masker.text(reply.output),
         "error": reply.error and CallError(code=reply.error.code, message=masker.text(reply.error.message)),
         "truncated": reply.truncated,
         "untrusted": not isinstance(definition, Tool) or definition.untrusted or reply.error is not None,
-        "data": masker.value(reply.data, was_cut=reply.truncated) if is_tool else reply.data,
+        "data": masked_data(reply.data, masker) if is_tool and masker else reply.data,
     }

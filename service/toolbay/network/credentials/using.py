@@ -33,7 +33,9 @@ def check_grant(credential: LiveCredential, method: str, target: str) -> None:
     elif not paths.is_plain(path) or "#" in target:
         fault = "takes no path with . or .., a backslash or a control character, encoded or not"
     elif not paths.is_under(path, view.paths):
-        fault = f"does not grant {path[:_SHOWN_CHARS]}, only {', '.join(view.paths)[:_SHOWN_CHARS]}"
+        # Whole or not at all, since a cut could leave part of a secret.
+        shown = path if len(path) <= _SHOWN_CHARS else "that path"
+        fault = f"does not grant {shown}, only {', '.join(view.paths)[:_SHOWN_CHARS]}"
     else:
         return
     raise Refusal(Cause.NOT_GRANTED, f"The credential {view.name} {fault}.")

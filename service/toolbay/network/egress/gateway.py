@@ -15,7 +15,7 @@ from toolbay.network.credentials.using import check_grant
 from toolbay.network.egress import permissions
 from toolbay.network.egress.connection import Connection
 from toolbay.network.egress.dialing import Dialer
-from toolbay.network.egress.passages import Passage
+from toolbay.network.egress.passages import MAX_FIELD_CHARS, Passage
 from toolbay.network.egress.refusals import Cause, Refusal
 from toolbay.network.egress.resolving import SessionResolver
 from toolbay.network.egress.settings import EgressSettings
@@ -142,6 +142,8 @@ class Gateway:
         self._check_allowed(passage)
 
     def record(self, kind: EventType, data: dict[str, Any]) -> asyncio.Future[None]:
+        if path := data.get("path"):
+            data = data | {"path": self._session.masker.head(path, MAX_FIELD_CHARS)}
         return self._session.record_event(kind, data)
 
     async def record_denial(self, passage: Passage | None, refusal: Refusal) -> None:

@@ -8,7 +8,7 @@ from toolbay.models import new_id
 from toolbay.network.credentials.store import LiveCredential
 from toolbay.network.hosts import Destination
 
-_PATH_CHARS = 512
+MAX_FIELD_CHARS = 512
 
 
 @dataclass(kw_only=True)
@@ -37,8 +37,8 @@ class Passage:
             "id": self.id,
             "host": self.to.host,
             "port": self.to.port,
-            "method": self.method[:_PATH_CHARS],
-            "path": self.target and self.target.partition("?")[0][:_PATH_CHARS],
+            "method": self.method[:MAX_FIELD_CHARS],
+            "path": self.target and self.target.partition("?")[0],
             "credential": self.credential and self.credential.view.name,
         }
 

@@ -155,7 +155,8 @@ class WordReader(ABC):
 
     def _note_parameter(self, inside: str) -> None:
         if inside.endswith("@P") or inside.startswith((" ", "\t", "\n", "|")):
-            self._parts.doubts.append(f"`${{{inside[:40]}}}` can run commands")
+            # Whole or not at all, since a cut could leave part of a secret.
+            self._parts.doubts.append(f"`${{{inside if len(inside) <= 40 else '…'}}}` can run commands")
         elif assigned := _ASSIGNS_DEFAULT.match(inside):
             self._parts.assigned.append(assigned[1].replace("!", SOME_TEXT))
 

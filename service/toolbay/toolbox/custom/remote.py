@@ -11,13 +11,14 @@ from typing import Any
 import httpx2
 
 from toolbay import __version__
-from toolbay.policy.masking import MIN_SECRET_CHARS, Masker
+from toolbay.policy.masking import masked_json
 from toolbay.problems import Problem
 from toolbay.sessions.call import Call
 from toolbay.toolbox.custom.settings import CustomToolSettings
 from toolbay_agent.definition import Outcome
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.raw.custom import CustomData
+from toolbay_agent.text.masking import MIN_SECRET_CHARS, Masker
 
 MAX_CALLS_AT_ONCE = 64
 """Of one tool, for one tenant."""
@@ -169,7 +170,7 @@ def _masked(outcome: Outcome[CustomData], masker: Masker) -> Outcome[CustomData]
     error, data = outcome.error, outcome.data
     return Outcome(
         masker.text(outcome.output),
-        data and replace(data, value=masker.value(data.value)),
+        data and replace(data, value=masked_json(data.value, masker)),
         error=error and ToolError(error.code, masker.text(error.message)),
     )
 
