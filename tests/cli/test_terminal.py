@@ -99,6 +99,16 @@ def test_a_terminal_outlasts_a_lost_connection_and_can_be_left_and_rejoined(
         assert process.wait() == 4
 
 
+def test_leaving_a_throwaway_terminal_keeps_its_session_for_a_day(screen, bay):
+    process = screen.start("shell", "-c", "echo work > f; echo one; sleep 600")
+    screen.expect(rb"one\r\n")
+    screen.type(b"\x1d")
+    session_id = screen.expect(rb"deleted in (?:23 h|1 d).* toolbay shell (\S+) --rejoin")[1].decode()
+    assert process.wait() == 0
+    with bay.get_session(session_id) as session:
+        assert (session.download_file("f"), session.list_terminals()[0].running) == (b"work\n", True)
+
+
 def test_a_refused_terminal_is_one_line(screen, session):
     process = screen.start("shell", session.id, "--rejoin", "none")
     assert re.fullmatch(rb"toolbay: .*none.*\r", screen.expect(rb"(.*)\n")[1])

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,9 +13,10 @@ from toolbay.cli.copying import upload
 from toolbay.cli.showing import note, print_fields, print_json, print_table, relative
 
 if TYPE_CHECKING:
-    from toolbay.client import Session, Toolbay
+    from toolbay.client import Session
 
 _LEASE_S = 900
+_KEPT_S = 24 * 3600
 
 app = typer.Typer(help="List, create, stop and delete sessions.")
 
@@ -54,16 +55,31 @@ def request_of(
 
 
 @contextlib.contextmanager
-def throwaway(request: dict[str, Any], copy: Path | None, exclude: list[str] | None) -> Iterator["Session"]:
-    """It lives on a short lease, so that it also goes if this process is killed."""
-    with connect() as bay, _leased(bay, request) as session:
-        if copy is not None:
-            upload(session, copy, ".", exclude)
-        yield session
+def throwaway(
+    request: dict[str, Any],
+    copy: Path | None,
+    exclude: list[str] | None,
+    is_wanted: Callable[[], bool] = bool,
+) -> Iterator["Session"]:
+    """It lives on a short lease, so that it also goes if this process is killed.
+
+    If it `is_wanted` at the end of the block, it is kept for a day, or for the lifetime that was asked for.
+    """
+    is_leased = "max_lifetime_s" not in request
+    with connect() as bay, contextlib.ExitStack() as deletion:
+        session = deletion.enter_context(bay.session(**{"max_lifetime_s": _LEASE_S, **request}))
+        with _renewing(session) if is_leased else contextlib.nullcontext():
+            if copy is not None:
+                upload(session, copy, ".", exclude)
+            yield session
+        if is_wanted():
+            deletion.pop_all()
+            if is_leased:
+                session.update(max_lifetime_s=_KEPT_S)
 
 
 @contextlib.contextmanager
-def _leased(bay: "Toolbay", request: dict[str, Any]) -> Iterator["Session"]:
+def _renewing(session: "Session") -> Iterator[None]:
     from toolbay.client import ToolbayError
 
     ended = threading.Event()
@@ -73,13 +89,11 @@ def _leased(bay: "Toolbay", request: dict[str, Any]) -> Iterator["Session"]:
             with contextlib.suppress(ToolbayError):
                 session.update(max_lifetime_s=_LEASE_S)
 
-    with bay.session(**{"max_lifetime_s": _LEASE_S, **request}) as session:
-        if "max_lifetime_s" not in request:
-            threading.Thread(target=renew, daemon=True).start()
-        try:
-            yield session
-        finally:
-            ended.set()
+    threading.Thread(target=renew, daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
 
 
 @app.callback(invoke_without_command=True)

@@ -7,7 +7,7 @@ import typer
 
 from toolbay.cli.common import Refusal, attach, complete_session
 from toolbay.cli.sessions import Copy, Env, Exclude, Image, Set, request_of, throwaway
-from toolbay.cli.showing import note
+from toolbay.cli.showing import note, relative
 
 
 def shell(
@@ -36,10 +36,11 @@ def shell(
 
     if not (sys.stdin and sys.stdin.isatty()):
         raise Refusal("shell needs a terminal. For a pipe or a script, use `toolbay exec` or `toolbay run`.")
+    code: int | None = 0
     if session_id is None:
         if rejoin:
             raise Refusal("--rejoin needs the terminal's session.")
-        opened = throwaway(request_of(image, env, more), copy, exclude)
+        opened = throwaway(request_of(image, env, more), copy, exclude, is_wanted=lambda: code is None)
     elif image or copy or exclude or env or more:
         raise Refusal(
             "--image, --copy, --exclude, --env and --set are for a new session, so leave out its id."
@@ -49,6 +50,8 @@ def shell(
     with opened as session:
         terminal = Terminal(session, command, rejoin)
         code = terminal.run()
-    if code is None and session_id:
-        note(f"It runs on. To go back: toolbay shell {session_id} --rejoin {terminal.id}")
+    if code is None:
+        deadline = relative(session.info.delete_at)
+        end = f", and its session is deleted {deadline}" if deadline and not session_id else ""
+        note(f"It runs on{end}. To go back: toolbay shell {session.id} --rejoin {terminal.id}")
     raise typer.Exit(code or 0)
