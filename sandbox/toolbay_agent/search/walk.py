@@ -60,7 +60,7 @@ class Walk:
         """The files in scope."""
         self.scope.recount()
         found = self._collect(_Errand(["--files"], _listed, keep, rank=self._age if newest_first else None))
-        self.scope.is_listed = True
+        self.scope.is_listed = not found.timed_out
         return found
 
     def matching(self, query: Query, keep: int, *options: str, without: Collection[bytes] = ()) -> Found:

@@ -6,11 +6,21 @@ import tarfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.support import tars
 from tests.support.box import Box
+from tests.support.judging import PATIENCE_S, layer
 from tests.support.parts import eventually
+from tests.support.server import API_KEY
 from tests.support.tenants import refusal
+from toolbay import Toolbay
+from toolbay.policy.judging import Action, judge
+from toolbay.policy.path_rules import select
+from toolbay.policy.rules import Rule
+from toolbay_agent.rules.access import Access
+from toolbay_agent.rules.path_rules import PathRules
 
 MARK = "hunter2"
 DENIED = (403, "denied")
@@ -265,3 +275,32 @@ def test_under_a_default_denial_what_is_allowed_works_and_a_link_leads_no_furthe
     assert box.call("read", path="app/out").code == "denied"
     assert box.call("grep", pattern="P", path="app", glob="/workspace/*").code == "denied"
     assert approved(box, "edit", path="app/out", old_string="P", new_string="").code == "denied"
+
+
+def test_the_python_client_warns_of_a_listing_that_lacks_something(guarded, local_server):
+    with Toolbay(local_server.url, API_KEY) as bay, pytest.warns(UserWarning, match="2 of its entries"):
+        assert [entry.name for entry in bay.get_session(guarded.id).list_files("app")] == ["main.py"]
+
+
+NAMES = st.sampled_from(["a", "b", "ab", ".e"])
+GLOBS = st.builds(
+    lambda start, names: start + "/".join(names),
+    st.sampled_from(["", "/", "~/"]),
+    st.lists(NAMES | st.sampled_from(["*", "**", "a*", "?", "{a,b}", "[!a]"]), min_size=1, max_size=3),
+)
+DECISIONS = st.sampled_from(["allow", "ask", "deny"])
+TOOLS = st.sampled_from([["*"], ["read"], ["grep"], ["ls"]])
+RULES = st.builds(Rule, path=st.none() | GLOBS, decision=DECISIONS, priority=st.integers(0, 2), tools=TOOLS)
+LAYERS = st.lists(
+    st.builds(lambda rules, default: layer(*rules, default=default), st.lists(RULES, max_size=4), DECISIONS),
+    max_size=2,
+)
+
+
+@given(LAYERS, st.lists(NAMES, min_size=1, max_size=4))
+def test_the_agent_judges_a_path_as_the_service_does(layers, names):
+    path = "/" + "/".join(names)
+    action = Action("grep", {"path": path}, "/", "/a", access=Access.READ, walk=Access.READ)
+    rules = PathRules(select(layers, [action], approved=False), home="/a", workspace="/")
+    is_allowed = judge(layers, action, time_limit_s=PATIENCE_S).decision == "allow"
+    assert (rules.objection(path, Access.ALL, named=True) is None) == is_allowed

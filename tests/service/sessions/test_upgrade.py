@@ -38,17 +38,21 @@ def refit_images(server):
 
 
 def test_an_older_agent_is_spoken_to_and_replaced_at_its_next_start(older_server):
-    def without_tree(agent):
+    def without_tree_or_grants(agent):
         dispatch = agent / "dispatch.py"
         dispatch.write_text(
             dispatch.read_text().replace("name in tools.NAMES", "name in {*tools.NAMES} - {'tree'}")
         )
+        (agent / "server.py").write_text(
+            (agent / "server.py").read_text().replace('"grants": True', '"x": 0')
+        )
 
-    server = older_server(without_tree)
+    server = older_server(without_tree_or_grants)
     # A small image, since some storage drivers walk all of it for a commit.
     lines = ["RUN mkdir /data /usr", "VOLUME /data", "ENV LD_LIBRARY_PATH=/opt/lib"]
     image = derived_image(lines, base=busybox_image())
-    box = server.session(image=image, limits={"pids": 77})
+    rule = {"tools": ["glob"], "path": ".env", "decision": "deny"}
+    box = server.session(image=image, limits={"pids": 77}, policy={"rules": [rule]})
     box.sh("head -c 3145728 /dev/zero > /usr/big")
     box.sh("echo a > /usr/a; echo b > /data/b; mkdir d; cd d; echo c > c; export V=1")
     (old,) = server.containers()
@@ -56,8 +60,9 @@ def test_an_older_agent_is_spoken_to_and_replaced_at_its_next_start(older_server
     upgrade(server)
 
     assert box.ok("ls").warnings == []
-    assert box.call("tree").code == "agent_outdated"
+    assert box.call("tree").code == box.call("glob", pattern="*").code == "agent_outdated"
     box.request("POST", "/stop").raise_for_status()
+    assert box.ok("glob", pattern="*").data["paths"] == ["c"]
     assert "- c" in box.ok("tree").output
     assert box.sh("cat /usr/a /data/b c; echo $V $LD_LIBRARY_PATH") == "a\nb\nc\n1 /opt/lib\n"
     (new,) = server.containers()

@@ -6,6 +6,7 @@ import functools
 import re
 import ssl
 import uuid
+import warnings
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from typing import Any, Self, TypeVar
 
@@ -138,6 +139,8 @@ class AsyncTransport:
             query["limit"] = page_size if limit is None else min(limit - len(items), page_size)
             answer: Any = await self.fetch(dataclasses.replace(request, query=query), page)
             items += answer.items
+            if denied := getattr(answer, "denied", 0):
+                warnings.warn(f"The list lacks what a rule denies: {denied} of its entries.", stacklevel=3)
             if answer.next_cursor is None:
                 break
             query["cursor"] = answer.next_cursor

@@ -7,6 +7,7 @@ import functools
 import re
 import ssl
 import uuid
+import warnings
 from collections.abc import Callable, Generator, Iterator
 from typing import Any, Self, TypeVar
 
@@ -137,6 +138,8 @@ class Transport:
             query["limit"] = page_size if limit is None else min(limit - len(items), page_size)
             answer: Any = self.fetch(dataclasses.replace(request, query=query), page)
             items += answer.items
+            if denied := getattr(answer, "denied", 0):
+                warnings.warn(f"The list lacks what a rule denies: {denied} of its entries.", stacklevel=3)
             if answer.next_cursor is None:
                 break
             query["cursor"] = answer.next_cursor
