@@ -696,9 +696,9 @@ class Event(Model):
     withheld: bool = False
     """Set if the reader could not have made the call. `data` then says only how it went."""
     previous_hash: str | None
-    """The `hash` of the event before. Null for the first, and where `hash` is."""
-    hash: str | None
-    """SHA-256 of this event's exported line without this field. Null from the first withheld event on."""
+    """The `hash` of the event before. Null for the first, and where `hash` is empty."""
+    hash: str
+    """SHA-256 of this event's exported line without this field. Empty from the first withheld event on."""
 
 
 class EventPage(Model):
