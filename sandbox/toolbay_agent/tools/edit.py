@@ -211,7 +211,7 @@ def _splice(
             start, end = view.to_data(start), view.to_data(end)
         diff.replaced(start, end, len(merged))
         if (growth := len(merged) - (end - start)) > 0:
-            document.reserve(_COPIES * growth)
+            document.reserve(growth)
         if (size := size + growth) > max_bytes and growth > 0:
             message = (
                 f"The edit would make the file larger than {max_bytes} bytes, the most that edit handles."
@@ -223,6 +223,7 @@ def _splice(
         if count % 4096 == 0:
             call.check()
     result.write(data[copied:])
+    document.reserve(_COPIES * max(size - len(data), 0))
     return result.getvalue(), diff, count
 
 
