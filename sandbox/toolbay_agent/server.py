@@ -9,6 +9,7 @@ from typing import Any
 from toolbay_agent import dispatch, wire
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.files.memory import refusal_to_parse
 from toolbay_agent.grant import ORDINARY, Grant
 from toolbay_agent.session import Session
 from toolbay_agent.wire import Frame, Kind, Streams
@@ -69,7 +70,8 @@ class Server:
         if frame.kind is Kind.HELLO:
             self._begin_epoch(bytes.fromhex(wire.load(frame.payload)["nonce"]))
         elif frame.kind is Kind.CALL:
-            self._begin_call(frame.id, wire.load(frame.payload))
+            refusal = refusal_to_parse(self._session, frame.payload)
+            self._begin_call(frame.id, {} if refusal else wire.load(frame.payload), refusal)
         elif frame.kind is Kind.PING:
             self._write(wire.encode(Kind.PONG, frame.id), self._epoch)
         elif frame.kind is Kind.ACK:
@@ -95,7 +97,7 @@ class Server:
         )
         self._write(wire.encode(Kind.WELCOME, nonce, welcome), self._epoch)
 
-    def _begin_call(self, id_: bytes, request: dict[str, Any]) -> None:
+    def _begin_call(self, id_: bytes, request: dict[str, Any], refusal: ToolError | None) -> None:
         epoch = self._epoch
         with self._entries_lock:
             if known := self._entries.get(id_):
@@ -112,10 +114,10 @@ class Server:
                 grant=Grant.from_wire(request["grant"]) if "grant" in request else ORDINARY,
             )
             entry = self._entries[id_] = _Entry(call, epoch, streams, bool(request.get("has_input")))
-        self._workers.submit(lambda: self._run(entry, request))
+        self._workers.submit(lambda: self._run(entry, request, refusal))
 
-    def _run(self, entry: _Entry, request: dict[str, Any]) -> None:
-        result = dispatch.answer(request, entry.call)
+    def _run(self, entry: _Entry, request: dict[str, Any], refusal: ToolError | None) -> None:
+        result = dispatch.failure(refusal, entry.call) if refusal else dispatch.answer(request, entry.call)
         with self._entries_lock:
             entry.result = result
             epoch = entry.epoch

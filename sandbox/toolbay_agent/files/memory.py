@@ -1,5 +1,7 @@
-"""Refuses a change that the sandbox has no memory for, since the kernel would end the whole sandbox."""
+"""Refuses a call that the sandbox has no memory for, since the kernel would end the whole sandbox."""
 
+import gc
+import re
 import threading
 from typing import Self
 
@@ -9,6 +11,8 @@ from toolbay_agent.session import Session
 
 _UNCHECKED_BYTES = 4 * MIB
 _SPARE_BYTES = 8 * MIB
+_PARSING_COPIES = 2.5
+"""The JSON as a string, and its longest value while that grows."""
 
 
 def _new_lock(_: Session) -> threading.Lock:
@@ -33,17 +37,44 @@ class Headroom:
     def require(self, size_bytes: int, shown: str) -> None:
         """Raise `too_large` unless that much more can be allocated. Take any file's lock first."""
         self._unchecked_bytes += size_bytes
-        if self._unchecked_bytes < _UNCHECKED_BYTES or not (limit_mb := self._session.setup.memory_mb):
+        if self._unchecked_bytes < _UNCHECKED_BYTES:
             return
-        from toolbay_agent.processes import usage
-
         self._unchecked_bytes = 0
         self._has_turn = self._has_turn or self._session.part(_new_lock).acquire()
-        # Each counts too much: the cgroup cached files, and the processes their shared pages.
-        used = min(each.memory_bytes for each in (usage.of_cgroup(), usage.of_processes()) if each)
-        if (needed := size_bytes + _SPARE_BYTES) > (free := max(limit_mb * MIB - used, 0)):
+        if lack := _lack(self._session, size_bytes):
             raise ToolError(
                 ErrorCode.TOO_LARGE,
-                f"Changing {shown} this way needs {needed // MIB} MiB more memory, and the sandbox has "
-                f"{free // MIB} MiB free. Change less at once, or use a stream editor such as sed in bash.",
+                f"Changing {shown} this way {lack}. Change less at once, or use a stream editor such as sed.",
             )
+
+
+def refusal_to_parse(session: Session, request: bytes) -> ToolError | None:
+    """The error for a call's JSON that there is no memory to parse."""
+    if len(request) < MIB:
+        return None
+    # A string takes as many bytes for each character as its widest one needs.
+    width = 1 if request.isascii() and b"\\u" not in request else 2
+    if width > 1 and (re.search(rb"\\u[dD]", request) or any(lead in request for lead in range(0xF0, 0xF5))):
+        width = 4
+    if lack := _lack(session, int(_PARSING_COPIES * width * len(request))):
+        return ToolError(ErrorCode.TOO_LARGE, f"This call {lack}. Send its text in smaller parts.")
+    return None
+
+
+def _lack(session: Session, size_bytes: int) -> str | None:
+    """Words for what is lacking to allocate that much, if anything is."""
+    if not session.setup.memory_mb:
+        return None
+    needed, limit = size_bytes + _SPARE_BYTES, session.setup.memory_mb * MIB
+    if needed > limit - _used_bytes():
+        gc.collect()  # The traceback of an earlier error may still hold a whole file.
+        if needed > (free := max(limit - _used_bytes(), 0)):
+            return f"needs {needed // MIB} MiB more memory, and the sandbox has {free // MIB} MiB free"
+    return None
+
+
+def _used_bytes() -> int:
+    from toolbay_agent.processes import usage
+
+    # Each counts too much: the cgroup cached files, and the processes their shared pages.
+    return min(each.memory_bytes for each in (usage.of_cgroup(), usage.of_processes()) if each)

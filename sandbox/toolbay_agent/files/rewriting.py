@@ -78,7 +78,7 @@ class Rewrite:
             try:
                 return self._adapted(file, real, head, size, content)
             except ToolError as error:
-                if self._append or "`encoding`" not in error.message:
+                if self._append or not (error.code is ErrorCode.TOO_LARGE or "`encoding`" in error.message):
                     raise
                 raise ToolError(error.code, f"{error.message} {_HOW_TO_CONVERT}") from None
 

@@ -17,8 +17,8 @@ from toolbay_agent.text.nearest import describe_nearest
 from toolbay_agent.text.numbering import clipped, count_lines
 
 _LISTED_PLACES = 10
-_LINE_BYTES = 100
-"""The most memory for a line of the file that some hunk has too."""
+_PLACE_BYTES = 100
+"""The most memory for each place that a hunk or an anchor may fit."""
 
 
 class Place(NamedTuple):
@@ -67,11 +67,11 @@ class _Lines:
         return array("i", map(self._ids.get, self._split(self._text), itertools.repeat(0)))
 
     @cached_property
-    def index(self) -> dict[int, list[int]]:
+    def index(self) -> dict[int, "array[int]"]:
         """Where each line that some hunk has occurs."""
         ids = self.ids
-        self._document.reserve(_LINE_BYTES * (len(ids) - ids.count(0)))
-        index: dict[int, list[int]] = {number: [] for number in self._ids.values()}
+        self._document.reserve(6 * (len(ids) - ids.count(0)))
+        index = {number: array("i") for number in self._ids.values()}
         for at in itertools.compress(itertools.count(), ids):
             index[ids[at]].append(at)
         return index
@@ -148,6 +148,7 @@ class Placer:
         if stated := list(filter(fits, stated)):
             return stated
         rarest = min(range(len(wanted)), key=lambda index: len(view.index[wanted[index]]))
+        self._document.reserve(_PLACE_BYTES * len(view.index[wanted[rarest]]))
         starts = list(filter(fits, (number - rarest for number in view.index[wanted[rarest]])))
         if not anchors:
             return starts
@@ -193,7 +194,7 @@ class Placer:
         holding: list[int] = []
         line = end = 0
         while end < len(text) and (at := text.find(wanted, end)) >= 0:
-            self._document.reserve(_LINE_BYTES)
+            self._document.reserve(_PLACE_BYTES)
             start = text.rfind(b"\n", 0, at) + 1
             line += text.count(b"\n", end, start)
             end = text.find(b"\n", at) + 1 or len(text)

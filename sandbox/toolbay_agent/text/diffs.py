@@ -1,7 +1,5 @@
 """The unified diff of changes whose places are known, so that whole files are never compared."""
 
-import io
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -131,8 +129,10 @@ class Diff:
                 yield "\\ No newline at end of file"
 
     def _split(self, text: bytes, start: int, end: int) -> list[bytes]:
-        lines = list(itertools.islice(io.BytesIO(text[start:end]), _MAX_BLOCK_LINES))
-        self._is_cut |= len(lines) == _MAX_BLOCK_LINES
+        lines: list[bytes] = []
+        while start < end and len(lines) < _MAX_BLOCK_LINES:
+            lines.append(text[start : (start := text.find(b"\n", start, end) + 1 or end)])
+        self._is_cut |= start < end
         return lines
 
 

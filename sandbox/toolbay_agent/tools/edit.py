@@ -86,9 +86,8 @@ def _run(arguments: EditArguments, call: Call) -> Outcome[EditData]:
         document = Document.load(content, named, path, call.session.masker, headroom.require)
         ledger.check(real, path, content)
         del content
-        document.reserve(
-            _COPIES * (len(document.data) + len(arguments.old_string) + len(arguments.new_string))
-        )
+        size = len(document.data) + len(arguments.old_string) + len(arguments.new_string)
+        document.reserve((_COPIES + bool(document.masked.secrets)) * size)
         if arguments.insert_line is None:
             edited = _replace(arguments, document, call)
         else:

@@ -65,16 +65,21 @@ def _run(arguments: PatchArguments, call: Call) -> Outcome[PatchData]:
             batches = anchored(parse(patch), paths)
         plan = _apply(batches, lookup(arguments.encoding), call, paths)
     except (ToolError, OSError) as error:
-        failure = error if isinstance(error, ToolError) else ToolError.from_os(error)
-        if _NOTHING_CHANGED in failure.message:
-            raise
-        raise ToolError(failure.code, f"{_NOTHING_CHANGED} {failure.message}") from None
+        # Not the error itself, which in a variable would keep this frame and the files' contents alive.
+        code, message = _explain(error)
+        raise ToolError(code, message) from None
     files = [_describe(effect, paths) for effect in plan.effects]
     page = Page(call.session.policy)
     page.add(f"Patched {counted(len({file.path for file in files}), 'file')}:")
     is_whole = all(map(page.add, map(_line, files, plan.effects)))
     notice = None if is_whole else "This list is cut, but the whole patch was applied."
     return Outcome(with_notices(page.text(), notice), PatchData(files=files), truncated=not is_whole)
+
+
+def _explain(error: ToolError | OSError) -> tuple[ErrorCode, str]:
+    failure = error if isinstance(error, ToolError) else ToolError.from_os(error)
+    is_said = _NOTHING_CHANGED in failure.message
+    return failure.code, failure.message if is_said else f"{_NOTHING_CHANGED} {failure.message}"
 
 
 def _apply(batches: list[Batch], encoding: Encoding | None, call: Call, paths: Paths) -> Plan:

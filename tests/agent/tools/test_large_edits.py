@@ -30,6 +30,7 @@ def test_a_change_that_memory_is_short_for_is_refused(open_box, docker_server):
         box.call("patch", **change("patch", "last\n", "end\n")),
         box.call("edit", path="small", old_string="a", new_string="b" * 1200, replace_all=True),
         box.call("patch", **change("patch", "", "\n" * 1_000_000, path="small")),
+        box.call("write", path="small", content="\U0001f30d" + "x" * (20 << 20)),
     ):
         assert (result.code, "memory" in result.output) == ("too_large", True), result.output
     assert box.sh("cksum f small") == before
