@@ -83,6 +83,8 @@ class Tool(Generic[A, D]):
     """What it does with the paths that a call names. Rules on the tools that do the same hold for it too."""
     walk: Access = Access.NONE
     """The same for the files that it meets under a directory."""
+    runs_commands_if_granted: bool = False
+    """Whether it runs commands of its own for a caller whose grant has `may_run_commands`."""
     untrusted: bool = True
     """Whether a successful result can hold a sandbox's text or file names."""
     repeats_calls: bool = False

@@ -246,5 +246,6 @@ TOOL = Tool(
     run=_run,
     access=Access.NAME,
     walk=Access.ALL,
+    runs_commands_if_granted=True,
     time_limit_ms=lambda arguments, limits: MAX_TIMEOUT_MS,
 )

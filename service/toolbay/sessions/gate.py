@@ -84,6 +84,8 @@ class Gate:
                     arguments["input"] = await _as_text(pieces, hold)
                 approved = await self.apply_rules(call, call.name, arguments)
                 await _grant_path_rules(call, arguments, approved=approved)
+            if isinstance(call.definition, Tool) and call.definition.runs_commands_if_granted:
+                await _withhold_commands(call)
 
     async def apply_rules(self, call: Call, name: str, arguments: dict[str, Any]) -> bool:
         """Raises CallFailed unless the rules allow the call. Returns whether that took an approval."""
@@ -166,6 +168,16 @@ async def _grant_path_rules(call: Call, arguments: dict[str, Any], *, approved: 
             f"This sandbox was made by an older Toolbay, whose `{call.name}` can't apply rules on paths. "
             "Stopping and starting the session brings it up to date.",
         )
+
+
+async def _withhold_commands(call: Call) -> None:
+    """Rules can't see the commands that a tool runs by itself, so they must allow `bash` as such."""
+    session = call.session
+    any_command = Action(bash.TOOL.name, {}, session.cwd, session.home)
+    async with session.tenant.throttle.judging:
+        verdict = await asyncio.to_thread(judge, session.policy.rules, any_command)
+    if verdict.decision is not Decision.ALLOW:
+        call.grant = replace(call.grant, may_run_commands=False)
 
 
 async def _actions(call: Call, name: str, arguments: dict[str, Any]) -> list[Action]:

@@ -431,3 +431,16 @@ def test_not_even_force_removes_work_that_a_rule_protects(open_box, local_server
     assert clean_up(box, force=True).code == "denied"
     box.sh("rm out/a.o")
     assert clean_up(box).ok
+
+
+def test_a_hook_is_no_way_around_rules_that_allow_only_some_commands(open_box, local_server):
+    allowed = [
+        {"tools": ["worktree", "exec.run"], "decision": "allow"},
+        {"command": "ls *", "decision": "allow"},
+    ]
+    box = open_box(local_server, policy={"default_decision": "deny", "rules": allowed})
+    hook = ".git/hooks/post-checkout"
+    line = f"{IDENTITY}; git init -q; {COMMIT} one; echo 'touch ran' >{hook}; chmod +x {hook}"
+    box.request("POST", "/exec", json={"command": line}).raise_for_status()
+    assert "did not run" in box.ok("worktree", action="enter").output
+    assert box.sh("ls") == box.sh("ls -I ran")
