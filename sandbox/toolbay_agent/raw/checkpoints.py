@@ -21,7 +21,7 @@ from toolbay_agent.checkpoints.models import (
     Checkpoint,
     Leftover,
 )
-from toolbay_agent.checkpoints.reporting import may_name, name_of, rules_of
+from toolbay_agent.checkpoints.reporting import may_name, name_of, real_of, rules_of
 from toolbay_agent.checkpoints.showing import Comparison
 from toolbay_agent.definition import Arguments, Data, Operation, Risk
 from toolbay_agent.errors import ErrorCode, ToolError
@@ -152,7 +152,7 @@ def _require_readable(changes: list[Change], workspace: bytes, call: Call) -> No
     if call.rules:
         top, advice = os.fsdecode(workspace), "The `diff` tool gives a patch of the other files."
         for change in changes:
-            call.rules.admit_entry(top + os.fsdecode(change.path), top.rstrip("/"), Access.READ, advice)
+            call.rules.admit_entry(real_of(workspace, change.path), top.rstrip("/"), Access.READ, advice)
 
 
 def _comments(named: list[Leftover], found: list[Change], workspace: bytes, call: Call) -> list[str]:

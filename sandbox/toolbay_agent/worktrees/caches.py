@@ -1,22 +1,13 @@
 """Tells an ignored file that may be someone's work from one that a tool makes again by itself."""
 
 import os
+import re
 from collections.abc import Callable
 
-_NAMES = {
-    *(
-        "__pycache__",
-        ".pytest_cache",
-        ".mypy_cache",
-        ".ruff_cache",
-        ".hypothesis",
-        ".tox",
-        ".nox",
-        ".coverage",
-    ),
-    *("node_modules", ".eslintcache", ".parcel-cache", ".turbo", ".gradle", ".sass-cache", ".DS_Store"),
-}
-_ENDINGS = (".pyc", ".pyo", ".egg-info", ".tsbuildinfo")
+from toolbay_agent.files.caches import is_cache
+
+_INSTALLED = re.compile(r"node_modules|\.[tn]ox|\.gradle|\.DS_Store|.*\.egg-info")
+"""Slower to make again than a cache, but no more anyone's work."""
 _MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg")
 """A directory with one of these is a cache or a virtual environment."""
 
@@ -39,8 +30,6 @@ def is_only_cache(top: str, path: str, check: Callable[[], None]) -> bool:
 
 def _is_cache(real: str) -> bool:
     name = os.path.basename(real)
-    return (
-        name in _NAMES
-        or name.endswith(_ENDINGS)
-        or any(os.path.isfile(f"{real}/{each}") for each in _MARKERS)
-    )
+    if is_cache(os.fsencode(name)) or _INSTALLED.fullmatch(name):
+        return True
+    return any(os.path.isfile(os.path.join(real, marker)) for marker in _MARKERS)
