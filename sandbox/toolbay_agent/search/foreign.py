@@ -8,7 +8,7 @@ from toolbay_agent.files.opening import open_regular
 from toolbay_agent.search import hidden
 from toolbay_agent.search.query import Query
 from toolbay_agent.search.report import some_of
-from toolbay_agent.search.walk import Found, Walk
+from toolbay_agent.search.walk import SMALL_TREE_FILES, Found, Walk
 from toolbay_agent.text import encodings
 from toolbay_agent.text.numbering import counted
 
@@ -29,7 +29,7 @@ def notice(walk: Walk, query: Query, found: Found, shown: set[bytes], *, is_empt
     if query.encoding:
         files = _listed(walk, {*found.invalid, *shown})
         return f"Not valid {query.encoding.name}, so matches may be missing: {files}." if files else None
-    is_small = found.visited <= hidden.SMALL_TREE_FILES
+    is_small = found.visited <= SMALL_TREE_FILES
     # Every file is read once more, which a search that found something of plain ASCII is not worth.
     if query.has_non_ascii or (is_empty and (is_small or query.may_match_non_ascii)):
         paths, is_whole = _not_utf8(walk, wide_only=not query.may_match_non_ascii)

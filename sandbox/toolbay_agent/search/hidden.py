@@ -1,26 +1,18 @@
 """Second looks, which tell "there is none" from "a filter hid it". None of them ever fails a search."""
 
-import contextlib
 import dataclasses
-import os
 import time
-from collections import deque
 from collections.abc import Callable
 from typing import Any
 
 from toolbay_agent.errors import Cancelled, ToolError
 from toolbay_agent.search import copies
-from toolbay_agent.search.listing import VERSION_CONTROL
 from toolbay_agent.search.query import Query
 from toolbay_agent.search.report import some_of
 from toolbay_agent.search.scope import Scope
-from toolbay_agent.search.walk import Found, Walk
+from toolbay_agent.search.walk import PATIENCE_S, SMALL_TREE_FILES, Found, Walk
 from toolbay_agent.text.numbering import counted
 
-SMALL_TREE_FILES = 2000
-"""A larger tree is not read twice."""
-
-_PATIENCE_S = 1.0
 _MAX_BINARY_BYTES = 16 * 1024 * 1024
 _EXAMPLES = 3
 _INCLUDE = "Pass include_ignored=true"
@@ -43,18 +35,31 @@ def binary_matches(walk: Walk, query: Query, found: Found) -> int | None:
     return max(both.files - found.files, 0)
 
 
+def irregular(walk: Walk, found: Found) -> list[bytes] | None:
+    """The links and special files that a search passed over. None if that is costly to learn."""
+    if found.irregular is not None or found.timed_out or found.visited > SMALL_TREE_FILES:
+        return found.irregular
+    listed = look(walk, {"file_type": None}, lambda again: again.files(0))
+    return listed.irregular if listed and not listed.timed_out else None
+
+
 def why_no_files(walk: Walk) -> list[str | None]:
-    notices = [_glob_advice(walk.scope), _directories(walk), _links(walk)]
+    notices = [_glob_advice(walk.scope), _directories(walk)]
     if walk.scope.exists and not walk.scope.filters.include_ignored:
         lifted = {"include_ignored": True}
-        notices.append(_hid(walk, "Ignore files", lifted, _INCLUDE, lambda again: again.files(_EXAMPLES)))
+        notices.append(
+            _hid(
+                walk, "Ignore files", lifted, _INCLUDE, lambda again: again.files(_EXAMPLES, with_links=True)
+            )
+        )
     return notices
 
 
 def why_no_matches(walk: Walk, query: Query, found: Found) -> list[str | None]:
     filters = walk.scope.filters
+    masked = _masked(walk) if found.copied else None
     if walk.scope.file:
-        return []
+        return [masked]
     suspects: list[tuple[str, dict[str, Any], str]] = []
     if not filters.include_ignored:
         suspects.append(("Ignore files", {"include_ignored": True}, _INCLUDE))
@@ -63,7 +68,8 @@ def why_no_matches(walk: Walk, query: Query, found: Found) -> list[str | None]:
     if filters.file_type:
         suspects.append(("The type filter", {"file_type": None}, "Change or drop `type`"))
     if found.visited > SMALL_TREE_FILES:
-        return [*(_may_hide(who, remedy) for who, _, remedy in suspects), "Binary files were not searched."]
+        unsure = (_may_hide(who, remedy) for who, _, remedy in suspects)
+        return [masked, *unsure, "Binary files were not searched."]
 
     def search(again: Walk) -> Found:
         return copies.matching(again, query, _EXAMPLES)
@@ -73,7 +79,13 @@ def why_no_matches(walk: Walk, query: Query, found: Found) -> list[str | None]:
         lifted = {name: value for _, change, _ in suspects for name, value in change.items()}
         remedy = " and ".join(remedy.lower() for _, _, remedy in suspects).capitalize()
         notices.append(_hid(walk, "The filters together", lifted, remedy, search))
-    return [*notices, _glob_advice(walk.scope) if filters.glob and not found.visited else None]
+    return [masked, *notices, _glob_advice(walk.scope) if filters.glob and not found.visited else None]
+
+
+def _masked(walk: Walk) -> str | None:
+    """The same whatever the pattern, so that it confirms no guess."""
+    masks = list(walk.call.session.masker.placeholders.values())
+    return f"No part of a secret matches: it is searched as {some_of(masks, len(masks))}." if masks else None
 
 
 def _directories(walk: Walk) -> str | None:
@@ -86,33 +98,6 @@ def _directories(walk: Walk) -> str | None:
     if not (found and found.files):
         return None
     return f"The pattern fits a directory, but only files are listed. For the files in it, use {inside}"
-
-
-def _links(walk: Walk) -> str | None:
-    """Ripgrep can't list a link without following it, so this takes a short walk of its own."""
-    scope, deadline = walk.scope, min(walk.deadline, time.monotonic() + _PATIENCE_S)
-    pending = deque([b""] if scope.exists else [])
-    links: list[str] = []
-    while pending and len(links) <= _EXAMPLES and time.monotonic() < deadline:
-        folder = pending.popleft()
-        with contextlib.suppress(OSError), os.scandir(os.fsencode(f"{scope.directory}/") + folder) as entries:
-            for entry in entries:
-                path = folder + entry.name
-                if entry.is_symlink():
-                    links += [scope.display(path)] if scope.admits(path) else []
-                elif (
-                    entry.is_dir()
-                    and os.fsdecode(entry.name) not in VERSION_CONTROL
-                    and not scope.is_blocked(path)
-                ):
-                    pending.append(path + b"/")
-                if time.monotonic() > deadline:
-                    break
-    return (
-        f"Links are not listed, and these fit: {some_of(links, len(links))}. Use ls or read."
-        if links
-        else None
-    )
 
 
 def _hid(
@@ -139,7 +124,7 @@ def _may_hide(who: str, remedy: str) -> str:
 
 def look(walk: Walk, lifted: dict[str, Any], search: Callable[[Walk], Found]) -> Found | None:
     """Search again for a moment, with some filters changed. None if that fails."""
-    deadline = min(walk.deadline, time.monotonic() + _PATIENCE_S)
+    deadline = min(walk.deadline, time.monotonic() + PATIENCE_S)
     try:
         filters = dataclasses.replace(walk.scope.filters, **lifted)
         scope = Scope(walk.call.paths(), filters) if lifted else walk.scope

@@ -21,16 +21,21 @@ class SkippedEntries(Data):
     """Entries that the path policy or a rule denies. A directory counts once."""
     unreadable: int = 0
     """Files and directories that could not be opened."""
+    links: int | None = None
+    """Links that were not followed, and pipes, sockets and devices. Null where they were not counted."""
     binary: int | None = None
     """Binary files in which `grep` found the pattern. Null where they were not counted."""
 
-    def notice(self, unreadable_names: Sequence[str] = ()) -> str | None:
+    def notice(self, unreadable_names: Sequence[str] = (), link_names: Sequence[str] = ()) -> str | None:
         reasons = []
         if self.denied:
             reasons.append(f"{counted(self.denied, 'entry', 'entries')} denied by the path policy")
         if self.unreadable:
             named = f" ({some_of(unreadable_names, self.unreadable)})" if unreadable_names else ""
             reasons.append(counted(self.unreadable, "unreadable entry", "unreadable entries") + named)
+        if self.links:
+            named = f" ({some_of(link_names, self.links)})" if link_names else ""
+            reasons.append(counted(self.links, "link or special file", "links or special files") + named)
         if self.binary:
             reasons.append(f"{counted(self.binary, 'binary file', 'binary files')} with a match")
         return f"Skipped: {'; '.join(reasons)}." if reasons else None

@@ -15,6 +15,9 @@ _ALWAYS = ("--no-config", "--no-ignore-global", "--no-mmap", "--color=never", "-
 _KEPT_BYTES = 16 * 1024
 _KEPT_NAMES = 3
 _UNREADABLE = rb"(?:rg: )?(\./.*?): (?:IO error .*)?[^:]*\(os error \d+\)"
+_IGNORED = rb"DEBUG\|.*?: ignoring (\./.*?): Ignore\("
+_IRREGULAR = rb"(?:DEBUG\|.*?: ignoring (\./.*)|.*): failed to pass (?:subject|haystack) filter"
+"""How --debug names what is neither a file nor a directory. A line break in the name splits the message."""
 
 
 class NoThreads(Exception):
@@ -51,6 +54,10 @@ class Ripgrep:
         """The start of its standard error, which can quote ignore files that the caller may not read."""
         self.unreadable = 0
         self.unreadable_names: list[bytes] = []
+        self.irregular: list[bytes] = []
+        """With --debug, the links, pipes and the like that it passed over. Empty for a name that was lost."""
+        self.ignored: list[bytes] = []
+        """With --debug, what an ignore file or a glob left out."""
 
     def chunks(self) -> Generator[bytes, None, None]:
         """Its output. Closing the generator ends the program."""
@@ -81,7 +88,11 @@ class Ripgrep:
             # Its other threads may wait for ever for the one that never started.
             if line.startswith(b"thread '") and b"panicked" in line and "--threads=1" not in self._options:
                 raise NoThreads
-            if b"(os error " in line[-16:]:
+            if b": failed to pass " in line and (named := re.match(_IRREGULAR, line.removeprefix(b"rg: "))):
+                self.irregular.append(named[1] or b"")
+            elif named := re.match(_IGNORED, line.removeprefix(b"rg: ")):
+                self.ignored.append(named[1])
+            elif b"(os error " in line[-16:]:
                 self.unreadable += 1
                 if len(self.unreadable_names) < _KEPT_NAMES and (named := re.fullmatch(_UNREADABLE, line)):
                     self.unreadable_names.append(named[1])

@@ -14,7 +14,7 @@ from toolbay_agent.text import encodings
 
 RULE = (
     "Dot files are included and version-control folders are not. Ignore files (.gitignore, .ignore, "
-    ".rgignore) are honoured unless include_ignored is true. Symbolic links met on the way are skipped."
+    ".rgignore) are honoured unless include_ignored is true. Links to directories are not followed."
 )
 """For tool descriptions."""
 
@@ -64,7 +64,7 @@ class Scope:
         """The end of `directory` that a walk should itself go down, to meet the ignore files above."""
         return "" if self.file or self.filters.include_ignored else approach.way_down(self.directory)
 
-    def options(self, way: str) -> list[str]:
+    def options(self, way: str, *, by_ending: bool = True) -> list[str]:
         """Makes ripgrep, run at the top of `way`, visit the files in scope and as few others as can be."""
         if self.file:
             return ["--text", "--", os.fsdecode(b"./" + self.file)]
@@ -81,7 +81,7 @@ class Scope:
             options.append(f"--max-depth={self._glob.depth + way.count('/')}")
         if self.filters.file_type:
             options += ["--type", self.filters.file_type]
-        elif self._glob and self._glob.endings:
+        elif by_ending and self._glob and self._glob.endings:
             options += [*(f"--type-add=wanted:*{ending}" for ending in self._glob.endings), "--type=wanted"]
         return [*options, "--", "./"]
 
@@ -97,6 +97,19 @@ class Scope:
         if self._exclusions:
             return not self._exclusions.cover(path)
         return self._glob is None or self._glob.matches(path)
+
+    def links_to_file(self, relative: bytes) -> bool:
+        """Whether an entry leads to a regular file that the caller may know of."""
+        real = os.path.realpath(self._prefix + os.fsdecode(relative))
+        return os.path.isfile(real) and not self._paths.denial(real)
+
+    def reaches_into(self, directory: bytes) -> bool:
+        """Whether a file in this directory could be in scope."""
+        if self._glob and self._glob.depth and self._glob.depth <= directory.count(b"/") + 1:
+            return False
+        if self._exclusions and self._exclusions.cover(os.fsdecode(directory) + "/"):
+            return False
+        return not self.is_blocked(directory)
 
     def is_blocked(self, relative: bytes) -> bool:
         if (relative + b"/").startswith(self._blocked_prefixes):

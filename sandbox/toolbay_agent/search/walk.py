@@ -5,18 +5,26 @@ reach are kept, and they are sorted here.
 """
 
 import contextlib
+import itertools
 import os
 import re
+import time
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from toolbay_agent.call import Call
 from toolbay_agent.search.firsts import Firsts
+from toolbay_agent.search.links import directory_links
 from toolbay_agent.search.query import Query
 from toolbay_agent.search.report import SkippedEntries
 from toolbay_agent.search.ripgrep import NoThreads, Ripgrep, require_valid
 from toolbay_agent.search.scope import Scope
+
+SMALL_TREE_FILES = 2000
+"""A larger tree is not read twice."""
+PATIENCE_S = 1.0
+"""How long a second look may take."""
 
 _Row = tuple[bytes, int]
 _COUNTING = ("--count", "--with-filename", "--stats", "--line-buffered")
@@ -32,6 +40,8 @@ class Found:
     """The files that ripgrep came to, in scope or not."""
     unreadable: int = 0
     unreadable_names: list[str] = field(default_factory=list)
+    irregular: list[bytes] | None = None
+    """The links, pipes and the like that were passed over, in order. None if ripgrep was not asked."""
     timed_out: bool = False
     copied: Collection[bytes] = ()
     """The files that were searched as decoded or masked copies."""
@@ -48,6 +58,8 @@ class _Errand(NamedTuple):
     """Orders files ahead of their paths."""
     patterns: Sequence[bytes] = ()
     without: Collection[bytes] = ()
+    with_links: bool = False
+    """Whether a link to a file counts as a file."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +68,11 @@ class Walk:
     scope: Scope
     deadline: float
 
-    def files(self, keep: int, *, newest_first: bool = False) -> Found:
-        """The files in scope."""
+    def files(self, keep: int, *, newest_first: bool = False, with_links: bool = False) -> Found:
+        """The files in scope, and if asked the links to files."""
         self.scope.recount()
-        found = self._collect(_Errand(["--files"], _listed, keep, rank=self._age if newest_first else None))
+        rank = self._age if newest_first else None
+        found = self._collect(_Errand(["--files"], _listed, keep, rank=rank, with_links=with_links))
         self.scope.is_listed = not found.timed_out
         return found
 
@@ -77,7 +90,13 @@ class Walk:
         if self.scope.has_rules and not self.scope.is_listed:
             # A count of only the denied files that match would tell what they hold.
             self.files(0)
-        return SkippedEntries(denied=self.scope.denied, unreadable=found.unreadable, binary=binary)
+        links = None if found.irregular is None else len(found.irregular)
+        return SkippedEntries(
+            denied=self.scope.denied, unreadable=found.unreadable, links=links, binary=binary
+        )
+
+    def irregular_names(self, found: Found) -> list[str]:
+        return [self.scope.display(path) for path in itertools.islice(filter(None, found.irregular or ()), 3)]
 
     def _collect(self, errand: _Errand) -> Found:
         way = self.scope.way_down()
@@ -92,7 +111,10 @@ class Walk:
         prefix = b"./" + way.encode()
         firsts: Firsts[tuple[int, bytes, int]] = Firsts(errand.keep)
         top = f"{scope.directory}/".removesuffix(way)
-        options = [*threads, *errand.options, *scope.options(way)]
+        # Ripgrep names a link only in its log. A filter by type would add a line to that for every file.
+        in_scope = scope.options(way, by_ending=errand.parse is not _listed)
+        logs = not any(option.startswith("--type") for option in in_scope)
+        options = [*threads, *["--debug"] * logs, *errand.options, *in_scope]
         run = Ripgrep(self.call, top, options, self.deadline, patterns=errand.patterns)
         try:
             with contextlib.closing(run.chunks()) as chunks:
@@ -111,15 +133,33 @@ class Walk:
             return self._collect_by(way, errand, "--threads=1")
         if run.failed or not scope.exists:
             require_valid(self.call, errand.query, scope.filters.file_type, self.deadline)
+        if logs:
+            links = self._sort_out(run, prefix, found, with_links=errand.with_links)
+            firsts.add((rank(path) if rank else 0, path, 1) for path in links)
         found.first = [(path, count) for _, path, count in firsts.sorted()]
         found.unreadable, found.timed_out = run.unreadable, run.timed_out
         names = sorted(name[len(prefix) :] for name in run.unreadable_names if name.startswith(prefix))
         found.unreadable_names = [scope.display(name) for name in names if not scope.is_blocked(name)]
         return found
 
+    def _sort_out(self, run: Ripgrep, prefix: bytes, found: Found, *, with_links: bool) -> list[bytes]:
+        """Note in `found` what ripgrep passed over for its kind. Return the links that count as files."""
+        scope = self.scope
+        met = [name[len(prefix) :] for name in run.irregular if name.startswith(prefix) or not name]
+        fitting = [path for path in met if not path or scope.admits(path)]
+        links = set(filter(scope.links_to_file, fitting)) if with_links else set()
+        skipped = [path for path in fitting if path not in links]
+        if scope.exists and not scope.file and found.visited <= SMALL_TREE_FILES:
+            ignored = {name.removeprefix(prefix) for name in run.ignored}
+            skipped += directory_links(scope, ignored, min(self.deadline, time.monotonic() + PATIENCE_S))
+        found.irregular = sorted(skipped)
+        found.files += len(links)
+        found.visited += len(links)
+        return list(links)
+
     def _age(self, relative: bytes) -> int:
         try:
-            return -os.lstat(os.fsencode(self.scope.directory) + b"/" + relative).st_mtime_ns
+            return -os.stat(os.fsencode(self.scope.directory) + b"/" + relative).st_mtime_ns
         except OSError:
             return 0
 

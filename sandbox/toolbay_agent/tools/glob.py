@@ -56,7 +56,7 @@ def _run(arguments: GlobArguments, call: Call) -> Outcome[GlobData]:
     filters = Filters(path=arguments.path, glob=arguments.pattern, include_ignored=arguments.include_ignored)
     walk = Walk(call, Scope(paths, filters), time.monotonic() + policy.search_timeout_ms / 1000)
     size = page_size(arguments.limit or policy.glob_limit, policy)
-    found = walk.files(offset + size, newest_first=arguments.sort == "modified")
+    found = walk.files(offset + size, newest_first=arguments.sort == "modified", with_links=True)
     files = [walk.scope.display(path) for path, _ in found.first[offset:]]
     page = fill_page((printable(call.session.masker.text(file)) for file in files), policy)
     shown = len(page.lines)
@@ -69,7 +69,7 @@ def _run(arguments: GlobArguments, call: Call) -> Outcome[GlobData]:
         error.message if error else None,
         page_notice("files", offset, shown, found.files, next_offset),
         *(why_no_files(walk) if is_empty else ()),
-        skipped.notice(found.unreadable_names),
+        skipped.notice(found.unreadable_names, walk.irregular_names(found)),
     )
     data = GlobData(
         paths=files[:shown],
@@ -86,8 +86,8 @@ TOOL = Tool(
     summary="Find files by name",
     description=(
         "Find files by a glob with *, **, ?, [a-z] and {a,b}. A pattern with no slash matches at any depth. "
-        f"Gives files only, not directories, and {DEFAULTS.glob_limit} of them unless limit says "
-        f"otherwise. {RULE}"
+        f"Gives files and links to files, not directories, and {DEFAULTS.glob_limit} of them unless limit "
+        f"says otherwise. {RULE}"
     ),
     risk=Risk.READ,
     arguments=GlobArguments,

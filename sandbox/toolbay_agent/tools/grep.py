@@ -128,6 +128,7 @@ def _run(arguments: GrepArguments, call: Call) -> Outcome[GrepData]:
     found = results.found
     next_offset = offset + results.shown if results.has_more else None
     error = timeout(policy) if found.timed_out else None
+    found.irregular = hidden.irregular(walk, found)
     skipped = walk.skipped(found, binary=hidden.binary_matches(walk, query, found))
     is_empty = results.total == 0 and not error
     output = with_notices(
@@ -137,7 +138,7 @@ def _run(arguments: GrepArguments, call: Call) -> Outcome[GrepData]:
         *results.cuts,
         *(hidden.why_no_matches(walk, query, found) if is_empty else ()),
         None if error else foreign.notice(walk, query, found, results.undecodable, is_empty=is_empty),
-        skipped.notice(found.unreadable_names),
+        skipped.notice(found.unreadable_names, walk.irregular_names(found)),
     )
     data = GrepData(
         matches=results.matches,
@@ -215,7 +216,7 @@ TOOL = Tool(
         "Search files for a regular expression, with ripgrep. Gives `path:N:text` for each matching line, in "
         f"path order, {DEFAULTS.grep_limit} of them unless limit says otherwise; offset gives the next page. "
         f"Lines are cut to {DEFAULTS.grep_line_chars} characters around the match. Pass literal=true for "
-        f"plain text such as `f(x)`. Binary files are skipped. {RULE}"
+        f"plain text such as `f(x)`. Binary files and links are skipped. {RULE}"
     ),
     risk=Risk.READ,
     arguments=GrepArguments,

@@ -92,6 +92,14 @@ def test_links_are_followed_only_when_named(quick_box, search):
     assert search(quick_box, path="link").data["paths"] == ["d/f"]
 
 
+@pytest.mark.parametrize("filters", [{}, {"glob": "*.md"}, {"type": "md"}, {"encoding": "latin-1"}])
+def test_grep_counts_the_links_that_it_passes_over(quick_box, filters):
+    quick_box.sh("mkdir d; echo hit >a.md; ln -s a.md b.md; ln -s d folder")
+    result = quick_box.ok("grep", pattern="hit", **filters)
+    assert (result.data["paths"], result.data["skipped"]["links"]) == (["a.md"], 2)
+    assert "(b.md, folder)" in result.output
+
+
 def test_a_bad_entry_is_counted_and_discards_nothing(box, search):
     box.sh("echo hit >f; ln -s gone dangling; mkdir closed; echo '[z-a]' >.gitignore; chmod 0 closed")
     result = search(box, "f")

@@ -48,6 +48,21 @@ def test_a_pattern_that_fits_only_directories_says_so(quick_box):
         assert quick_box.ok("glob", pattern=advised).data["paths"] == ["src/lib/a.py"]
 
 
-def test_an_empty_result_names_the_links_that_fit(quick_box):
-    quick_box.sh("mkdir d; touch AGENTS.md; ln -s ../AGENTS.md d/CLAUDE.md")
-    assert "these fit: d/CLAUDE.md" in quick_box.ok("glob", pattern="CLAUDE.md").output
+def test_links_to_files_are_listed_and_other_links_are_counted(box):
+    box.sh(
+        "mkdir d; touch AGENTS.md; echo ignored.md >.gitignore; ln -s AGENTS.md CLAUDE.md;"
+        "ln -s AGENTS.md ignored.md; ln -s ../AGENTS.md d/a.md; ln -s AGENTS.md other.txt;"
+        "ln -s gone broken.md; ln -s /etc/passwd denied.md; ln -s d folder; mkfifo pipe.md"
+    )
+    result = box.ok("glob", pattern="*.md")
+    assert (result.data["paths"], result.data["total"]) == (["AGENTS.md", "CLAUDE.md", "d/a.md"], 3)
+    assert "4 links or special files (broken.md, denied.md, folder, …)" in result.output
+    assert box.ok("glob", pattern="*.md", offset=1, limit=1).data["paths"] == ["CLAUDE.md"]
+    assert box.ok("glob", pattern="d/*").output == "d/a.md"
+    assert "ignored.md" in box.ok("glob", pattern="i*", include_ignored=True).data["paths"]
+
+
+def test_a_link_with_a_name_that_is_not_plain_text_is_counted(quick_box):
+    quick_box.sh(r"touch f; ln -s f $'new\nline'; ln -s f $'\xff'")
+    data = quick_box.ok("glob", pattern="*").data
+    assert (data["paths"], data["skipped"]["links"]) == (["f"], 2)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests.support.images import busybox_image
 from tests.support.parts import eventually
 from tests.support.trees import body, pages, plant
-from toolbay_agent.search.hidden import SMALL_TREE_FILES
+from toolbay_agent.search.walk import SMALL_TREE_FILES
 
 
 def lines(box, pattern, **arguments):
