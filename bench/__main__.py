@@ -16,6 +16,7 @@ _PLAIN = (
     "checkpoints",
     "forks",
     "recall",
+    "masking",
     "network",
     "previews",
     "replicas",

@@ -12,13 +12,13 @@ from toolbay_agent.definition import MAX_PATH_CHARS
 from toolbay_agent.paths import Paths
 from toolbay_agent.rules.access import Access
 from toolbay_agent.search.report import printable
+from toolbay_agent.text.budget import whole_if_short
 
 Allows = Callable[[bytes], bool]
 
 LISTED_CHARS = 16_000
 """For each list, so that a journal entry holds all three whole."""
 _NAMED = 5
-_NAMED_CHARS = 200
 
 
 def status_of(change: Change) -> Status:
@@ -85,7 +85,7 @@ def in_words(changes: Changes) -> str:
     """Such as `added a.py, b.py and 3 more; removed c.py`."""
     parts = []
     for status, total in vars(changes.counts).items():
-        names = [printable(name)[:_NAMED_CHARS] for name in getattr(changes, status)[:_NAMED]]
+        names = [whole_if_short(printable(name)) for name in getattr(changes, status)[:_NAMED]]
         if total > len(names):
             parts.append(
                 f"{status} {', '.join(names)} and {total - len(names)} more" if names else f"{status} {total}"

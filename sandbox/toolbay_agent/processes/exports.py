@@ -62,8 +62,8 @@ class Exports:
     def _may_be_saved(self, name: str, value: str) -> bool:
         """What is saved goes into forks, which have secrets and a network of their own."""
         setup = self._session.setup
-        passing = (*setup.secrets, *(f"127.0.0.1:{port}" for port in setup.ports))
-        return name not in setup.network_env and not any(text and text in value for text in passing)
+        is_of_network = name in setup.network_env or any(f"127.0.0.1:{port}" in value for port in setup.ports)
+        return not (is_of_network or any(self._session.masker.spans(value)))
 
 
 def _size(name: str, value: str | None) -> int:

@@ -13,6 +13,7 @@ from toolbay_agent.policy import MAX_TIMEOUT_MS
 from toolbay_agent.rules.access import Access
 from toolbay_agent.search.approach import repository_of
 from toolbay_agent.search.report import printable
+from toolbay_agent.text.budget import whole_if_short
 from toolbay_agent.worktrees.caches import is_only_cache
 from toolbay_agent.worktrees.checkout import is_registered
 from toolbay_agent.worktrees.filters import Checkout, unchanged
@@ -49,7 +50,7 @@ class Losses:
     def add(self, kind: _Kind, name: str) -> None:
         self._counts[kind] = self._counts.get(kind, 0) + 1
         if self._counts[kind] <= MAX_LISTED:
-            self.listed.append(WorktreeLoss(kind=kind, name=name[:_MAX_NAME_CHARS]))
+            self.listed.append(WorktreeLoss(kind=kind, name=whole_if_short(name, _MAX_NAME_CHARS)))
 
     def lines(self) -> Iterator[str]:
         for kind, count in sorted(self._counts.items(), key=lambda item: item[0] == "ignored"):

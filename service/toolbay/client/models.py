@@ -2072,6 +2072,8 @@ class SkippedEntries(Model):
     """Entries that the path policy or a rule denies. A directory counts once."""
     unreadable: int
     """Files and directories that could not be opened."""
+    links: int | None
+    """Links that were not followed, and pipes, sockets and devices. Null where they were not counted."""
     binary: int | None
     """Binary files in which `grep` found the pattern. Null where they were not counted."""
 

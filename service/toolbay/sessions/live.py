@@ -93,12 +93,14 @@ class Shared:
 class LiveSession:
     """A state is set in memory first, with no await since its check, and then stored with its event."""
 
-    def __init__(self, record: SessionRecord, tenant: LiveTenant, shared: Shared) -> None:
+    def __init__(
+        self, record: SessionRecord, tenant: LiveTenant, shared: Shared, masker: Masker | None = None
+    ) -> None:
         self.id = record.id
         self.record = record
         self.tenant = tenant
         self.secrets: dict[str, str] = shared.vault.open_map(record.secrets)
-        self.masker = Masker(self.secrets)
+        self.masker = masker or Masker(self.secrets)
         self.meter = Meter("session", record.spec.budget, record.calls, record.command_ms)
         self.home = self.cwd = "/"
         """As the agent last gave them. The record's `cwd` is for showing, and has secrets masked."""

@@ -36,6 +36,7 @@ from toolbay.snapshots.registry import Snapshots
 from toolbay.store.records import Claim, SessionRecord
 from toolbay_agent.raw.control import NoArguments
 from toolbay_agent.raw.snapshots import FORGET_HISTORY
+from toolbay_agent.text.masking import Masker
 
 
 class Sessions:
@@ -227,6 +228,8 @@ class Sessions:
         shared.admission.check(tenant.name, tenant.record.quota, spec.limits, is_new=True)
         with backend_problems():
             spec = await self._planner.complete(spec, tenant)
+        # Secrets with many thousands of lines would hold up the event loop.
+        masker = await asyncio.to_thread(Masker, request.secrets) if request.secrets else None
         async with contextlib.AsyncExitStack() as locked:
             await locked.enter_async_context(shared.cluster.lock(ADMISSION))
             shared.admission.check(
@@ -236,7 +239,7 @@ class Sessions:
             sandbox = pooled.sandbox if pooled else SandboxId(secrets.token_hex(10))
             record = self._new_record(tenant.name, sandbox, spec, request.secrets)
             record.is_unchanged = origin is None
-            session = self._live[record.id] = LiveSession(record, tenant, shared)
+            session = self._live[record.id] = LiveSession(record, tenant, shared, masker)
             work = self._build(session, origin, pooled, locked.pop_all())
             building = shared.tasks.spawn(work, expected=Problem)
         try:

@@ -701,10 +701,10 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
         idempotency_key: str | None = None,
     ) -> models.GlobResult:
         """Find files by a glob with *, **, ?, [a-z] and {a,b}. A pattern with no slash matches at any
-        depth. Gives files only, not directories, and 1000 of them unless limit says otherwise. Dot
-        files are included and version-control folders are not. Ignore files (.gitignore, .ignore,
-        .rgignore) are honoured unless include_ignored is true. Symbolic links met on the way are
-        skipped.
+        depth. Gives files and links to files, not directories, and 1000 of them unless limit says
+        otherwise. Dot files are included and version-control folders are not. Ignore files (.gitignore,
+        .ignore, .rgignore) are honoured unless include_ignored is true. Links to directories are not
+        followed.
 
         Args:
             pattern: A glob such as `*.py` or `src/**/*.{js,ts}`. With no slash it matches names at any
@@ -758,9 +758,9 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
         """Search files for a regular expression, with ripgrep. Gives `path:N:text` for each matching line,
         in path order, 250 of them unless limit says otherwise; offset gives the next page. Lines are
         cut to 500 characters around the match. Pass literal=true for plain text such as `f(x)`. Binary
-        files are skipped. Dot files are included and version-control folders are not. Ignore files
-        (.gitignore, .ignore, .rgignore) are honoured unless include_ignored is true. Symbolic links met
-        on the way are skipped.
+        files and links are skipped. Dot files are included and version-control folders are not. Ignore
+        files (.gitignore, .ignore, .rgignore) are honoured unless include_ignored is true. Links to
+        directories are not followed.
 
         Args:
             pattern: A regular expression in ripgrep's syntax, which has no look-around and no
