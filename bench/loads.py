@@ -216,7 +216,11 @@ def _followers(tenant: Tenant) -> Work:
 
 def loads() -> Iterator[tuple[str, str, Callable[[Tenant], Work]]]:
     """The name of each, and what it is at its limit."""
-    yield "openapi", "The first `/openapi.json`", lambda tenant: tenant.request("GET", "/openapi.json")
+    yield (
+        "openapi",
+        "`/openapi.json`, which is made for the first request",
+        lambda tenant: tenant.request("GET", "/openapi.json"),
+    )
     yield "write", "`write` of 31 MiB", _write
     yield "wide", "The same with emoji, keyed", partial(_write, line=_WIDE, is_keyed=True)
     yield "guarded", "The same in ASCII, with 40 secrets and a rule", _guarded(_write)

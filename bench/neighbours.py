@@ -27,23 +27,29 @@ def run(server: Server) -> None:
     # Or the folder's modules would hide others of the same name.
     server.env = {"PYTHONSAFEPATH": "1"}
     server.start()
-    # It bounds the heap and all other private memory, and unlike a cgroup it needs no privilege.
-    resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (_MEMORY_CAP_BYTES, _MEMORY_CAP_BYTES))
-    process, holds = Path(f"/proc/{server.process.pid}"), server.directory / "holds"
-
-    neighbour = PlainClient(server)
+    holds, neighbour = server.directory / "holds", PlainClient(server)
     session = neighbour.create()
     neighbour.tool(session, "write", path="small.txt", content="small\n" * 100)
     neighbour.request("POST", "/v1/tenants", {"name": "large", "quota": {"requests_per_s": None}})
     key = neighbour.request("POST", "/v1/keys", {"tenant": "large", "role": "owner"})["key"]
 
+    def restart() -> None:
+        """A process keeps memory that it has freed, so each load gets a new one."""
+        neighbour.connection.close()
+        server.stop()
+        server.start()
+        # It bounds the heap and all other private memory, and unlike a cgroup it needs no privilege.
+        resource.prlimit(server.process.pid, resource.RLIMIT_DATA, (_MEMORY_CAP_BYTES, _MEMORY_CAP_BYTES))
+        neighbour.tool(session, "read", path="small.txt")
+
     def slowest_ms(done: threading.Event) -> float:
-        times_ms = [0.0]
-        while not done.wait(_PAUSE_S):
+        times_ms: list[float] = []
+        while not (done.wait(_PAUSE_S) and times_ms):
             times_ms.append(time_ms(lambda: neighbour.tool(session, "read", path="small.txt")))
         return max(times_ms)
 
     def measure(work: Work) -> tuple[str, str, str]:
+        process = Path(f"/proc/{server.process.pid}")
         (process / "clear_refs").write_text("5")  # Resets the peak.
         holds.write_text("")
         done = threading.Event()
@@ -60,14 +66,16 @@ def run(server: Server) -> None:
     chosen = os.environ.get("BENCH_LOADS", "").split()
     columns = ("Slowest call", "Longest turn", "Peak memory")
     heading("Load", *columns, *(f"{name}, at a tenth" for name in columns))
+    restart()
     row("None", *measure(lambda: time.sleep(_QUIET_S)), "", "", "")
     for name, description, prepare in loads():
         if chosen and name not in chosen:
             continue
+        restart()
         cells: list[str] = []
-        for share in (1, 0.1):
+        for share in (0.1, 1):
             tenant = Tenant(server, key, share)
             tenant.open()
-            cells += measure(prepare(tenant))
+            cells[:0] = measure(prepare(tenant))
             tenant.close()
         row(f"{description} (`{name}`)", *cells)

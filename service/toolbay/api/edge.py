@@ -55,6 +55,9 @@ class Edge:
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         needs_no_key = is_public(path)
         scope["state"] = {"service": self._service}
+        # Starlette then leaves the watch on the caller to us. Its own ends in a reference cycle, which would
+        # keep an abandoned answer in memory, uncounted, until the next full collection.
+        scope["asgi"]["spec_version"] = "2.4"
         exchange = _Exchange(scope, headers, receive, send, request_id, self._event_streams)
         try:
             if needs_no_key:
@@ -203,6 +206,8 @@ class _Exchange:
         kind = message["type"]
         if kind.endswith("http.response.start"):
             self.status = message["status"]
+            if self._watch is None and self._scope["type"] == "http":
+                self._watch_soon()
             message["headers"] = [*message.get("headers", ()), (b"x-request-id", self._request_id.encode())]
             if dict(message["headers"]).get(b"content-type", b"").startswith(b"text/event-stream"):
                 self._event_streams.open.add(self)

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -20,6 +21,7 @@ from toolbay.store.changes import Change, Prepared, Step, Transaction
 from toolbay.store.database import Database, are_small
 from toolbay.store.tables import events, sessions
 
+_SHARE_BYTES = 1024 * 1024
 _WITHHELD = {"withheld": "A persist hook failed."}
 
 _SYNCED_EVENTS = ("session.", "snapshot.")
@@ -156,7 +158,7 @@ class JournalWriter:
             self._finish(batch, written[0])
 
     async def _flush_slowly(self) -> None:
-        batch, self._waiting = self._waiting, []
+        batch, self._waiting = _fair_share(self._waiting)
         await self._commit(batch)
         self._flushing = None
         self._flush()
@@ -197,6 +199,17 @@ class JournalWriter:
 
 def _needs_sync(batch: _Batch) -> bool:
     return any(entry.type.startswith(_SYNCED_EVENTS) for entry, _ in batch)
+
+
+def _fair_share(waiting: _Batch) -> tuple[_Batch, _Batch]:
+    """The entries for the next commit, and the rest. Others wait for a tenant's large ones one at a time."""
+    taken: _Batch = []
+    rest: _Batch = []
+    sizes: Counter[str] = Counter()
+    for entry, done in waiting:
+        (taken if sizes[entry.tenant] < _SHARE_BYTES else rest).append((entry, done))
+        sizes[entry.tenant] += entry.size_bytes
+    return taken, rest
 
 
 def _write(batch: _Batch, transaction: Transaction) -> list[str]:
