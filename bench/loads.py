@@ -7,8 +7,10 @@ import json
 import random
 import selectors
 import socket
+import struct
 import time
 import uuid
+import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -152,6 +154,28 @@ def _stdin(tenant: Tenant) -> Work:
     return tenant.post(f"{tenant.url}/exec", {"argv": ["wc", "-c"], "stdin_base64": stdin}, is_keyed=True)
 
 
+def _argv(tenant: Tenant) -> Work:
+    return tenant.post(f"{tenant.url}/exec", {"argv": ["true"] * tenant.scaled(100_000)}, is_keyed=True)
+
+
+def _image(tenant: Tenant) -> Work:
+    tenant.open(policy={"max_image_bytes": 20 * MIB, "max_image_px": 8000})
+    rows = [b"\0" + random.randbytes(4096) for _ in range(tenant.scaled(5000))]
+    header = struct.pack(">IIBBBBB", 4096, len(rows), 8, 0, 0, 0, 0)
+    chunks = [b"IHDR" + header, b"IDAT" + zlib.compress(b"".join(rows), 0), b"IEND"]
+    png = b"".join(
+        struct.pack(">I", len(one) - 4) + one + struct.pack(">I", zlib.crc32(one)) for one in chunks
+    )
+    tenant.request("PUT", f"{tenant.url}/files?path=a.png", b"\x89PNG\r\n\x1a\n" + png)()
+    return tenant.tool("read", is_keyed=True, path="a.png")
+
+
+def _listing(tenant: Tenant) -> Work:
+    tenant.open(policy={"max_output_bytes": 2 * MIB, "max_output_lines": 100_000, "grep_limit": 100_000})
+    tenant.tool("write", path="a.txt", content="a\n" * tenant.scaled(100_000))()
+    return tenant.tool("grep", pattern="a")
+
+
 def _output(tenant: Tenant) -> Work:
     command = f"head -c {tenant.scaled(64 * MIB)} /dev/zero | tee /dev/fd/2"
     return tenant.post(f"{tenant.url}/exec", {"command": command}, is_keyed=True)
@@ -237,6 +261,9 @@ def loads() -> Iterator[tuple[str, str, Callable[[Tenant], Work]]]:
     yield "fields", "199,000 unknown fields", _unknown_fields
     yield "stdin", "`exec` with 64 MiB of stdin, keyed", _stdin
     yield "stdin-rules", "The same with 40 secrets and a rule", _guarded(_stdin)
+    yield "argv", "`exec` with 100,000 arguments, keyed", _argv
+    yield "image", "`read` of a 20 MiB image, keyed", _image
+    yield "grep", "`grep` with 100,000 matches", _listing
     yield "output", "`exec` with 64 MiB on each stream, keyed", _output
     yield "unread", "16 `exec` answers of 60 MiB, unread", _unread_outputs
     yield "upload", "A keyed upload of 128 MiB", _upload

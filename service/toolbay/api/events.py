@@ -95,3 +95,4 @@ async def _exported(lines: AsyncIterator[Line]) -> AsyncIterator[str]:
 async def _live(lines: AsyncIterator[Line]) -> AsyncIterator[sse.ServerEvent]:
     async for line in lines:
         yield sse.ServerEvent("message", line.text, str(line.seq))
+        del line  # It may be large, and the next may be long in coming.

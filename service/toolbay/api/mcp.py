@@ -73,7 +73,12 @@ async def mcp(
         serving.cancel(binding, request_id)
     if method == "ping" and session is not None and session.record.state is not SessionState.LOST:
         await binding.renew(session)
-    response = await serving.respond(binding, dialect, request.scope, message.body, message.arguments)
+    try:
+        response = await serving.respond(binding, dialect, request.scope, message.body, message.arguments)
+    finally:
+        # The SDK's server is part of a reference cycle, and would keep them until the next full collection.
+        if message.arguments:
+            message.arguments.clear()
     if method == "initialize" and response.status_code == 200:
         response.headers[CONNECTION_HEADER] = secrets.token_urlsafe()
     return response

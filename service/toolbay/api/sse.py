@@ -1,7 +1,7 @@
 """Server-sent events."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any, NamedTuple
 
 import pydantic_core
@@ -10,6 +10,7 @@ from fastapi.sse import format_sse_event
 
 from toolbay.api.errors import details
 from toolbay.json_values import on_one_line
+from toolbay.pacing import SLICE, paced, slices
 from toolbay.problems import Problem
 
 MEDIA_TYPE = "text/event-stream"
@@ -20,7 +21,7 @@ _KEEP_ALIVE_S = 15
 class ServerEvent(NamedTuple):
     name: str
     data: object
-    """A model or a dataclass, sent as JSON, or text that is JSON already."""
+    """A model or a dataclass, sent as JSON, or one line of text that is JSON already."""
     id: str | None = None
 
 
@@ -55,7 +56,21 @@ async def _encode(events: AsyncIterator[ServerEvent]) -> AsyncIterator[bytes]:
             pending.cancel()
         if event is None:
             return
-        yield _format(event)
+        if isinstance(event.data, str) and len(event.data) > SLICE:
+            async for piece in paced(_format_long(event, event.data)):
+                yield piece
+        else:
+            yield _format(event)
+        # It may be large, and the next may be long in coming.
+        del event
+
+
+def _format_long(event: ServerEvent, text: str) -> Iterator[bytes]:
+    """The same as `_format`, with no copy of the whole text."""
+    before, _, after = _format(event._replace(data="\0")).partition(b"\0")
+    yield before
+    yield from (on_one_line(piece.encode()) for piece in slices(text))
+    yield after
 
 
 def _format(event: ServerEvent) -> bytes:

@@ -64,6 +64,7 @@ class Withholding:
         """`visibility` is asked for each line, since a stream outlasts a change of policy."""
         async for line in lines:
             yield await self.line(session_id, line, visibility())
+            del line  # It may be large, and the next may be long in coming.
 
     async def verify(self, session_id: str, visibility: Visibility) -> Verification:
         """Check the stored lines, whoever asks."""

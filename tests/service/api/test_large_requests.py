@@ -1,6 +1,7 @@
 """A request that is handled in slices gets the result of one that is not."""
 
 import base64
+import contextlib
 import hashlib
 import json
 
@@ -89,6 +90,23 @@ def test_rule_sees_the_end_of_a_large_input(local_server, open_box):
     )
     body = {"argv": ["cat"], "stdin_base64": base64.b64encode(f"{TEXT}forbidden".encode()).decode()}
     assert refusal(box.request("POST", "/exec", json=body)) == (403, "denied")
+
+
+def test_followers_each_get_every_event_whole(local_server, open_box):
+    box = open_box(local_server)
+    with contextlib.ExitStack() as stack:
+        options = {"headers": {"Accept": "text/event-stream"}}
+        streams = [
+            stack.enter_context(box.http.stream("GET", f"{box.url}/events", **options)) for _ in range(5)
+        ]
+        box.ok("ls")
+        # Each of these takes six characters in the journal, so the event is sent in several slices.
+        box.call("edit", path="a.txt", old_string="\x01" * 60_000, new_string="汉\u2028" * 30_000)
+        box.delete()
+        exported = box.request("GET", "/events/export").text.splitlines()
+        for stream in streams:
+            lines = stream.read().decode().splitlines()
+            assert [line.removeprefix("data: ") for line in lines if line.startswith("data: ")] == exported
 
 
 def test_large_keyed_batch_is_replayed_whole_and_runs_once(quick_box):
