@@ -6,11 +6,12 @@ import signal
 import subprocess
 import sys
 
+import httpx
 import pytest
 
 from tests.support.parts import eventually
 from tests.support.server import API_KEY
-from toolbay.client import AsyncToolbay, ConnectionFailed
+from toolbay.client import AsyncToolbay, ConnectionFailed, Toolbay
 
 LONG = "echo $$ > pid.new; mv pid.new pid; until [ -e go ]; do sleep 0.05; done; touch f"
 PROGRAMS = {
@@ -75,3 +76,18 @@ def test_a_call_under_the_callers_own_key_runs_on_until_it_is_resumed_or_cancell
     session.write("go", "")
     assert session.bash(LONG, idempotency_key="resumed").ok
     assert session.bash(LONG, idempotency_key="cancelled").error.code == "cancelled"
+
+
+def test_ctrl_c_during_a_creation_leaves_no_session(local_server, bay):
+    statuses = []
+
+    def interrupt_once(response):
+        statuses.append(response.status_code)
+        if len(statuses) == 1:
+            raise KeyboardInterrupt
+
+    http = httpx.Client(event_hooks={"response": [interrupt_once]}, trust_env=False)
+    with http, pytest.raises(KeyboardInterrupt):
+        Toolbay(local_server.url, API_KEY, http=http).session(labels={"test": "interrupted"})
+
+    assert (statuses[0], bay.list_sessions(label=["test=interrupted"])) == (201, [])

@@ -29,7 +29,7 @@ from toolbay.client.errors import (
 )
 from toolbay.client.locating import data_dir
 from toolbay.client.messages import M, Request, parse
-from toolbay.client.models import ProblemDetails
+from toolbay.client.models import ProblemDetails, SessionInfo
 from toolbay.client.retrying import Attempts, Failure
 from toolbay.client.sse import EventDecoder, ServerEvent
 from toolbay.client.synchronous.runtime import regardless, sleep
@@ -40,6 +40,7 @@ T = TypeVar("T")
 _STREAM_SILENCE_S = 60
 _CANCEL_RETRIES = 2
 _CANCEL_SILENCE_S = 5
+_CREATION = re.compile(r"/v1/sessions(/[^/]+/fork)?")
 _IN_A_SESSION = re.compile(r"/v1/sessions/[^/]+/")
 
 
@@ -107,13 +108,17 @@ class Transport:
             raise
 
     def _cancel(self, request: Request, cause: BaseException) -> None:
-        if session := _IN_A_SESSION.match(request.path):
-            cancel = Request("POST", f"{session[0]}cancel", body={"idempotency_key": request.key})
-            try:
-                self.varied(_CANCEL_RETRIES, _CANCEL_SILENCE_S).send(cancel)
-            except (ToolbayError, RuntimeError) as failure:
-                # The RuntimeError is httpx's, for a client that has been closed meanwhile.
-                cause.add_note(f"The call could not be cancelled, and may run on: {failure}")
+        brief = self.varied(_CANCEL_RETRIES, _CANCEL_SILENCE_S)
+        try:
+            if _CREATION.fullmatch(request.path):
+                # Nobody would ever learn the session's id. A repeat gives it.
+                made = parse(SessionInfo, brief._send(request))
+                brief.send(Request("DELETE", f"/v1/sessions/{made.id}"))
+            elif session := _IN_A_SESSION.match(request.path):
+                brief.send(Request("POST", f"{session[0]}cancel", body={"idempotency_key": request.key}))
+        except (ToolbayError, RuntimeError) as failure:
+            # The RuntimeError is httpx's, for a client that has been closed meanwhile.
+            cause.add_note(f"The request could not be cancelled, and may run on: {failure}")
 
     def _send(self, request: Request) -> bytes:
         attempts = self.attempts(repeatable=request.is_repeatable)
