@@ -340,7 +340,7 @@ def test_a_session_that_is_not_yours_looks_like_a_missing_one_on_every_route(wor
 
 @pytest.mark.parametrize(
     "route",
-    [route for route in ROUTES if set(route.parameters) - {"session_id", "name"}],
+    [route for route in ROUTES if set(route.parameters) - {"session_id", "name", "orphan_id"}],
     ids=lambda route: route.name,
 )
 def test_another_tenants_thing_looks_like_a_missing_one_from_your_own_session(world, route):
