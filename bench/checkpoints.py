@@ -1,4 +1,4 @@
-"""A checkpoint after one changed file in 20,000, beside `git status` in the same sandbox."""
+"""A checkpoint after one changed file, beside `git status` in the same sandbox."""
 
 import base64
 import http.client
@@ -10,13 +10,17 @@ from typing import Any
 from bench.measuring import heading, row, time_ms
 from tests.support.server import API_KEY, Server
 
-_FILES = 20_000
 _ROUNDS = 15
-_DIRECTORIES = (200, 2000, 1)
+_TREES = ((20_000, 1, 0), (20_000, 200, 0), (20_000, 2000, 0), (2000, 200, 0), (2000, 200, 40_000))
+"""Files, their directories, and files in node_modules."""
 
 _PLANT = """
 import os, sys
-files, directories = map(int, sys.argv[1:])
+files, directories, ignored = map(int, sys.argv[1:])
+for number in range(ignored):
+    directory = f"node_modules/{number // 50}/{number // 10 % 5}"
+    os.makedirs(directory, exist_ok=True)
+    open(f"{directory}/{number}.js", "w").close()
 for number in range(files):
     directory = f"src/{number % directories // 20}/{number % directories}"
     os.makedirs(directory, exist_ok=True)
@@ -24,7 +28,7 @@ for number in range(files):
         file.writelines(f"value_{line} = {hash((number, line))}\\n" for line in range(30))
 """
 _COMMIT = """
-printf '%s\\n' '*.pyc' '__pycache__/' '/build' '*.log' >.gitignore
+printf '%s\\n' '*.pyc' '__pycache__/' '/build' '*.log' node_modules >.gitignore
 git init -q
 git add -A
 git -c gc.auto=0 -c user.name=Bench -c user.email=bench@example.com commit -qm all
@@ -36,12 +40,22 @@ _STATE_BYTES = "du -sb /.toolbay/state/v1/checkpoints | cut -f1"
 
 
 def run(server: Server) -> None:
-    heading("Directories", "First checkpoint", "`git status`", "Checkpoint", "Ratio", "Stored", "Restore")
-    for directories in _DIRECTORIES:
-        row(directories, *_measure(server, directories))
+    heading(
+        "Files",
+        "Directories",
+        "Ignored",
+        "First checkpoint",
+        "`git status`",
+        "Checkpoint",
+        "Ratio",
+        "Stored",
+        "Restore",
+    )
+    for tree in _TREES:
+        row(*tree, *_measure(server, tree))
 
 
-def _measure(server: Server, directories: int) -> list[str]:
+def _measure(server: Server, tree: tuple[int, int, int]) -> list[str]:
     box = server.session()
     connection = http.client.HTTPConnection("127.0.0.1", server.port)
 
@@ -58,7 +72,7 @@ def _measure(server: Server, directories: int) -> list[str]:
         assert result["exit_code"] == 0, base64.b64decode(result["stderr_base64"])
         return [float(word) for word in base64.b64decode(result["stdout_base64"]).split()]
 
-    shell('python3 -c "$@"', _PLANT, str(_FILES), str(directories))
+    shell('python3 -c "$@"', _PLANT, *map(str, tree))
     shell(_COMMIT)
     first_ms = time_ms(lambda: post("/checkpoints", label="first"))
     git_ms, checkpoint_ms, stored = [], [], []

@@ -100,6 +100,17 @@ def test_diff_is_a_patch_for_git_and_a_restore_takes_it_back(cli, session, tmp_p
     assert cli("diff", session.id, "start").stdout == ""
 
 
+def test_an_ignored_file_is_named_and_is_shown_or_restored_only_if_asked_for(cli, session):
+    session.exec("echo .env >.gitignore; echo KEY=1 >.env")
+    session.create_checkpoint(label="start")
+    session.exec("rm .env")
+    assert cli("diff", session.id).stdout == "# Not in this patch (ignored): removed .env\n"
+    assert "-KEY=1" in cli("diff", session.id, "--include-ignored").stdout
+    assert "(ignored): removed .env" in cli("checkpoints", "restore", session.id, "start").stderr
+    cli("checkpoints", "restore", session.id, "start", "--include-ignored")
+    assert cli("diff", session.id).stdout == ""
+
+
 def test_a_restore_says_what_the_policy_kept_from_it(cli, bay):
     with bay.session(policy={"blocked_paths": ["kept"]}) as session:
         session.create_checkpoint(label="start")

@@ -149,7 +149,7 @@ def test_a_held_command_is_approved_and_another_refused(console, page, local_ser
 
 @pytest.mark.parametrize("role", ["owner", "admin"])
 def test_a_checkpoint_is_taken_compared_and_restored(console, page, local_server, quick_box, accounts, role):
-    quick_box.put("app.py", b"good\n")
+    quick_box.sh("echo good >app.py; echo .env >.gitignore")
     console.sign_in(
         local_server.url, f"sessions/{quick_box.id}/checkpoints", accounts.key("default", role).key["key"]
     )
@@ -160,12 +160,16 @@ def test_a_checkpoint_is_taken_compared_and_restored(console, page, local_server
     saved = page.get_by_role("button", name="tests-pass")
     expect(saved).to_be_visible()
 
-    quick_box.sh("echo bad > app.py; echo junk > stray")
+    quick_box.sh("echo bad > app.py; echo junk > stray; echo KEY=1 >.env")
     saved.click()
     expect(page.locator(".row.added")).to_have_text(["+bad", "+junk"])
+    expect(page.get_by_text("are not shown: .env (added)")).to_be_visible()
+    console.button("Show ignored files").click()
+    expect(page.locator(".row.added")).to_have_text(["+KEY=1", "+bad", "+junk"])
     console.button("Restore").click()
     console.confirm("Restore")
     expect(page.get_by_text("To take that back")).to_be_visible()
+    expect(page.get_by_text("Not restored: .env (added).")).to_be_visible()
     assert quick_box.sh("ls; cat app.py").split() == ["app.py", "good"]
 
 
