@@ -1,7 +1,7 @@
 """The server's settings: flags, over `TOOLBAY_*` variables, over the TOML file, over the defaults."""
 
-import codecs
 import difflib
+import json
 import os
 import tomllib
 from collections.abc import Iterator
@@ -182,7 +182,12 @@ def _read_config(path: Path) -> dict[str, Any]:
             data = file.read(_MAX_CONFIG_BYTES + 1)
         if len(data) > _MAX_CONFIG_BYTES:
             raise StartupError(f"{path} is over the limit of {_MAX_CONFIG_BYTES} bytes.")
-        values = tomllib.loads(_decode(data).replace("\r\n", "\n").replace("\r", "\n"))
+        text = data.decode(json.detect_encoding(data))
+        values = tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except UnicodeDecodeError as error:
+        raise StartupError(
+            f"{path} is not valid {error.encoding.upper()} at byte {error.start}. Save it as UTF-8."
+        ) from None
     except OSError as error:
         raise StartupError(f"Can't read {path}: {error.strerror}.") from None
     except (ValueError, RecursionError) as error:
@@ -192,15 +197,6 @@ def _read_config(path: Path) -> dict[str, Any]:
         faults = "; ".join(f"{name} is not a setting{_suggestion(name)}" for name in unknown)
         raise StartupError(f"Bad settings in {path}: {faults}.")
     return values
-
-
-def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252")
 
 
 def _overlay(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:

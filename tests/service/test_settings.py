@@ -39,10 +39,16 @@ def test_an_empty_variable_is_unset(monkeypatch):
     assert load_settings(None, {}).api_key is None
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "latin-1"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_file_may_be_saved_on_windows(config, encoding):
     config.write_bytes('# café\r\n[policy]\r\nroots = ["/café"]\r\n'.encode(encoding))
     assert load_settings(config, {}).policy.roots == ["/café"]
+
+
+def test_a_file_in_a_legacy_encoding_is_not_guessed_at(config):
+    config.write_bytes('[policy]\nblocked_paths = ["/秘密"]\n'.encode("gbk"))
+    with pytest.raises(StartupError, match=r"not valid UTF-8 at byte 28\. Save it as UTF-8"):
+        load_settings(config, {})
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,8 @@ class ToolServers:
             "compress": Response(gzip.compress(bytes(10**6)), headers={"Content-Encoding": "gzip"}),
             "crowd": Response(f"[{'0,' * 250_000}0]", media_type="application/json"),
             "lines": Response("line\n" * 3000),
-            "latin": Response("café".encode("latin-1")),
+            "latin": Response("café".encode("latin-1"), media_type="text/plain; charset=latin-1"),
+            "unlabelled": Response("总和".encode("gbk")),
             "utf16": Response("café".encode("utf-16")),
             "binary": Response(b"\x89PNG\0\0"),
         }

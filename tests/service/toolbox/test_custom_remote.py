@@ -81,6 +81,7 @@ def test_a_repeat_sends_nothing(custom_box, tool_servers, tool):
         ("plain", "nothing", None, "status 204"),
         ("plain", "lines", None, "[Cut to the first 10000 of 15000 bytes."),
         ("plain", "latin", None, "café"),
+        ("plain", "unlabelled", None, "lacks the right charset"),
         ("plain", "utf16", None, "café"),
         ("plain", "binary", None, "6 bytes that are not text"),
     ],

@@ -1,6 +1,6 @@
 """Reads the operator's extra certificate authorities."""
 
-import codecs
+import json
 import re
 import ssl
 from pathlib import Path
@@ -22,8 +22,7 @@ def read_certificates(path: Path) -> str:
         raise StartupError(f"Can't read egress_ca_bundle, {path}: {error.strerror}.") from None
     if len(data) > _MAX_BYTES:
         raise StartupError(f"egress_ca_bundle, {path}, is over the limit of {_MAX_BYTES} bytes.")
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    blocks = _CERTIFICATE.findall(data.decode("utf-16" if is_wide else "latin-1", errors="replace"))
+    blocks = _CERTIFICATE.findall(data.decode(json.detect_encoding(data), errors="replace"))
     try:
         pem = "".join(map(ssl.DER_cert_to_PEM_cert, [*map(ssl.PEM_cert_to_DER_cert, blocks)] or [data]))
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem)

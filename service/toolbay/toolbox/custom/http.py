@@ -1,7 +1,7 @@
 """The `http` executor: the arguments are the JSON body of a POST, and the answer is the output."""
 
-import codecs
 import contextlib
+import json
 from typing import Any
 
 import httpx2
@@ -32,15 +32,14 @@ async def post(
 
 def _text_of(response: httpx2.Response) -> str:
     body = response.content
-    encoding = "utf-16" if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else response.encoding
-    try:
-        text = body.decode(encoding or "utf-8")
-        text.encode()
-    except (ValueError, LookupError):
-        text = body.decode("utf-8" if response.charset_encoding else "cp1252", errors="replace")
-    if "\0" in text:
-        return with_notices("", f"The answer is {len(body)} bytes that are not text.")
-    return text.removeprefix("\ufeff")
+    encoding = response.charset_encoding or json.detect_encoding(body)
+    with contextlib.suppress(ValueError, LookupError):
+        # Encoded again, since some codecs give lone surrogates.
+        if b"\0" not in (text := body.decode(encoding)).encode():
+            return text.removeprefix("\ufeff")
+    return with_notices(
+        "", f"The answer is {len(body)} bytes that are not text, or its Content-Type lacks the right charset."
+    )
 
 
 def _value_of(text: str, response: httpx2.Response) -> Any:
