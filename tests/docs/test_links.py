@@ -52,7 +52,7 @@ def broken_links(page):
     ]
 
 
-@pytest.mark.parametrize("page", [README, *DOCS], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [README, ROOT / "CHANGELOG.md", *DOCS], ids=lambda page: page.name)
 def test_a_pages_links_resolve(page):
     assert broken_links(page) == []
 
