@@ -15,17 +15,11 @@ from toolbay.problems import Code, Problem
 from toolbay.service import Service
 from toolbay.sessions.idempotency import fingerprint_of
 from toolbay.sessions.live import LiveSession
-from toolbay.sessions.models import SessionRequest, SessionSpec, SessionState, SessionUpdate
+from toolbay.sessions.mcp_labels import KEY_LABEL, LABEL, NAME_LABEL, has_lease, label_of
+from toolbay.sessions.models import SessionRequest, SessionState, SessionUpdate
 from toolbay.sessions.registry import creation_scope
 from toolbay.sessions.results import CallWarning
 from toolbay.store.records import Claim
-
-LABEL = "toolbay.mcp"
-"""On a session that was made for MCP: its binding's `label`, or `ended` once no connection has it."""
-KEY_LABEL = "toolbay.mcp.key"
-"""On a connection's own session: the id of the key."""
-NAME_LABEL = "toolbay.mcp.name"
-"""On a named session, for people to read."""
 
 _RENEWALS_PER_LEASE = 24
 _KEPT_NAMED = 5
@@ -36,11 +30,6 @@ _UNBOUND = (
 )
 _REPLACED = "The earlier sandbox is gone, with its files and processes. This call ran in a new one."
 _USE_A_NAME = "With name=SOME-NAME in the URL (--name), every connection gets the same sandbox."
-
-
-def label_of(spec: SessionSpec) -> str | None:
-    """That of the binding that a session was made for. A fork has the label too, but is its maker's."""
-    return None if spec.forked_from else spec.labels.get(LABEL)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +89,7 @@ class Binding:
     async def renew(self, session: LiveSession) -> None:
         """Extend a session's lease, if it has one. Only now and then, since that is a write."""
         record, lifetimes = session.record, self.service.settings.lifetimes
-        if label_of(record.spec) is None or NAME_LABEL in record.spec.labels:
+        if not has_lease(record.spec):
             return
         end = lifetimes.end(record.created_at, lifetimes.mcp_lease_s)
         step = timedelta(seconds=lifetimes.mcp_lease_s / _RENEWALS_PER_LEASE)

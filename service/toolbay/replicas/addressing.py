@@ -8,10 +8,11 @@ from urllib.parse import parse_qsl
 from starlette.types import Scope
 
 from toolbay.access.rights import Caller
-from toolbay.mcp.binding import Binding, label_of
+from toolbay.mcp.binding import Binding
 from toolbay.mcp.identity import CONNECTION_HEADER
 from toolbay.problems import Problem
 from toolbay.service import Service
+from toolbay.sessions.mcp_labels import label_of
 from toolbay.sessions.models import SessionState
 
 _SESSION_PATH = re.compile(r"/v1/sessions/([^/]+)")

@@ -7,6 +7,7 @@ from toolbay.backends.base import Capability
 from toolbay.journal.events import Actor, EventType
 from toolbay.sessions.idempotency import Idempotency, fingerprint, fingerprint_of
 from toolbay.sessions.live import LiveSession, Shared
+from toolbay.sessions.mcp_labels import has_lease
 from toolbay.sessions.models import LimitsRequest, Session, SessionRequest, SessionState
 from toolbay.sessions.registry import Sessions
 from toolbay.snapshots.models import ForkRequest
@@ -54,7 +55,8 @@ class Forks:
         """A fork is asked for as any session is, so the tenant's present quota and rights hold for it."""
         record = source.record
         is_limited = Capability.LIMITS in self.shared.backend.capabilities
-        lifetime = record.expires_at and record.expires_at - record.created_at
+        expires_at = None if has_lease(record.spec) else record.expires_at
+        lifetime = expires_at and expires_at - record.created_at
         retention_s = record.spec.stopped_retention_s
         fields = {name: value for name, value in record.spec if name in SessionRequest.model_fields} | {
             "snapshot": None,

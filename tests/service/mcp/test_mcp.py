@@ -314,7 +314,7 @@ def test_a_fork_outlives_the_connection(local_server):
     connection.end()
 
     fork = Box(local_server.http, forked.json())
-    assert fork.sh("ls") == "kept\n"
+    assert (fork.sh("ls"), fork.session["delete_at"]) == ("kept\n", None)
     fork.delete()
     Box(local_server.http, {"id": session_id}).delete()
 
