@@ -144,7 +144,7 @@ class Sessions:
             views[record.id] = self._view(record, meter, self._shared.vault.open_map(record.secrets))
         return [views[record.id] for record in records if record.id in views]
 
-    async def update(self, session: LiveSession, update: SessionUpdate, actor: Actor) -> None:
+    async def update(self, session: LiveSession, update: SessionUpdate, actor: Actor | None) -> None:
         """A renewal awaits nothing between finding the session and changing it, so it can't lose a race."""
         if update.labels or update.network:
             await session.require_room()

@@ -14,7 +14,7 @@ from toolbay.sessions.channel import ChannelClosed
 from toolbay.sessions.idempotency import Idempotency
 from toolbay.sessions.link import ask
 from toolbay.sessions.live import LiveSession, Shared
-from toolbay.sessions.models import SessionState
+from toolbay.sessions.models import SessionState, SessionUpdate
 from toolbay.sessions.orphans import Orphans
 from toolbay.sessions.registry import Sessions, retention_end
 from toolbay.store.database import Database
@@ -25,6 +25,9 @@ logger = logging.getLogger(__name__)
 _TICK_S = 0.25
 _RETRY_S = 2.0
 _CHORES_AT_ONCE = 8
+_RESTART = timedelta(minutes=1)
+"""A deadline that passed no longer than this before the start was missed by a mere restart."""
+_GRACE_S = 24 * 3600
 
 
 class Upkeep:
@@ -44,6 +47,7 @@ class Upkeep:
         self._idempotency = idempotency
         self._database = database
         self._lifetimes = shared.settings.lifetimes
+        self._started_at = now()
         self._under_way: set[str] = set()
         self._slots = asyncio.Semaphore(_CHORES_AT_ONCE)
 
@@ -91,8 +95,30 @@ class Upkeep:
     async def _delete(self, session: LiveSession) -> None:
         await self._shared.backend.check()
         # Asked again, with no await before the deletion, in case a renewal came meanwhile.
-        if reason := self._reason_to_delete(session, now()):
+        if not (reason := self._reason_to_delete(session, now())):
+            return
+        if self._deserves_grace(session):
+            await self._grant_grace(session)
+        else:
             await self._sessions.delete(session, reason, None)
+
+    def _deserves_grace(self, session: LiveSession) -> bool:
+        """Whether the deadline passed long before this start. Nobody could renew the session then, or the
+        database is a restored backup that lacks the renewal."""
+        record = session.record
+        latest_end = self._lifetimes.end(record.created_at, None)
+        if record.state is SessionState.LOST or (latest_end and latest_end <= now()):
+            return False
+        return self._reason_to_delete(session, self._started_at - _RESTART) is not None
+
+    async def _grant_grace(self, session: LiveSession) -> None:
+        """Any update starts a retention again."""
+        has_expired = session.record.expires_at is not None and session.record.expires_at <= now()
+        update = SessionUpdate(max_lifetime_s=_GRACE_S if has_expired else None)
+        await self._sessions.update(session, update, None)
+        logger.warning("A deadline passed before this start, and is put off", extra={"session": session.id})
+        if has_expired:
+            await session.stop("The sandbox was stopped at the end of its lifetime.", None)
 
     async def _stop_if_idle(self, session: LiveSession) -> None:
         if not _is_idle(session, now()):

@@ -1,6 +1,6 @@
 """A stopped session is kept unless someone set a retention, and then it says when it goes."""
 
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 
 from tests.support.box import Box
 from tests.support.parts import eventually
@@ -15,7 +15,7 @@ def seconds_left(session):
 
 def test_a_stopped_session_is_kept_by_default(own_server):
     server = own_server("local")
-    kept, control = server.session(), server.session(stopped_retention_s=7 * 24 * 3600)
+    kept, control = server.session(), server.session(stopped_retention_s=3)
     kept.put("f", b"work")
     stopped = kept.request("POST", "/stop").json()
     assert (stopped["delete_at"], stopped["stopped_retention_s"]) == (None, None)
@@ -27,6 +27,33 @@ def test_a_stopped_session_is_kept_by_default(own_server):
 
     eventually(lambda: control.request("GET").status_code == 404)
     assert kept.get("f") == b"work"
+
+
+def test_a_deadline_that_passed_long_before_the_start_is_put_off(own_server):
+    """That is how a restored backup shows a session that was renewed or used since."""
+    server = own_server("local", lifetimes={"max_lifetime_s": 10**6})
+    leased, retained, too_old = boxes = [server.session(stopped_retention_s=1000) for _ in range(3)]
+    for box in boxes:
+        box.put("f", b"work")
+    retained.request("POST", "/stop")
+
+    server.stop()
+    long_ago = "'2001-01-01 00:00:00'"
+    for box, columns in (
+        (leased, ["expires_at"]),
+        (retained, ["changed_at", "active_at"]),
+        (too_old, ["created_at", "expires_at"]),
+    ):
+        changes = ", ".join(f"{column} = {long_ago}" for column in columns)
+        server.sql(f"UPDATE sessions SET {changes} WHERE id = '{box.id}'")
+    server.start()
+
+    eventually(lambda: too_old.request("GET").status_code == 404)
+    eventually(lambda: journal(leased, "session.stopped") and journal(retained, "session.updated"))
+    assert seconds_left(retained.request("GET").json()) == 1000
+    left = datetime.fromisoformat(leased.request("GET").json()["expires_at"]) - datetime.now(UTC)
+    assert timedelta(hours=23) < left <= timedelta(days=1)
+    assert leased.get("f") == retained.get("f") == b"work"
 
 
 def test_delete_at_is_the_earlier_of_the_retention_and_the_lifetime(local_server, open_box):
