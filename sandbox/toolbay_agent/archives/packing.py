@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.opening import CHUNK_BYTES, open_regular
+from toolbay_agent.files.staging import TEMPORARY_NAME
 from toolbay_agent.files.streaming import changed, steady_chunks
 from toolbay_agent.rules.access import Access
 from toolbay_agent.rules.path_rules import PathRules
@@ -75,7 +76,8 @@ class Packing:
                 yield path, name, status
 
     def _children(self, path: str, prefix: str) -> list[str]:
-        return sorted((prefix + name for name in os.listdir(path) if name not in self.exclude), reverse=True)
+        names = (name for name in os.listdir(path) if not TEMPORARY_NAME.fullmatch(name))
+        return sorted((prefix + name for name in names if name not in self.exclude), reverse=True)
 
     def _admitted(self, status: os.stat_result, path: str) -> os.stat_result:
         # Its files have no true size, and some are the agent's own.

@@ -1,5 +1,6 @@
 """No temporary file outlives the agent that made it."""
 
+import io
 import json
 import os
 import socket
@@ -101,6 +102,8 @@ def test_a_fork_or_a_stop_during_uploads_leaves_no_temporary_file(box, server):
         start(file, "files?path=f", b"")
         start(archive, "archive", member.tobuf())
         eventually(lambda: box.sh("find . -type f | wc -l").strip() == "2")
+        with tarfile.open(fileobj=io.BytesIO(box.request("GET", "/archive").content)) as download:
+            assert download.getnames() == ["d"]
         fork = Box(box.http, box.request("POST", "/fork").raise_for_status().json())
         try:
             assert fork.sh("find . -type f | wc -l").strip() == "0"
