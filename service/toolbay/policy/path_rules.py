@@ -37,7 +37,7 @@ def select(layers: Sequence[RuleLayer], actions: Sequence[Action], *, approved: 
 
 
 def skips_files(layers: Sequence[PathLayer]) -> bool:
-    """Whether a walk under these rules could meet a file that it must leave alone."""
+    """Whether a call under these rules could meet a file that it must leave alone."""
     return any(
         rule["path"] and rule["decision"] != Decision.ALLOW for each in layers for rule in each["rules"]
     )

@@ -24,6 +24,7 @@ from toolbay.policy.rules import Decision
 from toolbay.policy.visibility import require_tool
 from toolbay.problems import Code, Problem
 from toolbay.sessions.call import Call, CallFailed
+from toolbay.sessions.channel import Channel
 from toolbay.sessions.live import LiveSession
 from toolbay.sessions.models import CheckpointMode
 from toolbay.sessions.replies import adapter
@@ -55,6 +56,27 @@ def grant_for(caller: Caller, session: LiveSession) -> Grant:
 
 def denied(reason: str) -> CallFailed:
     return CallFailed("denied", f"Denied by policy: {reason}")
+
+
+def require_safe_agent(call: Call, channel: Channel) -> None:
+    """Refuse what could leak or lose work in a sandbox that has been running since version 0.1."""
+    if channel.applies_grants:
+        return
+    definition = call.definition
+    meets_files = definition.access or definition.walk
+    if meets_files and skips_files(call.grant.path_rules):
+        fault = "can't apply rules on paths"
+    elif meets_files and isinstance(definition, Tool) and call.session.secrets:
+        fault = "can't mask secrets safely"
+    elif call.name in ("undo", "worktree"):
+        fault = "can lose ignored files"
+    else:
+        return
+    raise CallFailed(
+        ErrorCode.AGENT_OUTDATED,
+        f"This sandbox was started by an older Toolbay, whose `{call.name}` {fault}. "
+        "Stopping and starting the session brings it up to date, and keeps its files.",
+    )
 
 
 class Gate:
@@ -162,12 +184,6 @@ async def _grant_path_rules(call: Call, arguments: dict[str, Any], *, approved: 
         raise denied(f"the rules can't judge this call, because {error}.") from None
     if layers:
         call.grant = replace(call.grant, path_rules=layers)
-    if definition.walk and skips_files(layers) and not (await session.channel(call.actor)).applies_grants:
-        raise CallFailed(
-            ErrorCode.AGENT_OUTDATED,
-            f"This sandbox was made by an older Toolbay, whose `{call.name}` can't apply rules on paths. "
-            "Stopping and starting the session brings it up to date.",
-        )
 
 
 async def _withhold_commands(call: Call) -> None:

@@ -19,7 +19,7 @@ from toolbay.sessions.cancellations import Cancellations
 from toolbay.sessions.changes import add_changes
 from toolbay.sessions.channel import Channel, ChannelClosed
 from toolbay.sessions.delivery import SANDBOX_ENDED, Delivered, deliver, outcome_unknown
-from toolbay.sessions.gate import Gate, described
+from toolbay.sessions.gate import Gate, described, require_safe_agent
 from toolbay.sessions.idempotency import Idempotency
 from toolbay.sessions.live import LiveSession
 from toolbay.sessions.results import CallError, Conclusion, ToolResult
@@ -105,6 +105,7 @@ class Pipeline:
         async with call.admitting():
             await self.gate.admit(call)
             channel = await call.session.channel(call.actor)
+        require_safe_agent(call, channel)
         # No await between this check and the count, so that racing calls can't overdraw.
         _check_budgets(call)
         for meter in call.meters:

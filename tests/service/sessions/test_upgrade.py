@@ -81,6 +81,32 @@ def test_an_older_agent_is_spoken_to_and_replaced_at_its_next_start(older_server
     eventually(lambda: not {old_kit, volume} & {found["Name"] for found in engine().api.volumes()["Volumes"]})
 
 
+def test_an_agent_of_the_first_release_gets_no_call_that_could_leak_or_lose_work(older_server):
+    def without_grants(agent):
+        source = agent / "server.py"
+        source.write_text(source.read_text().replace('"grants": True', '"x": 0'))
+
+    server = older_server(without_grants)
+    rule = {"path": ".env", "decision": "deny"}
+    plain, ruled, secret = boxes = [
+        server.session(image=busybox_image(), **body)
+        for body in ({}, {"policy": {"rules": [rule]}}, {"secrets": {"TOKEN": "a-long-secret"}})
+    ]
+    for box in boxes:
+        box.sh("echo kept > f")
+    upgrade(server)
+
+    assert "kept" in plain.ok("read", path="f").output
+    assert plain.call("undo").code == plain.call("worktree", action="list").code == "agent_outdated"
+    assert secret.get("f") == b"kept\n"
+    for box in (ruled, secret):
+        assert box.call("read", path="f").code == "agent_outdated"
+        assert box.call("write", path="f", content="lost").code == "agent_outdated"
+        assert box.sh("cat f") == "kept\n"
+        box.request("POST", "/stop").raise_for_status()
+        assert "kept" in box.ok("read", path="f").output
+
+
 def test_an_agent_of_another_protocol_is_replaced_with_its_files_kept(older_server):
     def speak_differently(agent):
         wire = agent / "wire.py"
