@@ -146,7 +146,8 @@ def _exit(arguments: WorktreeArguments, git: Git, stack: Stack) -> Outcome[Workt
         if losses.hold_work and not arguments.force:
             said = (
                 f"Removing {entered.path} would lose work, so the session is still in it. Commit the work "
-                "to a branch or move it out, exit without cleanup, or pass force=true to discard it."
+                "to a branch or move it out and let its processes end, exit without cleanup, or pass "
+                "force=true to discard it."
             )
             error = ToolError(ErrorCode.WOULD_LOSE_WORK, said)
         else:

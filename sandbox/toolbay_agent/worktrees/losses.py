@@ -1,5 +1,6 @@
 """What removing a worktree would destroy, as git sees it at this moment."""
 
+import contextlib
 import itertools
 import os
 import time
@@ -10,6 +11,8 @@ from typing import Literal
 from toolbay_agent.call import Call
 from toolbay_agent.definition import Data
 from toolbay_agent.policy import MAX_TIMEOUT_MS
+from toolbay_agent.processes.descendants import Census
+from toolbay_agent.processes.jobs import Jobs
 from toolbay_agent.rules.access import Access
 from toolbay_agent.search.approach import repository_of
 from toolbay_agent.search.report import printable
@@ -23,7 +26,7 @@ from toolbay_agent.worktrees.stack import Entered
 MAX_LISTED = 50
 """Of each kind."""
 
-_Kind = Literal["uncommitted", "untracked", "unreachable_commit", "nested_repository", "ignored"]
+_Kind = Literal["uncommitted", "untracked", "unreachable_commit", "nested_repository", "ignored", "process"]
 _BY_STATUS: dict[str, _Kind] = {"??": "untracked", "!!": "ignored"}
 _MAX_NAME_CHARS = 300
 _KEPT_REFS = ("--branches", "--tags", "--remotes")
@@ -35,7 +38,7 @@ class WorktreeLoss(Data):
     kind: _Kind
     """Every kind needs `force`. Well-known caches don't count as `ignored`."""
     name: str
-    """A path in the worktree, or a commit with its subject."""
+    """A path in the worktree, a commit with its subject, or the id of a command that still runs there."""
 
 
 class Losses:
@@ -77,6 +80,8 @@ def find_losses(git: Git, entered: Entered) -> Losses:
         losses.add("nested_repository", path)
     if os.path.isdir(os.path.join(entered.git_dir, "modules")):
         losses.add("nested_repository", "the repositories of its submodules")
+    for job_id in _jobs_in(entered.path, git.call):
+        losses.add("process", job_id)
     return losses
 
 
@@ -93,6 +98,17 @@ def require_allowed(real: str, entered: Entered, call: Call) -> None:
         call.rules.admit_entry(real, entered.path, Access.REMOVE, advice)
         if os.path.isdir(real) and not os.path.islink(real):
             call.rules.admit_tree(real, Access.REMOVE, call.check, advice)
+
+
+def _jobs_in(top: str, call: Call) -> Iterator[str]:
+    """The commands with a process whose working directory is in the worktree. They may yet write to it."""
+    census = Census()
+    for job in call.session.part(Jobs).all():
+        for pid in job.processes(census):
+            with contextlib.suppress(OSError):
+                if f"{os.readlink(f'/proc/{pid}/cwd')}/".startswith(f"{top}/"):
+                    yield job.info(census).id
+                    break
 
 
 def _add_commits(git: Git, careful: Git, losses: Losses) -> None:

@@ -134,7 +134,7 @@ the Model Context Protocol.
 WorktreeAction: TypeAlias = Literal["enter", "exit", "list"] | str
 
 WorktreeLossKind: TypeAlias = (
-    Literal["uncommitted", "untracked", "unreachable_commit", "nested_repository", "ignored"] | str
+    Literal["uncommitted", "untracked", "unreachable_commit", "nested_repository", "ignored", "process"] | str
 )
 
 
@@ -2412,7 +2412,7 @@ class WorktreeLoss(Model):
     kind: WorktreeLossKind
     """Every kind needs `force`. Well-known caches don't count as `ignored`."""
     name: str
-    """A path in the worktree, or a commit with its subject."""
+    """A path in the worktree, a commit with its subject, or the id of a command that still runs there."""
 
 
 class WorktreeResult(ToolResult):

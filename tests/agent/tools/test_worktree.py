@@ -393,6 +393,16 @@ def test_cleanup_keeps_ignored_files_but_not_caches(repo):
     assert clean_up(repo).ok
 
 
+def test_cleanup_keeps_a_worktree_in_which_a_command_still_runs(repo):
+    repo.sh("sleep 300 >/dev/null 2>&1 &")
+    enter(repo)
+    inside = repo.ok("bash", command="(cd d; sleep 300; touch result) >/dev/null 2>&1 &").data["process_id"]
+    refused = clean_up(repo)
+    assert (refused.code, losses(refused)) == ("would_lose_work", {("process", inside)})
+    repo.ok("process", action="kill", id=inside)
+    assert clean_up(repo).ok
+
+
 def test_commits_that_were_amended_or_squashed_are_not_lost_work(repo):
     enter(repo)
     repo.sh(f"touch a; {COMMIT} a; touch b; {COMMIT} b --amend; git reset -q --soft HEAD~; {COMMIT} all")
