@@ -7,8 +7,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.masked_names import refuse_placeholder, unmasked
 from toolbay_agent.policy import ToolPolicy
 from toolbay_agent.rules.access import Access
+from toolbay_agent.text.masking import Masker
 from toolbay_agent.trail import Trail
 
 if TYPE_CHECKING:
@@ -97,7 +99,9 @@ class Paths:
         added_roots: Sequence[str],
         rules: "PathRules | None" = None,
         access: Access = Access.ALL,
+        masker: Masker | None = None,
     ) -> None:
+        self._masker = masker
         self.cwd = cwd
         self.rules = rules
         self._access = access
@@ -107,10 +111,11 @@ class Paths:
         self._added_roots = added_roots
 
     def absolute(self, path: str) -> str:
-        """Anchor a path, with no link resolved and no policy applied."""
+        """Anchor a path and unmask its names, with no link resolved and no policy applied."""
         if "\0" in path:
             raise ToolError(ErrorCode.INVALID_ARGUMENT, "A path cannot contain a NUL character.")
-        return _anchor(path, self.cwd, self._home)
+        path = _anchor(path, self.cwd, self._home)
+        return unmasked(path, self._masker) if self._masker else path
 
     def resolve(self, path: str, *, follow: bool = True, writing: bool = False) -> str:
         """The real path, if the policy and the rules allow it. Without `follow`, a last link is itself."""
@@ -129,6 +134,8 @@ class Paths:
             raise ToolError(ErrorCode.PATH_BLOCKED, f"{named} is denied by the path policy: {reason}.")
         if self.rules:
             self.rules.admit(real, self.absolute(path), self._access)
+        if self._masker:
+            refuse_placeholder(real, self._masker)
         return real
 
     def denial(self, real: str, *, named: bool = False) -> str | None:

@@ -121,6 +121,7 @@ class Session:
             added_roots=self.added_roots,
             rules=rules,
             access=access,
+            masker=self.masker,
         )
 
     def record(self, name: str, max_entries: int | None = None) -> Record:

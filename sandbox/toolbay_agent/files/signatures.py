@@ -3,7 +3,7 @@
 import re
 
 _SIGNATURES = {
-    "a PDF": rb"\s*%PDF-\d\.\d[ \t]*[\r\n%]",
+    "a PDF": rb"(?:\xef\xbb\xbf)?\s*%PDF-\d\.\d[ \t]*[\r\n%]",
     "an ar archive": rb"!<arch>\n.{58}`\n",
     "a git bundle": rb"# v[23] git bundle\n(?:@|-?[0-9a-f]{40})",
     "a Netpbm image": rb"P[56]\s(?:#.*\n)*\d+\s\d+\s(?:255|65535)\s|P4\n(?:#.*\n)*\d+ \d+\n",

@@ -5,6 +5,7 @@ import time
 
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.policy import KIB
+from toolbay_agent.text import asterisks
 from toolbay_agent.text.masking import Masker, disjoint
 
 _PAUSE_S = 0.5
@@ -72,11 +73,19 @@ class StreamMasker:
 
 
 def refuse_placeholders(text: str, masker: Masker) -> None:
-    """Raise if text for a command has a secret's placeholder, which it would use or write as the value."""
+    """Raise if text for a command has what hid a secret, which it would use or write as the value."""
     for name, placeholder in masker.placeholders.items():
         if placeholder in text:
             raise ToolError(
                 ErrorCode.INVALID_ARGUMENT,
                 f"Nothing was run: {placeholder} only hides a secret in results, and is not its value. "
                 f'In a command, use "${name}". To change a file that has the secret in it, use edit.',
+            )
+    for run in re.finditer(asterisks.RUN, text.encode(errors="replace")) if masker else ():
+        if asterisks.may_be_secret_in_command(run, masker):
+            raise ToolError(
+                ErrorCode.INVALID_ARGUMENT,
+                f"Nothing was run: {len(run[0])} asterisks are how a command's output shows a secret, and "
+                f'are not its value. In a command, use "${masker.value_sizes[len(run[0])]}". To change a '
+                "file that has the secret in it, use edit. If asterisks are meant, use another number.",
             )

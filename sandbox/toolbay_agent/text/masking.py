@@ -44,7 +44,7 @@ class Occurrence(NamedTuple):
 
 
 class Masker:
-    """Finds secrets as they are, line by line, and in their base64, URL and JSON forms.
+    """Finds secrets as they are, line by line, and as base64, URLs, JSON, XML and shells spell them.
 
     It guards against accidents: a command that means to leak a value can always spell it another way.
     """
@@ -73,17 +73,20 @@ class Masker:
         return bool(self._names)
 
     @functools.cached_property
-    def value_sizes(self) -> set[int]:
-        """The numbers of asterisks that a command's output has in the place of a whole value."""
-        return set(map(len, self._values))
+    def value_sizes(self) -> dict[int, str]:
+        """The secrets' names, by the number of asterisks that a command's output has for a first line."""
+        secrets = self._secrets.items()
+        return {len(line): name for name, value in secrets for line in _LINE.findall(_encode(value))[:1]}
 
     @functools.cached_property
     def fragments(self) -> list[bytes]:
         """Short pieces of UTF-8, for a search by line. Text with a secret in it contains at least one."""
         pieces = {"\x1b"}  # Colours may break a form up anywhere.
         for form, name in self._names.items():
-            text = _decode(form)
-            if form not in self._wrapping:
+            text = form.decode(errors="replace")
+            if "\ufffd" in text:
+                pieces.add(max(re.split("[^\0-\x7f]", text), key=len)[:_FRAGMENT_CHARS])
+            elif form not in self._wrapping:
                 pieces.add(text[:_FRAGMENT_CHARS])
             elif form in self._values:
                 pieces.add(max(self._secrets[name].splitlines(), key=len)[:_FRAGMENT_CHARS])
@@ -238,6 +241,9 @@ def _derived_forms(value: str) -> Iterator[tuple[bytes, bool]]:
     urls = url, url.replace("%2F", "/"), url.replace("%20", "+")
     for form in (*urls, escaped, escaped.replace("/", "\\/"), json.dumps(core, ensure_ascii=False)[1:-1]):
         yield _encode(form), False
+    for form in _quoted_forms(core):
+        yield _encode(form), False
+    yield from ((form, False) for form in _western_forms(core))
     for shift in range(3):
         # Without the characters at either end that also depend on the bytes around the value.
         encoded = binascii.b2a_base64(bytes(shift) + data)[
@@ -245,6 +251,32 @@ def _derived_forms(value: str) -> Iterator[tuple[bytes, bool]]:
         ]
         yield encoded, True
         yield encoded.translate(_URL_SAFE), True
+
+
+def _quoted_forms(value: str) -> Iterator[str]:
+    """Yield the value as `export -p`, `set -x`, `printf %q`, Python's `repr` and XML show it."""
+    if "\n" in value:
+        return  # Each of its lines is a form.
+    yield re.sub(r'(["$`\\])', r"\\\1", value)
+    yield value.replace("'", "'\\''")
+    yield re.sub(r"""([ !"$&'()*,;<>?[\\\]^`{|}]|^[#~])""", r"\\\1", value)
+    yield repr(value)[1:-1]
+    yield (xml := value.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;"))
+    yield xml.replace('"', "&quot;")
+
+
+def _western_forms(value: str) -> Iterator[bytes]:
+    """Yield the value in Windows-1252, where reading it as UTF-8 would hide no more than its accents."""
+    try:
+        data = value.encode("cp1252")
+    except UnicodeError:
+        return
+    if "\n" in value or (text := data.decode(errors="surrogateescape")).encode(errors="replace") == data:
+        return
+    yield _encode(text)
+    # Other bytes at either end could be part of a character of UTF-8.
+    if value[0].isascii() and value[-1].isascii():
+        yield data
 
 
 def _in_characters(spans: Iterable[Span], data: bytes) -> Iterator[Span]:

@@ -8,15 +8,12 @@ import re
 from functools import cached_property
 
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.text import asterisks
 from toolbay_agent.text.document import Document, View
 from toolbay_agent.text.masking import MIN_SECRET_CHARS, Masker
 
 _START = b"[secret:"
 _STARS = b"*" * MIN_SECRET_CHARS
-_STAR_RUN = rb"\*{%d,}" % MIN_SECRET_CHARS
-_TELLING_STARS = 12
-"""Fewer asterisks than this are often meant as they are, as in a prompt for a password."""
-_CONTEXT_BYTES = 40
 _USE_A_COMMAND = "To write the secret's value, use ${name} in a command."
 
 _Meanings = dict[bytes, set[bytes]]
@@ -39,7 +36,7 @@ class Placeholders:
     def __init__(self, document: Document) -> None:
         self._document = document
         self._names = {text.encode(): name for name, text in document.masker.placeholders.items()}
-        self._pattern = re.compile(b"|".join([*map(re.escape, self._names), _STAR_RUN]))
+        self._pattern = re.compile(b"|".join([*map(re.escape, self._names), asterisks.RUN]))
 
     def restore(self, text: bytes, start: int = 0, end: int = 0, *, saw_stars: bool = False) -> bytes:
         """New text with its secrets put back.
@@ -83,14 +80,12 @@ class Placeholders:
 
     def _new_stars(self, found: re.Match[bytes], meanings: set[bytes]) -> bytes:
         """Asterisks that replace none are taken for a secret only where they stand like a value."""
-        stars, text, start = found[0], found.string, found.start()
-        before = text[max(start - _CONTEXT_BYTES, 0) : start].rpartition(b"\n")[2]
-        if meanings == {stars} or not re.search(rb"\w", before):
+        stars, follows_word = found[0], re.search(rb"\w", asterisks.before(found))
+        if meanings == {stars}:
             return stars
-        is_value = len(stars) >= _TELLING_STARS and re.search(rb"[=:][ \t]*[\"']?\Z", before)
-        if is_value and len(meanings) == 1:
+        if follows_word and asterisks.is_long_value(found) and len(meanings) == 1:
             return next(iter(meanings))
-        if meanings or (is_value and len(stars) in self._document.masker.value_sizes):
+        if (follows_word and meanings) or asterisks.may_be_secret(found, self._document.masker):
             raise ToolError(
                 ErrorCode.INVALID_ARGUMENT,
                 f"{len(stars)} asterisks are how a command's output shows one of the session's secrets, and "

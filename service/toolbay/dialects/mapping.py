@@ -224,7 +224,7 @@ def _listed(one: Action) -> list[str]:
 
 def _checked(name: str, argument: Argument, value: Any) -> Any:
     try:
-        return value if argument.kind is None else argument.adapter.validate_python(value)
+        return value if argument.kind is None else argument.adapter.validate_python(value, strict=True)
     except ValidationError as error:
         faults = [fault | {"loc": (name, *fault["loc"])} for fault in error.errors()]
         raise Mistake(invalid(faults).detail.removesuffix(".")) from None

@@ -7,6 +7,7 @@ from toolbay_agent.files.signatures import binary_format_of
     ("head", "name"),
     [
         (b"%PDF-1.4\n1 0 obj\n", "a PDF"),
+        (b"\xef\xbb\xbf%PDF-1.4\n", "a PDF"),
         (b"%PDF-1.7\r%\xe2\xe3\xcf\xd3\r\n", "a PDF"),
         (b"%PDF-1.4 is how such a file starts\n", None),
         (b"P6\n# by hand\n2 2\n255\nabcdefghijkl", "a Netpbm image"),

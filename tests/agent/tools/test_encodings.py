@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.changes import TOOLS, as_read, change
+from tests.support.images import busybox_image
 from tests.support.trees import body, plant
 from toolbay_agent.files.opening import CHUNK_BYTES
 
@@ -154,6 +155,16 @@ def test_the_sandbox_has_the_codecs_and_grep_takes_their_python_names(box):
         assert box.get(codec) == "a\n日本 1\n".encode(codec)
         assert body(box.ok("grep", pattern=r"^日\w", path=codec, encoding=codec)) == [f"{codec}:2:日本 1"]
     assert body(box.ok("grep", pattern="日", path="utf_32")) == ["utf_32:2:日本 1"]
+
+
+def test_the_kit_has_the_codecs_on_an_image_with_no_python(open_box, docker_server):
+    box = open_box(docker_server, image=busybox_image())
+    for codec in ("gbk", "shift_jis", "big5", "euc_kr", "iso2022_jp"):
+        box.put("f", "日本 1\n".encode(codec))
+        assert body(box.ok("grep", pattern="日", encoding=codec)) == ["f:1:日本 1"]
+        assert body(box.ok("read", path="f", encoding=codec)) == ["     1\t日本 1"]
+        box.ok("edit", path="f", old_string="1", new_string="一", encoding=codec)
+        assert box.get("f") == "日本 一\n".encode(codec)
 
 
 def test_grep_says_which_files_were_not_utf8(quick_box):

@@ -263,3 +263,52 @@ def test_what_read_and_cat_show_can_be_written_back_over_the_api(open_box, local
     box.ok("write", path="f", content=as_read(box).replace("n = 0", "n = 1"))
     box.ok("write", path="f", content=box.sh("cat f").replace("n = 1", "n = 2").removesuffix("\n") + "\n")
     assert box.get("f").decode() == text.replace("n = 0", "n = 2")
+
+
+@pytest.mark.parametrize("line", ["url = '{}ql://a'", "PW={}", "pg://me:{}@db", '"password": "{}"', "{}_db"])
+def test_a_short_secrets_asterisks_are_not_copied_to_another_file(desk, line):
+    assert desk.call("write", path="new", content=line.format("*" * 8)).code == "invalid_argument"
+    desk.ok("write", path="new", content=line.format("*" * 7))
+
+
+@pytest.mark.parametrize("shown", ["[secret:DB]", "*" * 8])
+def test_a_masked_name_leads_to_its_file(desk, shown):
+    desk.put("postgres/postgresql.conf", b"n = 1\n")
+    path = f"{shown}/{shown}ql.conf"
+    assert as_read(desk, path) == "n = 1\n"
+    for number, tool in enumerate(TOOLS, 1):
+        desk.ok(tool, **change(tool, f"n = {number}\n", f"n = {number + 1}\n", path))
+    desk.ok("write", path=f"{shown}/new", content="")
+    assert set(desk.tree()) == {"postgres", "postgres/postgresql.conf", "postgres/new"}
+    assert desk.get("postgres/postgresql.conf") == b"n = 4\n"
+
+
+def test_no_name_is_made_with_a_placeholder(desk):
+    desk.put("[secret:TOKEN]/f", b"")
+    desk.ok("write", path="[secret:TOKEN]/f", content="literal")
+    for result in (
+        desk.call("write", path="[secret:DB]/f", content=""),
+        desk.call("patch", patch="*** Begin Patch\n*** Add File: [secret:DB].sql\n+a\n*** End Patch"),
+    ):
+        assert (result.code, "$DB" in result.output) == ("invalid_argument", True)
+    assert desk.tree() == {"[secret:TOKEN]": None, "[secret:TOKEN]/f": (b"literal", False)}
+
+
+def test_a_masked_name_is_no_way_past_a_rule(open_box, local_server):
+    box = open_box(
+        local_server, secrets=SECRETS, policy={"rules": [{"path": "postgres", "decision": "deny"}]}
+    )
+    box.sh("mkdir $DB; echo a >$DB/f")
+    path = "[secret:DB]/f"
+    for tool in TOOLS:
+        assert box.call(tool, **change(tool, "a\n", "b\n", path)).code == "denied"
+    assert {box.call(tool, path=path).code for tool in ("read", "delete")} == {"denied"}
+
+
+def test_a_secret_in_windows_1252_is_masked_with_no_encoding_named(open_box, local_server):
+    box = open_box(local_server, secrets=SECRETS)
+    box.put("f", f"pw={WIDE}\nn = 1\n".encode("cp1252"))
+    assert body(box.ok("grep", pattern="pw=")) == ["f:1:pw=[secret:WIDE]"]
+    assert box.sh("cat f") == as_read(box) == "pw=[secret:WIDE]\nn = 1\n"
+    box.ok("write", path="f", content="pw=[secret:WIDE]\nn = 2\n")
+    assert box.get("f") == f"pw={WIDE}\nn = 2\n".encode("cp1252")

@@ -51,3 +51,25 @@ def test_true_is_no_number_in_a_batch_or_a_models_call(quick_box):
     ]
     called = quick_box.request("POST", "/calls", json=call | {"name": "ls"}).json()
     assert batched["error"]["code"] == called["error"]["code"] == "invalid_argument"
+
+
+@pytest.mark.parametrize(
+    ("dialect", "name", "arguments", "field", "number"),
+    [
+        ("soul", "bash", {"command": "true"}, "timeout", "{}"),
+        ("eliza", "FILE", {"action": "read", "file_path": "/workspace/f"}, "offset", "{}"),
+        (
+            "anthropic",
+            "str_replace_based_edit_tool",
+            {"command": "view", "path": "f"},
+            "view_range",
+            "[1, {}]",
+        ),
+    ],
+)
+def test_true_is_no_number_that_a_dialect_converts(quick_box, dialect, name, arguments, field, number):
+    quick_box.put("f", b"a\nb\n")
+    for spelling, is_taken in (("true", False), ("1", True), ("1.0", True), ('"1"', True)):
+        given = arguments | {field: json.loads(number.format(spelling))}
+        call = {"dialect": dialect, "name": name, "arguments": given}
+        assert quick_box.request("POST", "/calls", json=call).json()["ok"] == is_taken

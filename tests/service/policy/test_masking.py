@@ -136,3 +136,27 @@ def test_a_checkpoint_is_found_by_a_label_with_a_secret_in_it(secret_box):
     taken = box.request("POST", "/checkpoints", json={"label": f"before {SECRET}"}).json()
     assert taken["label"] == "before [secret:TOKEN]"
     assert box.ok("diff", checkpoint=f"before {SECRET}").data["checkpoint"] == taken["id"]
+
+
+def test_a_command_with_a_secrets_asterisks_is_refused(open_box, local_server):
+    box = open_box(local_server, secrets={"DB": "postgres"})
+    box.sh('echo "url=${DB}ql://a" >.env; touch $DB other')
+    for command in (f"cat >.env <<'END'\n{box.sh('cat .env')}END", f"rm {box.sh('ls p*')}"):
+        result = box.call("bash", command=command)
+        assert (result.code, '"$DB"' in result.output) == ("invalid_argument", True)
+    assert (box.get(".env"), box.get("other")) == (b"url=postgresql://a\n", b"")
+    banner = "echo '********'; printf '\\n********\\n'; cat <<END # ********\n********\nEND"
+    assert box.sh(banner).split() == ["*" * 8] * 3
+
+
+def test_a_secret_is_masked_as_shells_python_and_xml_quote_it(open_box, local_server):
+    box = open_box(local_server, secrets={"PW": "Zq7$K\"w<9'&\\ Xv3"})
+    for command in (
+        "export -p | grep PW=",
+        'set -x; : "$PW"',
+        'printf %q "$PW"',
+        "python3 -c \"import os; print({'PW': os.environ['PW']})\"",
+        "sed 's/&/\\&amp;/; s/</\\&lt;/' <<<$PW",
+    ):
+        assert "[secret:PW]" in (output := box.sh(command))
+        assert "Zq7" not in output
