@@ -17,7 +17,7 @@ from toolbay.journal.writing import JournalWriter
 from toolbay.models import MAX_PAGE_ITEMS
 from toolbay.pacing import SLICE, pause
 from toolbay.store.database import Database
-from toolbay.store.tables import events, sessions
+from toolbay.store.tables import approvals, events, sessions
 
 MAX_PAGE_CHARS = 4 * 1024 * 1024
 
@@ -60,6 +60,17 @@ class JournalReader:
     async def length(self, session_id: str) -> int:
         rows = await self._database.fetch(select(sessions.c.journal_seq).where(sessions.c.id == session_id))
         return int(rows[0]["journal_seq"]) if rows else 0
+
+    async def approved_for_others(self, session_id: str, key_id: str) -> set[str]:
+        """The ids of the calls that other keys made with an approval."""
+        rows = await self._database.fetch(
+            select(approvals.c.call_id).where(
+                approvals.c.session_id == session_id,
+                approvals.c.state == "approved",
+                approvals.c.asked_by["key_id"].as_string() != key_id,
+            )
+        )
+        return {row["call_id"] for row in rows}
 
     def all(self, session_id: str, after: int = 0) -> AsyncIterator[Line]:
         return self._stream(session_id, after, is_following=False)

@@ -6,7 +6,7 @@ A line may take megabytes, so only its envelope is parsed, which comes before it
 import json
 import re
 from collections.abc import AsyncIterator, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from toolbay.journal.events import EventType, Verification
@@ -32,6 +32,9 @@ class _Prefix:
     last_seq: int = 0
     is_final: bool = False
     """Whether the next event is withheld."""
+    approved: set[str] = field(default_factory=set)
+    """The calls that were approved for other keys, among the events up to `approved_up_to`."""
+    approved_up_to: int = 0
 
     def extend(self, seq: int, is_visible: bool) -> None:
         if seq == self.last_seq + 1 and not self.is_final:
@@ -50,7 +53,7 @@ class Withholding:
         if visibility.is_total:
             return line
         envelope = _envelope(line.text)
-        is_visible = _is_visible(envelope, visibility)
+        is_visible = await self._may_show(session_id, envelope, visibility)
         self._prefix(session_id, visibility).extend(line.seq, is_visible)
         if not is_visible:
             return Line(line.seq, _withheld(envelope, line.text))
@@ -73,6 +76,20 @@ class Withholding:
             return found
         return found.model_copy(update={"head_hash": None})
 
+    async def _may_show(self, session_id: str, envelope: dict[str, Any], visibility: Visibility) -> bool:
+        if not _is_visible(envelope, visibility):
+            return False
+        if envelope["type"] != EventType.CALL_FINISHED or visibility.sees_approved_results:
+            return True
+        prefix = self._prefix(session_id, visibility)
+        if envelope["seq"] > prefix.approved_up_to:
+            length = await self._reader.length(session_id)
+            prefix.approved.update(
+                await self._reader.approved_for_others(session_id, visibility.caller.key_id)
+            )
+            prefix.approved_up_to = length
+        return envelope["call_id"] not in prefix.approved
+
     async def _is_whole_up_to(self, session_id: str, seq: int, visibility: Visibility) -> bool:
         prefix = self._prefix(session_id, visibility)
         while prefix.last_seq < seq and not prefix.is_final:
@@ -81,7 +98,7 @@ class Withholding:
             if not lines or lines[0].seq != after + 1:
                 break
             for line in lines[: seq - after]:
-                prefix.extend(line.seq, _is_visible(_envelope(line.text), visibility))
+                prefix.extend(line.seq, await self._may_show(session_id, _envelope(line.text), visibility))
         return prefix.last_seq >= seq
 
     def _prefix(self, session_id: str, visibility: Visibility) -> _Prefix:

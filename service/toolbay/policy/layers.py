@@ -125,6 +125,10 @@ class Layers:
             for name, layer in zip(("operator", "tenant", "session"), self._layers, strict=True)
             if layer.rules or layer.rule_sets or layer.default_decision not in (None, Decision.ALLOW)
         ]
+        self.may_ask = any(
+            layer.rule_sets or Decision.ASK in (layer.default, *(rule.decision for rule in layer.rules))
+            for layer in self.rules
+        )
         self.approval_timeout_s: float = (self._given("approval_timeout_s") or [_APPROVAL_TIMEOUT_S])[-1]
         on_credential = [operator.on_credential or OnCredential.WARN, *self._given("on_credential")]
         self.on_credential: OnCredential = max(on_credential, key=list(OnCredential).index)

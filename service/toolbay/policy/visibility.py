@@ -31,7 +31,7 @@ def right_for(operation: Operation[Any, Any]) -> Right:
 class Visibility:
     """What one caller may see of the calls in one session, under the policy as it is now.
 
-    Presets, contexts and rules are the same for every caller, so they play no part.
+    Presets, contexts and rules are the same for every caller, so they play no part. An approval is not.
     """
 
     caller: Caller
@@ -78,6 +78,11 @@ class Visibility:
     def sees_commands(self) -> bool:
         """Whether it may see what commands do, such as their output and their connections."""
         return self.may_see("bash") or self.may_see("exec.run")
+
+    @property
+    def sees_approved_results(self) -> bool:
+        """Whether it may see what another key was approved to get, which the rules would keep from it."""
+        return Right.APPROVE in self.caller.rights or self.sees_commands
 
     def may_see_approval(self, name: str, made_by: str | None) -> bool:
         """An approver sees what it is asked to decide on."""

@@ -44,6 +44,7 @@ class Recall:
         self._database = database
         self._catalogue = pipeline.catalogue
         self._gate = pipeline.gate
+        self._journal = pipeline.journal
         self._keys = pipeline.keys
         self._live = live
         self._elsewhere = elsewhere
@@ -84,7 +85,8 @@ class Recall:
         async with self._locks[session.id]:
             session.require_usable()
             coverage = await self._indexer.catch_up(session.id, past)
-            ranking = await rank(self._index, session.id, coverage, clauses, tools)
+            hidden = await past.places_of(await self._hidden_calls(call))
+            ranking = await rank(self._index, session.id, coverage, clauses, tools, hidden)
         if not ranking.matches and arguments.tool not in (None, *self._catalogue.of(session.tenant.name)):
             raise ToolError(ErrorCode.INVALID_ARGUMENT, f"There is no tool `{arguments.tool}`. Leave it out.")
         found, repeats = await _best(past, ranking, arguments.limit)
@@ -95,7 +97,8 @@ class Recall:
     async def _expand(self, arguments: output.OutputArguments, call: Call) -> Outcome[output.OutputData]:
         session, visibility = call.session, self._visibility(call)
         found = await Past(self._database, session.id).find(arguments.ref)
-        if found is None or not _may_expand(visibility, found[0]):
+        hidden = await self._hidden_calls(call)
+        if found is None or found[0].call_id in hidden or not _may_expand(visibility, found[0]):
             message = f"No earlier call of this session has the ref {arguments.ref}. Search with `recall`."
             raise ToolError(ErrorCode.NOT_FOUND, message)
         earlier, part = found
@@ -105,15 +108,8 @@ class Recall:
             else f"The arguments of an earlier `{earlier.tool}` call. Its result: {earlier.ref()}."
         )
         # A tenant's patterns may be slow, so they get a bounded share of threads.
-        async with session.tenant.throttle.judging:
-            work = asyncio.ensure_future(
-                asyncio.to_thread(expand, earlier.text(part), about, arguments, session.policy.for_agent)
-            )
-            try:
-                return await asyncio.shield(work)
-            finally:
-                # A thread can't be cancelled, so it keeps its share until it is done.
-                await asyncio.gather(work, return_exceptions=True)
+        text, policy = earlier.text(part), session.policy.for_agent
+        return await session.tenant.throttle.on_thread(expand, text, about, arguments, policy)
 
     async def _check_process(self, call: Call) -> None:
         """Refuse `output` for a process to a caller who could not have started it.
@@ -138,6 +134,12 @@ class Recall:
             if visibility.may_see(tool) if tool else visibility.sees_commands:
                 return
         raise CallFailed(ErrorCode.NOT_FOUND, f"There is no kept output {ref} of a call that you may make.")
+
+    async def _hidden_calls(self, call: Call) -> set[str]:
+        visibility = self._visibility(call)
+        if visibility.sees_approved_results:
+            return set()
+        return await self._journal.approved_for_others(call.session.id, visibility.caller.key_id)
 
     def _visibility(self, call: Call) -> Visibility:
         caller = self._keys.caller(call.actor.key_id) if call.actor else None

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import IntEnum
@@ -96,6 +96,14 @@ class Past:
         part = Part.ARGUMENTS if parts[1] == "a" else Part.RESULT
         calls = await (self.at([int(parts[2])]) if parts[1] else self._calls(events.c.call_id == ref))
         return next(((it, part) for it in reversed(calls) if it.call_id.endswith(parts[3] or "")), None)
+
+    async def places_of(self, call_ids: Collection[str]) -> set[int]:
+        """The seq of each event of these calls."""
+        found, ids = set[int](), list(call_ids)
+        for start in range(0, len(ids), _SIZES_AT_ONCE):
+            some = events.c.call_id.in_(ids[start : start + _SIZES_AT_ONCE])
+            found.update(row["seq"] for row in await self._database.fetch(select(events.c.seq).where(some)))
+        return found
 
     async def tool_of(self, call_id: str) -> str | None:
         """The tool or raw operation of a call, which may still run. None if it is another session's."""

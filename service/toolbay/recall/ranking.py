@@ -6,12 +6,12 @@ would then show in the order.
 
 import math
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Container
 from dataclasses import dataclass, field
 
 from toolbay.recall.index import Coverage, Index, Place
 from toolbay.recall.past import PASSAGE_CHARS
-from toolbay.recall.words import Clause
+from toolbay.recall.words import Clause, Phrase
 
 MAX_MATCHES = 2000
 """The latest passages that are looked at for each word."""
@@ -44,8 +44,19 @@ class Ranking:
 
 
 async def rank(
-    index: Index, session_id: str, coverage: Coverage, clauses: list[Clause], tools: Collection[str] | None
+    index: Index,
+    session_id: str,
+    coverage: Coverage,
+    clauses: list[Clause],
+    tools: Collection[str] | None,
+    hidden: Container[int] = (),
 ) -> Ranking:
+    """Only calls of `tools` count, and none whose seq is `hidden`."""
+
+    async def find(phrase: Phrase, *, is_prefix: bool = False) -> dict[Place, float]:
+        found = await index.find(session_id, [phrase], tools, MAX_MATCHES, is_prefix=is_prefix)
+        return {place: density for place, density in found.items() if place.seq not in hidden}
+
     matches: defaultdict[int, Match] = defaultdict(Match)
     weights = {}
     passages = coverage.last - coverage.after + coverage.chars / PASSAGE_CHARS
@@ -53,10 +64,10 @@ async def rank(
         strengths: dict[Place, float] = {}
         # One at a time: SQLite would weigh phrases by how rare they are in calls that this caller can't see.
         for phrase in clause.phrases:
-            found = _strengths(await index.find(session_id, [phrase], tools, MAX_MATCHES), 1)
+            found = _strengths(await find(phrase), 1)
             strengths |= {place: max(strength, strengths.get(place, 0)) for place, strength in found.items()}
         if clause.prefix:
-            begun = await index.find(session_id, [(clause.prefix,)], tools, MAX_MATCHES, is_prefix=True)
+            begun = await find((clause.prefix,), is_prefix=True)
             strengths = _strengths(begun, _PREFIX_STRENGTH) | strengths
         if strengths:
             weights[clause] = weight = math.log(1 + passages / len(strengths))

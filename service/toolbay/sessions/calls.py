@@ -88,7 +88,9 @@ class Calls:
         """What a fingerprint takes in, so that an idempotency key replays no result that this caller may not
         see. It is empty if the caller sees every call of these tools."""
         visibility = self.pipeline.catalogue.visibility(self.caller, self.session.policy)
-        return b"" if all(map(visibility.may_see, names)) else self.caller.key_id.encode()
+        hides_approved = self.session.policy.may_ask and not visibility.sees_approved_results
+        sees_all = not hides_approved and all(map(visibility.may_see, names))
+        return b"" if sees_all else self.caller.key_id.encode()
 
     def _new_call(self, definition: Tool[A, Any] | Operation[A, Any], arguments: A) -> Call:
         meters = [self.session.meter, *filter(None, [self.pipeline.keys.meter(self.caller)])]
@@ -106,8 +108,9 @@ class Calls:
             return await self.pipeline.run(call)
         self.session.require_usable()
         parts = itertools.chain([call.name.encode()], call.argument_pieces(), call.input or ())
-        if isinstance(call.definition, Tool) and call.definition.repeats_calls:
-            parts = itertools.chain(parts, [self.replay_scope([call.name])])
+        if isinstance(tool := call.definition, Tool) and (tool.repeats_calls or self.session.policy.may_ask):
+            scope = self.replay_scope([call.name])
+            parts = itertools.chain(parts, [scope] if scope or tool.repeats_calls else [])
         claim = Claim(scope=self.session.id, key=key, fingerprint=await large_fingerprint(parts))
 
         async def work(claim: Claim) -> Conclusion:

@@ -178,6 +178,33 @@ def test_an_approver_sees_what_it_approves_and_a_viewer_does_not(local_server, l
     ]
 
 
+def test_what_one_key_was_approved_to_read_stays_behind_the_rule(local_server, local_accounts, open_box):
+    rule = {"tools": ["read"], "path": ".env", "decision": "ask"}
+    box = open_box(local_server, policy={"rules": [rule]})
+    box.put(".env", f"PASSWORD={MARKER}")
+    asker, viewer = (Box(local_accounts.key("default", "viewer"), box.session) for _ in range(2))
+    approver = Box(local_accounts.key("default", "viewer", extra_rights=["approve"]), box.session)
+    keyed = {"json": {"path": ".env"}, "headers": {"Idempotency-Key": "one"}}
+    viewer.ok("ls")
+    assert not journal(viewer, "call.finished")[-1].get("withheld")
+    with ThreadPoolExecutor(1) as pool:
+        held = pool.submit(asker.request, "POST", "/tools/read", **keyed)
+        (approval,) = eventually(lambda: box.request("GET", "/approvals").json()["items"])
+        box.request("POST", f"/approvals/{approval['id']}/approve").raise_for_status()
+        call_id = held.result().json()["call_id"]
+    assert MARKER in asker.request("POST", "/tools/read", **keyed).text
+    assert refusal(viewer.request("POST", "/tools/read", **keyed)) == (422, "idempotency_key_reused")
+
+    def ways(reader):
+        found = reader.ok("recall", query="PASSWORD")
+        texts = exported(reader), found.output, reader.call("output", ref=call_id).output
+        return [*(MARKER in text for text in texts), found.data["total_matches"] > 0]
+
+    assert ways(asker) == ways(approver) == ways(box) == [True] * 4
+    assert ways(viewer) == [False] * 4
+    assert MARKER not in exported(viewer)
+
+
 def test_no_character_splits_an_event_for_a_reader_of_lines(quick_box):
     breaks = "".join(char for char in map(chr, range(0x3000)) if len(f"a{char}b".splitlines()) > 1)
     quick_box.ok("write", path="f", content=breaks)
