@@ -32,17 +32,18 @@ class Automaton:
     """Matches a character at a time. A text matches if the steps that it reaches include one of `ends`."""
 
     def __init__(self, alternatives: Iterable[Sequence[Step]]) -> None:
-        self.steps: dict[int, Step] = {}
+        self.steps: dict[Step, int] = {}
+        """The bits of all the places at which each step stands."""
         starts = self.ends = 0
         bit = 1
         for steps in alternatives:
             starts |= bit
             for step in steps:
-                self.steps[bit] = step
+                self.steps[step] = self.steps.get(step, 0) | bit
                 bit <<= 1
             self.ends |= bit
             bit <<= 1
-        self._repeating = sum(bit for bit, step in self.steps.items() if step.repeats)
+        self._repeating = sum(bits for step, bits in self.steps.items() if step.repeats)
         self._takers: dict[str, int] = {}
         self.start = skip(starts, self._repeating)
 
@@ -50,7 +51,7 @@ class Automaton:
         """The steps that are reached after one more character."""
         takers = self._takers.get(char)
         if takers is None:
-            takers = sum(bit for bit, step in self.steps.items() if self._takes(step, char))
+            takers = sum(bits for step, bits in self.steps.items() if self._takes(step, char))
             if self.remembers(char):
                 self._takers[char] = takers
         taken = reached & takers

@@ -6,7 +6,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Self
+from typing import ParamSpec, Self, TypeVar
 
 from toolbay.access.models import Quota
 from toolbay.problems import Code, Problem
@@ -15,6 +15,9 @@ MAX_BUFFERED_BYTES = 512 * 1024 * 1024
 NO_ROOM = f"This tenant may have {MAX_BUFFERED_BYTES >> 20} MiB of bodies and unread answers under way."
 
 _BURST_S = 2
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class Throttle:
@@ -25,14 +28,13 @@ class Throttle:
         """Held while a sandbox is being made."""
         self.pulling = asyncio.Semaphore(2)
         self.snapshotting = asyncio.Semaphore(2)
-        self.judging = asyncio.Semaphore(2)
-        """Held while rules run on a worker thread."""
         self.reading = asyncio.Lock()
         """Held while a journal is read, so that others wait behind one read at most for the store."""
         self.turns = asyncio.Lock()
         """For `pacing`."""
         self.buffered_bytes = 0
         self._quota = quota
+        self._threads = asyncio.Semaphore(2)
         self._open_requests = 0
         self._tokens = math.inf
         self._counted_at = time.monotonic()
@@ -48,6 +50,22 @@ class Throttle:
             yield
         finally:
             self._open_requests -= 1
+
+    async def on_thread(self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+        """Run slow work in the tenant's share of the worker threads.
+
+        A thread can't be cancelled, so it keeps its share until it is done, even if its caller has left.
+        """
+
+        def release(done: asyncio.Task[T]) -> None:
+            self._threads.release()
+            if not done.cancelled():
+                done.exception()  # Or asyncio would log one that nobody waits for.
+
+        await self._threads.acquire()
+        running = asyncio.create_task(asyncio.to_thread(work, *args, **kwargs))
+        running.add_done_callback(release)
+        return await asyncio.shield(running)
 
     def owe(self, requests: int) -> None:
         """Count more against the rate. It may leave a debt, so that a batch always fits."""

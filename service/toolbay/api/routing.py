@@ -65,8 +65,14 @@ class _Route(APIRoute):
             _check_query(request.scope["query_string"], known)
             if self.body_field is not None:
                 value = await read_json(request, max_bytes, FOR_LARGE_FILES)
-                if not is_small(value):
-                    check_large(self.body_field.field_info.annotation, value, ("body",))
+                kind = self.body_field.field_info.annotation
+                if isinstance(value, dict) and "policy" in value:
+                    # Its globs and patterns are compiled, which is Python throughout and can take seconds.
+                    value = await request_buffers.get().throttle.on_thread(
+                        check_large, kind, value, ("body",)
+                    )
+                elif not is_small(value):
+                    check_large(kind, value, ("body",))
                 # The body is JSON whatever its declared type, which curl gets wrong by default.
                 headers = [header for header in request.scope["headers"] if header[0] != b"content-type"]
                 request.scope["headers"] = [*headers, (b"content-type", b"application/json")]

@@ -1,6 +1,5 @@
 """Runs a model's call. Its mistakes are results, since it is the model that has to mend them."""
 
-import asyncio
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,8 +42,9 @@ async def answer(calls: Calls, dialect: Dialect, name: str, arguments: Any, key:
             action, translated, strays = _translated(tool, asked, given)
         else:
             # This is Python throughout, so a thread leaves the event loop its turns.
-            async with calls.session.tenant.throttle.judging:
-                action, translated, strays = await asyncio.to_thread(_translated, tool, asked, given)
+            action, translated, strays = await calls.session.tenant.throttle.on_thread(
+                _translated, tool, asked, given
+            )
         if tool is openai.SHELL:
             _parsed(action, commands.first(translated))
             return Answer(await commands.run(calls, voice, action, translated, key), tool, action)

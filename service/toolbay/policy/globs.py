@@ -20,9 +20,9 @@ _BREAK = Step((BREAK,))
 class Glob(Automaton):
     def __init__(self, alternatives: Iterable[Sequence[Step]]) -> None:
         super().__init__(alternatives)
-        self._all = sum(self.steps)
-        self._in_word = sum(bit for bit, step in self.steps.items() if step != _BREAK)
-        self._settled = sum(bit for bit, step in self.steps.items() if step == ANYTHING) & self.ends >> 1
+        self._all = sum(self.steps.values())
+        self._in_word = self._all - self.steps.get(_BREAK, 0)
+        self._settled = self.steps.get(ANYTHING, 0) & self.ends >> 1
 
     def matches(self, text: str, deadline: Deadline) -> bool:
         """Whether it matches, whatever the unknown parts are."""

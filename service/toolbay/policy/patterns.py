@@ -19,6 +19,7 @@ _PARTS = re.compile(
 )
 
 
+@lru_cache(maxsize=4096)  # A policy is validated again whenever it is read from the store.
 def check_pattern(pattern: str) -> str:
     """Raise ValueError, saying why, unless the pattern is valid and cheap to compile."""
     # `regex` writes out a copy of what is repeated for each required repeat, with no timeout. Every group

@@ -1,6 +1,5 @@
 """Decides whether a call may run: hooks first, then the policy on what they made of it."""
 
-import asyncio
 import codecs
 import sys
 from collections.abc import Awaitable, Callable, Sequence
@@ -159,8 +158,7 @@ async def _reason_to_ask(call: Call, name: str, arguments: dict[str, Any]) -> st
     session, to_ask = call.session, None
     for action in await _actions(call, name, arguments):
         # A tenant's patterns may be slow, so they get a bounded share of threads and never the event loop.
-        async with session.tenant.throttle.judging:
-            verdict = await asyncio.to_thread(judge, session.policy.rules, action)
+        verdict = await session.tenant.throttle.on_thread(judge, session.policy.rules, action)
         reason = session.masker.text(verdict.reason)
         if verdict.decision is Decision.DENY:
             raise CallFailed("denied", reason)
@@ -178,8 +176,9 @@ async def _grant_path_rules(call: Call, arguments: dict[str, Any], *, approved: 
         return
     actions = await _actions(call, call.name, arguments)
     try:
-        async with session.tenant.throttle.judging:
-            layers = await asyncio.to_thread(select, session.policy.rules, actions, approved=approved)
+        layers = await session.tenant.throttle.on_thread(
+            select, session.policy.rules, actions, approved=approved
+        )
     except CannotJudge as error:
         raise denied(f"the rules can't judge this call, because {error}.") from None
     if layers:
@@ -190,8 +189,7 @@ async def _withhold_commands(call: Call) -> None:
     """Rules can't see the commands that a tool runs by itself, so they must allow `bash` as such."""
     session = call.session
     any_command = Action(bash.TOOL.name, {}, session.cwd, session.home)
-    async with session.tenant.throttle.judging:
-        verdict = await asyncio.to_thread(judge, session.policy.rules, any_command)
+    verdict = await session.tenant.throttle.on_thread(judge, session.policy.rules, any_command)
     if verdict.decision is not Decision.ALLOW:
         call.grant = replace(call.grant, may_run_commands=False)
 
@@ -277,8 +275,7 @@ async def _check_credentials(call: Call) -> None:
         return
     arguments = vars(call.arguments)
     if sum(len(value) for value in arguments.values() if isinstance(value, str)) > _INLINE_SCAN_CHARS:
-        async with call.session.tenant.throttle.judging:
-            found = await asyncio.to_thread(added_credentials, call.name, arguments)
+        found = await call.session.tenant.throttle.on_thread(added_credentials, call.name, arguments)
     else:
         found = added_credentials(call.name, arguments)
     if found and "path" in arguments:
