@@ -5,6 +5,7 @@ import contextlib
 import http.client
 import json
 import random
+import re
 import selectors
 import socket
 import struct
@@ -22,6 +23,7 @@ Work = Callable[[], object]
 
 _CODE = '    total = add(total, items["next"], [1, 2])  # and on\n'
 _WIDE = "    total = add(total, 汉字)  # 😀 and on\n"
+_FAILED = re.compile(rb'"ok":false|"isError":true')
 _UNREAD_S = 3
 
 
@@ -35,7 +37,8 @@ class Tenant:
 
     def open(self, **request: Any) -> None:
         self.close()
-        self.url = f"/v1/sessions/{json.loads(self.post('/v1/sessions', request)())['id']}"
+        session_id = self.post("/v1/sessions", request)().split(b'"')[3]  # The rest may have been cut.
+        self.url = f"/v1/sessions/{session_id.decode()}"
 
     def close(self) -> None:
         if self.url:
@@ -67,6 +70,7 @@ class Tenant:
                 while response.read(MIB):
                     pass
             assert response.status == status or (not status and response.status < 300), start[:500]
+            assert not _FAILED.search(start), start[:500]
             return start
 
         return send
@@ -108,6 +112,15 @@ def _guarded(load: Callable[[Tenant], Work]) -> Callable[[Tenant], Work]:
         return load(tenant)
 
     return prepare
+
+
+def _policy(tenant: Tenant) -> Work:
+    def rule() -> dict[str, Any]:
+        glob = f"{uuid.uuid4().hex}{'{a,b}' * 5}{'*a?' * 66}"
+        patterns = {f"a{n}": "".join(f"({uuid.uuid4().hex}|[b-z]+)" for _ in range(22)) for n in range(8)}
+        return {"decision": "deny", "path": glob, "command": glob, "arguments": patterns}
+
+    return partial(tenant.open, policy={"rules": [rule() for _ in range(tenant.scaled(250))]})
 
 
 def _edit(tenant: Tenant) -> Work:
@@ -240,11 +253,6 @@ def _followers(tenant: Tenant) -> Work:
 
 def loads() -> Iterator[tuple[str, str, Callable[[Tenant], Work]]]:
     """The name of each, and what it is at its limit."""
-    yield (
-        "openapi",
-        "`/openapi.json`, which is made for the first request",
-        lambda tenant: tenant.request("GET", "/openapi.json"),
-    )
     yield "write", "`write` of 31 MiB", _write
     yield "wide", "The same with emoji, keyed", partial(_write, line=_WIDE, is_keyed=True)
     yield "guarded", "The same in ASCII, with 40 secrets and a rule", _guarded(_write)
@@ -259,6 +267,7 @@ def loads() -> Iterator[tuple[str, str, Callable[[Tenant], Work]]]:
         lambda tenant: _mcp(tenant, "write", {"path": "a.txt", "content": tenant.text(31 * MIB)}),
     )
     yield "fields", "199,000 unknown fields", _unknown_fields
+    yield "policy", "A new session with 250 rules, 2 MiB of globs and patterns", _policy
     yield "stdin", "`exec` with 64 MiB of stdin, keyed", _stdin
     yield "stdin-rules", "The same with 40 secrets and a rule", _guarded(_stdin)
     yield "argv", "`exec` with 100,000 arguments, keyed", _argv
