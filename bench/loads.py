@@ -184,7 +184,8 @@ def _image(tenant: Tenant) -> Work:
 
 
 def _listing(tenant: Tenant) -> Work:
-    tenant.open(policy={"max_output_bytes": 2 * MIB, "max_output_lines": 100_000, "grep_limit": 100_000})
+    policy = {"max_output_bytes": 2 * MIB, "max_output_lines": 100_000, "grep_limit": 100_000}
+    tenant.open(policy=policy, secrets={"SECRET": uuid.uuid4().hex})
     tenant.tool("write", path="a.txt", content="a\n" * tenant.scaled(100_000))()
     return tenant.tool("grep", pattern="a")
 
@@ -272,7 +273,7 @@ def loads() -> Iterator[tuple[str, str, Callable[[Tenant], Work]]]:
     yield "stdin-rules", "The same with 40 secrets and a rule", _guarded(_stdin)
     yield "argv", "`exec` with 100,000 arguments, keyed", _argv
     yield "image", "`read` of a 20 MiB image, keyed", _image
-    yield "grep", "`grep` with 100,000 matches", _listing
+    yield "grep", "`grep` with 100,000 matches, and a secret", _listing
     yield "output", "`exec` with 64 MiB on each stream, keyed", _output
     yield "unread", "16 `exec` answers of 60 MiB, unread", _unread_outputs
     yield "upload", "A keyed upload of 128 MiB", _upload

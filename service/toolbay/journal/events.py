@@ -1,5 +1,6 @@
 """An event, and the line of JSON that it is stored and exported as."""
 
+import dataclasses
 import hashlib
 import json
 from collections.abc import Callable
@@ -188,6 +189,21 @@ class Clipper:
     def _cut(self, count: int, what: str) -> str:
         self.has_cut = True
         return f"[{count} more {what}]"
+
+
+def thinned(result: Any) -> Any:
+    """Blank the list items of a typed result that `bounded` only counts, so that none is converted."""
+
+    def thin(value: Any) -> Any:
+        is_long = isinstance(value, list) and len(value) > _TYPED_CHARS
+        return value[:_TYPED_CHARS] + [None] * (len(value) - _TYPED_CHARS) if is_long else value
+
+    if isinstance(result, dict):
+        return {name: thin(value) for name, value in result.items()}
+    if dataclasses.is_dataclass(result) and not isinstance(result, type):
+        changed = {name: new for name, old in vars(result).items() if (new := thin(old)) is not old}
+        return dataclasses.replace(result, **changed) if changed else result
+    return result
 
 
 def bounded(data: dict[str, Any], settings: JournalSettings, masker: Masker) -> dict[str, Any]:

@@ -29,6 +29,8 @@ class Delivered:
     reply: Reply[Any]
     items: list[Frame]
     """What a raw operation streamed."""
+    masked_data: Any = None
+    """The reply's data, if it has been masked ahead of time."""
 
 
 async def deliver(call: Call, channel: Channel) -> Delivered:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolbay.access.keys import Keys
-from toolbay.journal.events import Actor, Clipper, EventType
+from toolbay.journal.events import Actor, Clipper, EventType, thinned
 from toolbay.journal.reading import JournalReader
 from toolbay.metrics import Metrics
 from toolbay.policy.masking import masked_data
@@ -33,6 +33,7 @@ from toolbay_agent.text.budget import with_notices
 from toolbay_agent.wire import Streams
 
 _REFUSED_CHARS = 256
+_INLINE_MASKING_CHARS = 64 * 1024
 _STARTS_A_COMMAND = {"bash", "custom.run", "exec.run", "processes.start", "terminal.open"}
 _WAITS_FOR_A_COMMAND = {"bash", "custom.run", "exec.run"}
 _NAMES_WHAT_RUNS_ON = {"bash": "process_id", "custom.run": "process_id", "processes.start": "id"}
@@ -150,6 +151,7 @@ class Pipeline:
             name: getattr(result, name)
             for name in ("ok", "error", "output", "truncated", "data", "duration_ms")
         }
+        data["data"] = thinned(result.data)
         if result.changes:
             data["changes"] = result.changes
         also = self._keeping(call, conclusion) + (
@@ -218,6 +220,9 @@ class Pipeline:
             end = failure
         if isinstance(end, Delivered):
             _meter_what_runs_on(call, end.reply.data)
+            if (masker := call.session.masker) and len(end.reply.output) > _INLINE_MASKING_CHARS:
+                throttle = call.session.tenant.throttle
+                end.masked_data = await throttle.on_thread(masked_data, end.reply.data, masker)
         try:
             conclusion = await self.conclude(call, end)
         except Problem as problem:
@@ -295,5 +300,7 @@ def _from_reply(call: Call, delivered: Delivered) -> dict[str, Any]:
         "error": reply.error and CallError(code=reply.error.code, message=masker.text(reply.error.message)),
         "truncated": reply.truncated,
         "untrusted": not isinstance(definition, Tool) or definition.untrusted or reply.error is not None,
-        "data": masked_data(reply.data, masker) if is_tool and masker else reply.data,
+        "data": (delivered.masked_data or masked_data(reply.data, masker))
+        if is_tool and masker
+        else reply.data,
     }

@@ -122,3 +122,28 @@ def test_large_keyed_batch_is_replayed_whole_and_runs_once(quick_box):
     assert len(journal(quick_box, "call.started")) == 9
     calls[0]["arguments"]["content"] += "."
     assert refusal(quick_box.request("POST", "/batch", **options)) == (422, "idempotency_key_reused")
+
+
+def test_large_policy_is_kept_whole_and_a_fault_in_it_is_named(local_server, open_box):
+    rules = [{"decision": "deny", "arguments": {"path": f"^{n}{'-' * 1000}|^secret{n}$"}} for n in range(255)]
+    faulty = {"policy": {"rules": [*rules, {"decision": "deny", "arguments": {"path": "("}}]}}
+    refused = local_server.http.post("/v1/sessions", json=faulty)
+    assert refused.status_code == 422
+    assert [fault["location"] for fault in refused.json()["errors"]] == [
+        "body.policy.rules.255.arguments.path"
+    ]
+    assert open_box(local_server, policy={"rules": rules}).call("read", path="secret254").code == "denied"
+
+
+@pytest.mark.parametrize("secrets", [{}, {"TOKEN": "wombat-4711-secret"}])
+def test_long_listing_is_whole_and_masked_and_the_journal_counts_its_rest(local_server, open_box, secrets):
+    policy = {"max_output_bytes": 2**20, "max_output_lines": 10_000, "grep_limit": 10_000}
+    box = open_box(local_server, policy=policy, secrets=secrets)
+    box.put("a.txt", "is wombat-4711-secret\n" * 5000)
+    matches = box.ok("grep", pattern="is").data["matches"]
+    assert [it["text"] for it in matches] == [
+        "is [secret:TOKEN]" if secrets else "is wombat-4711-secret"
+    ] * 5000
+    *kept, rest = journal(box, "call.finished")[-1]["data"]["data"]["matches"]
+    assert kept[0] == matches[0]
+    assert rest == f"[{5000 - len(kept)} more items]"
