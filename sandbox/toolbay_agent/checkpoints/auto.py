@@ -20,7 +20,13 @@ from toolbay_agent.checkpoints.history import Saved
 from toolbay_agent.checkpoints.keeper import Explained, Keeper, Sight
 from toolbay_agent.checkpoints.models import AUTO_SCAN_S, Changes
 from toolbay_agent.checkpoints.reporting import policy_of, real_of, report, rules_of
-from toolbay_agent.checkpoints.targets import Targets, archive_targets, file_targets, named_paths
+from toolbay_agent.checkpoints.targets import (
+    Targets,
+    command_targets,
+    directory_targets,
+    file_targets,
+    named_paths,
+)
 from toolbay_agent.checkpoints.trees import Entry
 from toolbay_agent.definition import Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
@@ -120,7 +126,9 @@ class Observer:
                 named = named_paths(arguments, call, is_tool=is_tool)
                 targets = file_targets(named, arguments, keeper.workspace)
             elif name == _UNPACKING:
-                targets = archive_targets(named_paths(arguments, call, is_tool=False), keeper.workspace)
+                targets = directory_targets(named_paths(arguments, call, is_tool=False), keeper.workspace)
+            elif is_tool:
+                targets = command_targets(call.session, keeper.workspace)
             keeper.targets.append(targets.paths)
             stack.callback(keeper.targets.remove, targets.paths)
             sight = self._look(check)
@@ -154,9 +162,8 @@ class Observer:
                     other.claimed.update((each.path, each.new) for each in changes)
             elif watch.claimed:
                 changes = [each for each in changes if not _is_claimed(each, watch)]
-            if not (changes and found.is_step):
-                keeper.idle_commands += not targets.paths
             if not changes:
+                keeper.idle_commands += not targets.are_all
                 return None
             after = keeper.mark(sight, "call", call)
             _note_step(keeper, watch, found)
@@ -198,8 +205,7 @@ def _note_step(keeper: Keeper, watch: _Watch, found: Differences) -> None:
     history.note_left(watch.before, watch.sight.seen_ns)
     if found.extra:
         history.note_extras_changed(watch.before)
-    if found.is_step:
-        keeper.idle_commands = 0
+    keeper.idle_commands = 0
     written = (path for path, _, new in found.extra + found.unsaved if new and not new.is_directory)
     history.follow([path for path in written if path in watch.targets.paths and not path.endswith(b"/")])
 

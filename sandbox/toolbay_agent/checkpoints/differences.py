@@ -9,9 +9,8 @@ from toolbay_agent.checkpoints.extras import ABSENT, WORKSPACE, State, View
 from toolbay_agent.checkpoints.fingerprints import same
 from toolbay_agent.checkpoints.store import Store
 from toolbay_agent.checkpoints.trees import Entry, Reason
-from toolbay_agent.files.caches import is_cache
 
-_OWN_REPOSITORY = b".git/"
+_INCIDENTAL = (Reason.CACHE, Reason.IN_USE)
 
 
 class Differences(NamedTuple):
@@ -27,8 +26,7 @@ class Differences(NamedTuple):
     @property
     def is_step(self) -> bool:
         """Whether `undo` stops at this."""
-        saved = (*self.files, *self.metadata, *self.extra)
-        return any(not is_cache(each.path) for each in saved) or not all(map(is_incidental, self.unsaved))
+        return bool(self.files or self.metadata or self.extra) or not all(map(is_incidental, self.unsaved))
 
     def listed(self, store: Store, *, incidental: bool = False) -> list[Change]:
         """As people are told of them."""
@@ -47,11 +45,9 @@ def reason_of(change: Change) -> Reason | None:
 
 
 def is_incidental(change: Change) -> bool:
-    """Whether it is a side effect of ordinary work, which would otherwise be in the way of each `undo`."""
-    if change.path == _OWN_REPOSITORY:
-        return bool(change.old and change.new)
-    reason = reason_of(change)
-    return reason is Reason.CACHE or (reason is Reason.IN_USE and change.new is not None)
+    """Whether it is a new cache, or a running process's log, which would be in the way of each `undo`."""
+    sides = filter(None, (change.old, change.new))
+    return bool(change.new) and all(not each.mode and each.size in _INCIDENTAL for each in sides)
 
 
 def differences(store: Store, old: State, new: State) -> Differences:

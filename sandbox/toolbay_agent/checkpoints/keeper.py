@@ -270,6 +270,7 @@ class Keeper:
             made_worktrees=made,
             followed={*targets, *self.history.followed(), *covered.followed()},
             wanted={*targets, *covered.restorable()},
+            targets=targets,
             max_bytes=self.max_bytes,
             known=self._contents,
         )

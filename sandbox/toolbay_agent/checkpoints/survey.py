@@ -44,6 +44,8 @@ class Survey(Scan):
     """Paths to look at even if they lie in an ignored directory or outside."""
     wanted: Collection[bytes]
     """Those of them to hold even if they are not small."""
+    targets: Collection[bytes]
+    """Those of them that a running call names, to hold even if a process has them open."""
     max_bytes: int
     """What all checkpoints may take."""
     known: Contents
@@ -151,7 +153,7 @@ class Survey(Scan):
             stamp, content = self.known.get(key, (None, None))
             if stamp != hash(stamp_fields(status)):
                 content = None
-                if (status.st_dev, status.st_ino) in self._being_written:
+                if key not in self.targets and (status.st_dev, status.st_ino) in self._being_written:
                     reason = Reason.IN_USE
                 else:
                     with contextlib.suppress(NotOpened):

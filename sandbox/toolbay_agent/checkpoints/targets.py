@@ -10,7 +10,9 @@ from toolbay_agent.call import Call
 from toolbay_agent.checkpoints.scanning import NEVER_ENTERED
 from toolbay_agent.errors import ToolError
 from toolbay_agent.files.removing import bottom_up
-from toolbay_agent.paths import real_path
+from toolbay_agent.paths import is_under, real_path
+from toolbay_agent.session import Session
+from toolbay_agent.worktrees.stack import Stack
 
 MAX_TREE_ENTRIES = 2000
 
@@ -61,9 +63,16 @@ def file_targets(named: list[str], arguments: dict[str, Any], workspace: bytes) 
     return Targets(keys, are_all and len(keys) == len(paths))
 
 
-def archive_targets(named: list[str], workspace: bytes) -> Targets:
-    """An archive's members are not known ahead, so only its directory is watched."""
+def directory_targets(named: list[str], workspace: bytes) -> Targets:
+    """Only watch these directories: what an archive or a command will change there is not known ahead."""
     return Targets(_keys({path + "/" for path in named}, workspace))
+
+
+def command_targets(session: Session, workspace: bytes) -> Targets:
+    """Watch the working directory, unless it lies in a worktree, which each scan covers anyway."""
+    cwd, stack = real_path(session.cwd), session.part(Stack)
+    is_scanned = any(is_under(cwd, each.path) for each in (*stack.entries, *stack.left))
+    return directory_targets([] if is_scanned else [cwd], workspace)
 
 
 def _keys(paths: set[str], workspace: bytes) -> frozenset[bytes]:

@@ -155,6 +155,11 @@ def _require_readable(changes: list[Change], workspace: bytes, call: Call) -> No
             call.rules.admit_entry(real_of(workspace, change.path), top.rstrip("/"), Access.READ, advice)
 
 
+def _is_noise(change: Change) -> bool:
+    """Whether to leave it out of a patch's comments, without which a patch would hardly ever be empty."""
+    return is_incidental(change) or (change.path == b".git/" and bool(change.old and change.new))
+
+
 def _comments(named: list[Leftover], found: list[Change], workspace: bytes, call: Call) -> list[str]:
     """Lines for the start of a patch, where `git apply` skips them."""
     allows = rules_of(call, workspace, Access.NAME)
@@ -176,8 +181,7 @@ def _patch(arguments: CheckpointPatchArguments, call: Call) -> Transferred:
             new = keeper.history.find(arguments.to) if arguments.to else keeper.look(call.check, like=old)
             pins.enter_context(keeper.pinned(old, new))
             store, comparison = keeper.store, Comparison(keeper, old, new)
-            # With those, a patch would hardly ever be empty.
-            found = [each for each in comparison.changes(call) if not is_incidental(each)]
+            found = [each for each in comparison.changes(call) if not _is_noise(each)]
             shown, named = comparison.for_patch(found, include_ignored=arguments.include_ignored)
             changes = list(filter(fits_a_patch, shown))
             _require_readable(changes, keeper.workspace, call)

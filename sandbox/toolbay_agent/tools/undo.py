@@ -18,7 +18,7 @@ from toolbay_agent.search.report import printable
 from toolbay_agent.text.budget import keep_head, with_notices
 from toolbay_agent.text.numbering import counted
 
-_NO_STEP = "Undo skips what commands do to caches, to the workspace's own .git, or outside the workspace."
+_NO_STEP = "Undo does not see what a command does outside the workspace and its own working directory."
 _KEPT = ("cache", "failed")
 """Reasons for which a path that is missing is not lost."""
 
@@ -93,7 +93,9 @@ def _has_changed(done: Restored) -> bool:
 
 
 def _headline(done: Restored) -> str:
-    is_partial = done.denied or any(each.reason != "cache" for each in done.not_restored)
+    is_partial = done.denied or any(
+        each.reason != "cache" or each.status == "removed" for each in done.not_restored
+    )
     if _has_changed(done):
         return f"Went back to {done.target}{', in part' if is_partial else ''}: {in_words(done.changes)}."
     if is_partial:

@@ -11,7 +11,7 @@ from tests.support.checkpoints import COMMIT, MANY_MODULES, REPOSITORY, left
 ROUNDS = 14
 PATHS = [
     *("a", "b", "d/a", "d/e/b", ".env", "d/x.log", "big.log"),
-    *("build/out", "build/deep/out", "sub/main.py"),
+    *("build/out", "build/deep/out", "sub/main.py", ".vite/config.js"),
 ]
 DIRECTORIES = ["d", "d/e", "build", "sub"]
 OUTSIDE = ["/tmp/out/a", "/tmp/out/d/b"]
@@ -22,8 +22,6 @@ picture, inodes = {}, {}
 def visit(path):
     status, name = os.lstat(path), os.path.basename(path)
     content = None
-    if name == ".git" and path.count("/") == 2:
-        return
     if name == ".git" and os.path.isdir(path):
         content = os.path.getsize(path + "/logs/HEAD")
     elif stat.S_ISDIR(status.st_mode):
@@ -79,6 +77,7 @@ def by_shell(box, rng, top, text):
             f"{{ echo {text}; head -c 1100000 /dev/zero; }} >big.log",
             "git clean -Xfdq -e '!node_modules/'",
             "git clone -q /workspace sub",
+            f"test -d .git && {COMMIT} --allow-empty",
             f"test -d sub/.git && cd sub && {COMMIT} --allow-empty",
         ]
     )

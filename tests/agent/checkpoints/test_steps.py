@@ -131,19 +131,60 @@ def test_a_nested_repository_that_comes_goes_or_commits_is_named(project):
     assert box.get("sub/main.py") == b"old\n"
 
 
-def test_caches_and_commits_are_no_steps_but_the_loss_of_the_repository_is(project):
+def test_a_new_cache_and_a_look_at_the_repository_are_no_steps(project):
     box = project()
     box.ok("write", path="main.py", content="new")
-    for command in ("mkdir __pycache__; touch __pycache__/m.pyc", "git status", f"{COMMIT} -a"):
+    for command in ("mkdir __pycache__; touch __pycache__/m.pyc", "git status", "git diff; git log"):
         assert box.ok("bash", command=command).changes is None
     result = box.ok("undo")
     assert box.get("main.py") == b"old\n"
-    assert left(result) == {".git/": ("changed", "repository"), "__pycache__": ("added", "cache")}
+    assert left(result) == {"__pycache__": ("added", "cache")}
     assert "3 later calls made no step" in result.output
-    box.sh("printf new >main.py")
-    box.sh("rm -rf .git")
-    assert left(box.ok("undo")) == {".git/": ("removed", "repository")}
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [
+        (f"{COMMIT} -a", {".git/": ("changed", "repository")}),
+        ("git branch -D side", {".git/": ("changed", "repository")}),
+        ("rm -rf .git", {".git/": ("removed", "repository")}),
+        ("git clean -xfd __pycache__", {"__pycache__": ("removed", "cache")}),
+        ("echo 2 >f", {"/tmp/other/": ("changed", "outside")}),
+    ],
+)
+def test_undo_stops_at_a_step_that_it_cannot_take_back_and_a_repeat_goes_on(project, command, named):
+    box = project("git branch side; mkdir __pycache__ /tmp/other; touch __pycache__/m.pyc /tmp/other/f")
+    box.ok("write", path="main.py", content="new")
+    box.sh("cd /tmp/other" if "/tmp/other/" in named else "true")
+    box.sh(command)
+    result = box.ok("undo")
+    assert (left(result), box.get("main.py")) == (named, b"new")
+    assert result.output.startswith("Nothing was restored")
+    box.ok("undo")
+    assert box.get("main.py") == b"old\n"
+
+
+def test_a_saved_file_with_the_name_of_a_cache_is_a_step_of_its_own(project):
+    box = project()
+    box.ok("write", path="main.py", content="new")
+    for path in (".vite/config.js", "__pycache__/note"):
+        box.ok("write", path=path, content="")
+        assert box.ok("undo").changes["removed"] == [path]
     assert box.get("main.py") == b"new"
+
+
+def test_a_call_that_changes_a_file_that_a_process_has_open_is_a_step(project):
+    box = project("touch server.log")
+    box.ok("bash", command="exec >>server.log; echo up; exec sleep 60", background=True)
+    eventually(lambda: box.get("server.log") == b"up\n")
+    box.ok("write", path="main.py", content="new")
+    box.ok("write", path="server.log", content="more\n", append=True)
+    box.ok("undo")
+    assert box.get("main.py") == b"new"
+    before = box.get("server.log")
+    box.put("server.log", b"wrong")
+    box.ok("undo")
+    assert (box.get("main.py"), box.get("server.log")) == (b"new", before)
 
 
 def test_hard_links_are_kept_and_one_that_leads_outside_is_named(project):
@@ -184,6 +225,12 @@ def test_steps_in_a_worktree_and_in_tmp_are_taken_back(project):
     box.ok("worktree", action="exit")
     assert f"{worktree}/" in left(box.ok("undo"))
     assert box.get("main.py") == b"kept"
+
+
+def test_the_removal_of_a_worktree_from_inside_is_listed(project):
+    box = project()
+    worktree = box.ok("worktree", action="enter").data["path"]
+    assert box.ok("worktree", action="exit", cleanup=True).changes["removed"] == [f"{worktree}/"]
 
 
 def test_a_change_deep_in_a_large_ignored_directory_is_a_step_also_in_a_fork(open_box, server):
