@@ -15,8 +15,8 @@ from pathlib import Path
 
 from toolbay.backends.base import BackendError
 from toolbay.backends.docker import DockerBackend, DockerSettings
-from toolbay.problems import StartupError
-from toolbay.settings import load_settings
+from toolbay.core.errors import StartupError
+from toolbay.schemas.settings.root import load_settings
 
 INSTANCE = "make"
 

@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 pins=${1:-requirements-dev.txt}
 stamp=.venv/.installed-${pins//\//-}
 # An editable install holds the checkout's path, so a moved checkout is installed again.
-wanted="$(cat pyproject.toml "$pins" service/toolbay/__init__.py | cksum) $PWD"
+wanted="$(cat pyproject.toml "$pins" service/toolbay/_version.py | cksum) $PWD"
 
 if ! .venv/bin/python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
     # uv downloads a Python if the machine has none that is new enough.

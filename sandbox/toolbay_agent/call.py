@@ -10,9 +10,9 @@ from toolbay_agent import wire
 from toolbay_agent.errors import Cancelled
 from toolbay_agent.grant import ORDINARY, Grant
 from toolbay_agent.paths import Paths
+from toolbay_agent.poller import Flag
 from toolbay_agent.rules.access import Access
 from toolbay_agent.session import Session
-from toolbay_agent.waiting import Flag
 from toolbay_agent.wire import Frame, Kind
 
 if TYPE_CHECKING:

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from toolbay_agent.errors import ToolError
 from toolbay_agent.rules.access import Access
-from toolbay_agent.strict_numbers import strict_numbers
+from toolbay_agent.schema import Arguments, Data
 
 if TYPE_CHECKING:
     from toolbay_agent.call import Call
@@ -19,26 +19,6 @@ PATH = {"min_length": 1, "max_length": MAX_PATH_CHARS}
 
 _USUAL_TIME_LIMIT_MS = 120_000
 _OPERATION_TIME_LIMIT_MS = 900_000
-
-
-class Arguments:
-    """Base of the frozen dataclasses that hold arguments.
-
-    Their fields are plain JSON values. The service validates them, taking bounds from each field's
-    metadata and its description from the docstring under it.
-    """
-
-    __pydantic_config__: ClassVar[dict[str, Any]] = {"extra": "forbid", "use_attribute_docstrings": True}
-    __get_pydantic_core_schema__: ClassVar[Any] = classmethod(strict_numbers)
-
-
-class Data:
-    """Base of the frozen dataclasses that hold a typed result."""
-
-    __pydantic_config__: ClassVar[dict[str, Any]] = {
-        "use_attribute_docstrings": True,
-        "json_schema_serialization_defaults_required": True,
-    }
 
 
 class Risk(StrEnum):

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, ClassVar
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.masked_names import refuse_placeholder, unmasked
 from toolbay_agent.policy import ToolPolicy
+from toolbay_agent.realpath_cache import RealpathCache
 from toolbay_agent.rules.access import Access
 from toolbay_agent.text.masking import Masker
-from toolbay_agent.trail import Trail
 
 if TYPE_CHECKING:
     from toolbay_agent.rules.path_rules import PathRules
@@ -64,7 +64,7 @@ class _Bounds:
 
     def __init__(self, policy: ToolPolicy, workspace: str, home: str) -> None:
         self._basis = policy, workspace, home
-        self._trail = trail = Trail()
+        self._trail = trail = RealpathCache()
 
         def real_paths(entries: Sequence[str]) -> list[str]:
             return [trail.real_path(_anchor(entry, workspace, home)) for entry in entries]

@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolbay_agent.definition import Data
 from toolbay_agent.layout import TOOLBAY_DIR
+from toolbay_agent.schema import Data
 
 KIB = 1024
 MIB = 1024 * KIB

@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from toolbay._version import __version__ as __version__
+
 if TYPE_CHECKING:
     from toolbay.client import AsyncToolbay, Toolbay
 else:
@@ -16,4 +18,3 @@ else:
 
 
 __all__ = ["AsyncToolbay", "Toolbay"]
-__version__ = "0.1.0"

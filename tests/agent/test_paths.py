@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.paths import Paths
 from toolbay_agent.policy import ToolPolicy
-from toolbay_agent.trail import Trail
+from toolbay_agent.realpath_cache import RealpathCache
 
 
 @pytest.fixture
@@ -109,12 +109,12 @@ def test_a_link_that_is_made_between_calls_is_judged_at_once(top, change):
 
 
 def test_a_trail_holds_until_a_directory_on_its_way_changes(top):
-    quiet = Trail()
+    quiet = RealpathCache()
     quiet.real_path("/usr/bin")
     assert quiet.holds()
 
     settle()
-    trail = Trail()
+    trail = RealpathCache()
     trail.real_path(f"{top}/work/src")
     (top / "work/new").touch()
     assert not trail.holds()
@@ -130,4 +130,4 @@ def test_a_trail_resolves_as_realpath_does(links, path):
         Path(top, "file").touch()
         for name, (is_absolute, target) in links.items():
             os.symlink(f"{top}/{target}" if is_absolute else target, f"{top}/{name}")
-        assert Trail().real_path(f"{top}/{path}") == os.path.realpath(f"{top}/{path}")
+        assert RealpathCache().real_path(f"{top}/{path}") == os.path.realpath(f"{top}/{path}")

@@ -1,15 +1,15 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
+from tests.support import ROOT
 from tests.support.models import listed
 from tests.support.scripted_model import scripted_model
 from tests.support.server import API_KEY
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "agent.py"
+EXAMPLE = ROOT / "examples" / "agent.py"
 BROKEN = "echo $(($1 - $2))\n"
 CHECK = ("bash", {"command": 'test "$(sh add.sh 2 3)" = 5'})
 

@@ -2,12 +2,12 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
+from tests.support import ROOT
 from tests.support.box import Box
 from tests.support.server import API_KEY
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "best_of_n.py"
+EXAMPLE = ROOT / "examples" / "best_of_n.py"
 
 
 def test_only_the_fork_whose_tests_pass_is_kept(local_server):

@@ -3,11 +3,11 @@ import os
 import subprocess
 import sys
 import tarfile
-from pathlib import Path
 
+from tests.support import ROOT
 from tests.support.server import API_KEY, free_port
 
-EXAMPLE = Path(__file__).parents[2] / "examples" / "fix_a_bug.py"
+EXAMPLE = ROOT / "examples" / "fix_a_bug.py"
 MENDED_FILE = "src/cachetools/__init__.py"
 RELEASED_SHA256 = "72eb5453a7c1d5b20c8a1d2ba3f4d508f2894cfc0cfaa3f87d2fcfc8d7d0956b"
 

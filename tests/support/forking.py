@@ -5,7 +5,7 @@ import os
 import subprocess
 
 _CONTEXT = multiprocessing.get_context("forkserver")
-_CONTEXT.set_forkserver_preload(["toolbay.cli.main", "toolbay.cli.serve"])
+_CONTEXT.set_forkserver_preload(["toolbay.cli.main", "toolbay.server.run"])
 
 
 def _run(arguments, cwd, env, log_path):

@@ -1,7 +1,8 @@
 """Short ways to ask for a verdict."""
 
-from toolbay.policy.judging import Action, RuleLayer, judge
+from toolbay.policy.evaluate import RuleLayer, judge
 from toolbay.policy.rules import Decision, Rule, RuleSet
+from toolbay.policy.subjects import Action
 
 # Long enough that a busy machine never turns a verdict into a denial.
 PATIENCE_S = 120

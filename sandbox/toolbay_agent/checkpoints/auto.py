@@ -14,12 +14,11 @@ from typing import Any, NamedTuple
 
 from toolbay_agent import dispatch, wire
 from toolbay_agent.call import Call
-from toolbay_agent.checkpoints.comparing import Change
-from toolbay_agent.checkpoints.differences import Differences, differences
 from toolbay_agent.checkpoints.history import Saved
-from toolbay_agent.checkpoints.keeper import Explained, Keeper, Sight
+from toolbay_agent.checkpoints.manager import CheckpointManager, Explained, Sight
 from toolbay_agent.checkpoints.models import AUTO_SCAN_S, Changes
-from toolbay_agent.checkpoints.reporting import policy_of, real_of, report, rules_of
+from toolbay_agent.checkpoints.report import policy_of, real_of, report, rules_of
+from toolbay_agent.checkpoints.state_diff import Differences, differences
 from toolbay_agent.checkpoints.targets import (
     Targets,
     command_targets,
@@ -27,6 +26,7 @@ from toolbay_agent.checkpoints.targets import (
     file_targets,
     named_paths,
 )
+from toolbay_agent.checkpoints.tree_diff import Change
 from toolbay_agent.checkpoints.trees import Entry
 from toolbay_agent.definition import Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
@@ -109,31 +109,31 @@ class _Overflow(NamedTuple):
 
 class Observer:
     def __init__(self, session: Session) -> None:
-        self._keeper = session.part(Keeper)
+        self._keeper = session.part(CheckpointManager)
         self._watches: list[_Watch] = []
         self._overflow: _Overflow | None = None
 
     def begin(
         self, call: Call, name: str, arguments: dict[str, Any], stack: contextlib.ExitStack, *, is_tool: bool
     ) -> _Watch:
-        keeper, check = self._keeper, _patience(call, 0)
-        keeper.just_undone = {}
+        manager, check = self._keeper, _patience(call, 0)
+        manager.just_undone = {}
         is_busy = call.session.part(Jobs).idle_s() == 0
         with contextlib.ExitStack() as turn:
-            turn.enter_context(keeper.using(check))
+            turn.enter_context(manager.using(check))
             named, targets = [], Targets()
             if name in _NAMING or name in _QUICK:
                 named = named_paths(arguments, call, is_tool=is_tool)
-                targets = file_targets(named, arguments, keeper.workspace)
+                targets = file_targets(named, arguments, manager.workspace)
             elif name == _UNPACKING:
-                targets = directory_targets(named_paths(arguments, call, is_tool=False), keeper.workspace)
+                targets = directory_targets(named_paths(arguments, call, is_tool=False), manager.workspace)
             elif is_tool:
-                targets = command_targets(call.session, keeper.workspace)
-            keeper.targets.append(targets.paths)
-            stack.callback(keeper.targets.remove, targets.paths)
+                targets = command_targets(call.session, manager.workspace)
+            manager.targets.append(targets.paths)
+            stack.callback(manager.targets.remove, targets.paths)
             sight = self._look(check)
-            before = keeper.mark(sight, "found", call)
-            stack.enter_context(keeper.pinned(sight, before))
+            before = manager.mark(sight, "found", call)
+            stack.enter_context(manager.pinned(sight, before))
             overlapped = is_busy or bool(self._watches)
             watch = _Watch(sight, before, named if name in _NAMING else [], targets, overlapped)
             for other in list(self._watches):
@@ -146,16 +146,16 @@ class Observer:
 
     def end(self, call: Call, watch: _Watch, *, is_tool: bool) -> Changes | None:
         check, targets = _patience(call, _AFTER_CANCEL_S), watch.targets
-        with self._keeper.using(check) as keeper:
+        with self._keeper.using(check) as manager:
             is_explained = targets.are_all and not watch.overlapped
             try:
                 sight = self._look(check, Explained(watch.sight, targets.paths) if is_explained else None)
             except Exception:
                 # The next scan must still find what this call did.
-                keeper.history.follow([path for path in targets.paths if not path.endswith(b"/")])
+                manager.history.follow([path for path in targets.paths if not path.endswith(b"/")])
                 raise
-            workspace, found = keeper.workspace, differences(keeper.store, watch.sight, sight)
-            changes = found.listed(keeper.store)
+            workspace, found = manager.workspace, differences(manager.store, watch.sight, sight)
+            changes = found.listed(manager.store)
             if watch.named and watch.overlapped:
                 changes = [each for each in changes if _is_named(real_of(workspace, each.path), watch.named)]
                 for other in list(self._watches):
@@ -163,10 +163,10 @@ class Observer:
             elif watch.claimed:
                 changes = [each for each in changes if not _is_claimed(each, watch)]
             if not changes:
-                keeper.idle_commands += not targets.are_all
+                manager.idle_commands += not targets.are_all
                 return None
-            after = keeper.mark(sight, "call", call)
-            _note_step(keeper, watch, found)
+            after = manager.mark(sight, "call", call)
+            _note_step(manager, watch, found)
         return report(
             changes,
             before=watch.before.id,
@@ -182,30 +182,30 @@ class Observer:
         self._keeper.history.step_to(None)
 
     def _look(self, check: Callable[[], None], explained: Explained | None = None) -> Sight:
-        keeper, began, last = self._keeper, time.monotonic(), self._overflow
+        manager, began, last = self._keeper, time.monotonic(), self._overflow
         if last and began < last.retry_at:
-            gained = last.size_bytes - keeper.weigh(check) + self._room_bytes() - last.room_bytes
+            gained = last.size_bytes - manager.weigh(check) + self._room_bytes() - last.room_bytes
             if gained < last.size_bytes * _WORTH_A_RETRY:
                 raise last.error.with_traceback(None)
         self._overflow = None
         try:
-            return keeper.look(check, fit_in=keeper.max_bytes, explained=explained)
+            return manager.look(check, fit_in=manager.max_bytes, explained=explained)
         except ToolError as error:
             if error.code is ErrorCode.NO_SPACE:
                 retry_at = began + _REST_PER_FAILURE * (time.monotonic() - began)
-                self._overflow = _Overflow(error, retry_at, keeper.weigh(check), self._room_bytes())
+                self._overflow = _Overflow(error, retry_at, manager.weigh(check), self._room_bytes())
             raise
 
     def _room_bytes(self) -> int:
         return self._keeper.max_bytes - self._keeper.store.size_bytes
 
 
-def _note_step(keeper: Keeper, watch: _Watch, found: Differences) -> None:
-    history = keeper.history
+def _note_step(manager: CheckpointManager, watch: _Watch, found: Differences) -> None:
+    history = manager.history
     history.note_left(watch.before, watch.sight.seen_ns)
     if found.extra:
         history.note_extras_changed(watch.before)
-    keeper.idle_commands = 0
+    manager.idle_commands = 0
     written = (path for path, _, new in found.extra + found.unsaved if new and not new.is_directory)
     history.follow([path for path in written if path in watch.targets.paths and not path.endswith(b"/")])
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from toolbay_agent.checkpoints.models import Checkpoint
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.search.report import printable
 from toolbay_agent.session import Session
+from toolbay_agent.text.budget import printable
 
 _MAX_TRAIL = 10_000
 _MAX_PERIODS = 500

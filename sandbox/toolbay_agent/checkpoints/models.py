@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from toolbay_agent.definition import Data
+from toolbay_agent.schema import Data
 
 ID_PATTERN = r"^cp_[0-9]{1,18}$"
 MAX_LABEL_CHARS = 256

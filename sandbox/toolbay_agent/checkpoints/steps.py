@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from toolbay_agent.call import Call
-from toolbay_agent.checkpoints.comparing import Change
-from toolbay_agent.checkpoints.differences import Differences, differences
 from toolbay_agent.checkpoints.history import Saved
-from toolbay_agent.checkpoints.keeper import Keeper, Sight
+from toolbay_agent.checkpoints.manager import CheckpointManager, Sight
+from toolbay_agent.checkpoints.state_diff import Differences, differences
+from toolbay_agent.checkpoints.tree_diff import Change
 from toolbay_agent.errors import ErrorCode, ToolError
 
 
@@ -34,9 +34,9 @@ class Gap(ToolError):
         )
 
 
-def last_step(keeper: Keeper, call: Call) -> Step | None:
+def last_step(manager: CheckpointManager, call: Call) -> Step | None:
     """Walks back to the last state that the workspace differs from. Raises Gap if one is missing before."""
-    history, deep = keeper.history, DeepChanges(keeper, call)
+    history, deep = manager.history, DeepChanges(manager, call)
     trail = history.trail()
     for place, saved in trail:
         if saved is None:
@@ -44,9 +44,9 @@ def last_step(keeper: Keeper, call: Call) -> Step | None:
             if call.session.setup.auto_checkpoints:
                 raise Gap(next((older for _, older in trail if older), None))
             continue
-        now, repeated = keeper.look(call.check, like=saved), keeper.just_undone.get(saved.id, set())
+        now, repeated = manager.look(call.check, like=saved), manager.just_undone.get(saved.id, set())
         reached_ns, left_ns = history.times(saved)
-        if _without(differences(keeper.store, saved, now), repeated).is_step:
+        if _without(differences(manager.store, saved, now), repeated).is_step:
             return Step(place, saved, now, deep.since(left_ns, now), left_ns)
         if changes := [each for each in deep.since(reached_ns, now) if each.path not in repeated]:
             return Step(place, saved, now, changes, reached_ns)
@@ -64,18 +64,18 @@ def _without(found: Differences, paths: set[bytes]) -> Differences:
 class DeepChanges:
     """Finds changes deep in large ignored directories by their times, which is too slow for each call."""
 
-    def __init__(self, keeper: Keeper, call: Call) -> None:
-        self._keeper = keeper
+    def __init__(self, manager: CheckpointManager, call: Call) -> None:
+        self._keeper = manager
         self._call = call
         self._newest_ns: dict[bytes, int] = {}
 
     def since(self, time_ns: int, now: Sight) -> list[Change]:
         """The directories with a later change that no step accounts for yet."""
-        keeper, changes = self._keeper, []
+        manager, changes = self._keeper, []
         for path, mark in now.partial.items():
             if path not in self._newest_ns:
-                times = keeper.change_times(path, self._call.check)
-                self._newest_ns[path] = keeper.history.newest_unaccounted(times)
+                times = manager.change_times(path, self._call.check)
+                self._newest_ns[path] = manager.history.newest_unaccounted(times)
             if self._newest_ns[path] > time_ns:
                 changes.append(Change(path, mark, mark))
         return changes

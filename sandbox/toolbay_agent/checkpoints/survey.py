@@ -7,12 +7,12 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from toolbay_agent.checkpoints.access import Directory
 from toolbay_agent.checkpoints.extras import ABSENT, WORKSPACE, Extras, View
 from toolbay_agent.checkpoints.fingerprints import Fingerprints
-from toolbay_agent.checkpoints.ignoring import GIT
-from toolbay_agent.checkpoints.scanning import NEVER_ENTERED, NotOpened, Scan, status_in
-from toolbay_agent.checkpoints.stamps import Folder, stamp_fields, stamp_of
+from toolbay_agent.checkpoints.ignore_rules import GIT
+from toolbay_agent.checkpoints.permissions import Directory
+from toolbay_agent.checkpoints.scan import NEVER_ENTERED, NotOpened, Scan, status_in
+from toolbay_agent.checkpoints.stat_cache import Folder, stamp_fields, stamp_of
 from toolbay_agent.checkpoints.trees import Entry, Reason, entries_in
 from toolbay_agent.files.caches import is_cache
 from toolbay_agent.paths import real_path

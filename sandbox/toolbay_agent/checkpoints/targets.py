@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from toolbay_agent.call import Call
-from toolbay_agent.checkpoints.scanning import NEVER_ENTERED
+from toolbay_agent.checkpoints.scan import NEVER_ENTERED
 from toolbay_agent.errors import ToolError
-from toolbay_agent.files.removing import bottom_up
+from toolbay_agent.files.remove import bottom_up
 from toolbay_agent.paths import is_under, real_path
 from toolbay_agent.session import Session
 from toolbay_agent.worktrees.stack import Stack
@@ -34,8 +34,8 @@ def named_paths(arguments: dict[str, Any], call: Call, *, is_tool: bool) -> list
     given, named = list(filter(None, map(arguments.get, _PATH_ARGUMENTS))), []
     with contextlib.suppress(ToolError):
         if patch := arguments.get("patch"):
-            from toolbay_agent.patches.anchoring import anchored
-            from toolbay_agent.patches.parsing import parse
+            from toolbay_agent.patches.base_dir import anchored
+            from toolbay_agent.patches.parser import parse
 
             given += [
                 path for batch in anchored(parse(patch), paths) for each in batch for path in each.paths

@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from toolbay_agent.files.opening import CHUNK_BYTES, chunks_of
+from toolbay_agent.files.safe_open import CHUNK_BYTES, chunks_of
 from toolbay_agent.text.decoding import masked_text
 from toolbay_agent.text.encodings import Encoding
 from toolbay_agent.text.masking import Masker

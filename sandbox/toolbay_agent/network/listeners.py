@@ -10,8 +10,8 @@ from collections.abc import Collection
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.network.trust import write_bundle
+from toolbay_agent.poller import Flag, wait
 from toolbay_agent.session import Session
-from toolbay_agent.waiting import Flag, wait
 
 _BACKLOG = 1024
 _MAX_WAITING = 32

@@ -4,7 +4,7 @@ import contextlib
 import os
 
 from toolbay_agent.errors import ToolError
-from toolbay_agent.files.opening import open_regular
+from toolbay_agent.files.safe_open import open_regular
 from toolbay_agent.session import Session
 
 BUNDLE = "/dev/shm/.toolbay-ca-bundle.pem"

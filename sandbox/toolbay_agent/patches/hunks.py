@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.patches.changes import FileChange, HunkLine
-from toolbay_agent.patches.placing import Place, Placer
+from toolbay_agent.patches.placement import Place, Placer
 from toolbay_agent.text.alignment import Pair
 from toolbay_agent.text.document import Document, View
 from toolbay_agent.text.encodings import BOM, to_bytes

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from toolbay_agent.call import Call
+from toolbay_agent.poller import wait
 from toolbay_agent.processes.children import Child, Children
-from toolbay_agent.processes.feeding import Feed
-from toolbay_agent.waiting import wait
+from toolbay_agent.processes.fifos import Feed
 
 _CHUNK_BYTES = 64 * 1024
 _TRICKLE_BYTES = 8 * 1024

@@ -10,7 +10,7 @@ from toolbay_agent.session import Session
 ROOT = "/sys/fs/cgroup"
 
 
-class Strikes(NamedTuple):
+class LimitHits(NamedTuple):
     oom_kills: int
     refused_forks: int
 
@@ -23,9 +23,9 @@ class Cgroup:
         self._memory = _open_first(root, "memory.events", "memory/memory.oom_control")
         self._pids = _open_first(root, "pids.events", "pids/pids.events")
 
-    def strikes(self) -> Strikes:
+    def strikes(self) -> LimitHits:
         setup = self._session.setup
-        return Strikes(
+        return LimitHits(
             oom_kills=_count(self._memory, rb"(?m)^oom_kill (\d+)") if setup.memory_mb else 0,
             refused_forks=_count(self._pids, rb"(?m)^max (\d+)") if setup.pids else 0,
         )

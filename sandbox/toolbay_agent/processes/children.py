@@ -12,11 +12,11 @@ from signal import SIGSTOP
 from typing import NamedTuple
 
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.poller import Flag, wait
 from toolbay_agent.processes import descendants
-from toolbay_agent.processes.descendants import Census
+from toolbay_agent.processes.descendants import ProcessTable
 from toolbay_agent.processes.health import Health, give_up
 from toolbay_agent.session import Session
-from toolbay_agent.waiting import Flag, wait
 
 _ORPHAN_CHECK_S = 5.0
 _REAP_WAIT_S = 2.0
@@ -55,10 +55,10 @@ class Child:
         descendants.kill(self.processes)
         wait(self.exited, timeout_s=_REAP_WAIT_S)
 
-    def processes(self, census: Census | None = None) -> set[int]:
+    def processes(self, census: ProcessTable | None = None) -> set[int]:
         """Itself and all that it started, as far as they live."""
         reaped = bool(self.exited)
-        return (census or Census()).family(self.pid, self.tag, reaped=reaped)
+        return (census or ProcessTable()).family(self.pid, self.tag, reaped=reaped)
 
     def group_lives(self) -> bool:
         """Whether its process group has a member. Much cheaper than `processes`, but blind to daemons."""

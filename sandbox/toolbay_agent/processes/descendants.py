@@ -26,7 +26,7 @@ class _Process(NamedTuple):
     tag: int | None
 
 
-class Census:
+class ProcessTable:
     """The sandbox's live processes at one moment."""
 
     def __init__(self) -> None:
@@ -62,12 +62,12 @@ def send(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
-def kill(find: Callable[[Census], set[int]]) -> None:
+def kill(find: Callable[[ProcessTable], set[int]]) -> None:
     """Kill what `find` finds, and wait until it is dead or proves to be stuck in the kernel."""
     deadline = time.monotonic() + _KILL_PATIENCE_S
     # Stop them all first: each death would free a PID for the others to fork into.
     stopped: set[int] = set()
-    while (fresh := find(Census()) - stopped) and time.monotonic() < deadline:
+    while (fresh := find(ProcessTable()) - stopped) and time.monotonic() < deadline:
         send(fresh, signal.SIGSTOP)
         stopped |= fresh
     alive = stopped | fresh
@@ -76,7 +76,7 @@ def kill(find: Callable[[Census], set[int]]) -> None:
         if time.monotonic() >= deadline:
             return
         time.sleep(0.002)
-        census = Census()
+        census = ProcessTable()
         alive = find(census) | (alive & census.pids)
 
 

@@ -11,18 +11,17 @@ from signal import SIGCONT, SIGKILL, SIGTERM
 
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.processes.cgroup import Cgroup, Strikes
+from toolbay_agent.poller import Flag, wait
+from toolbay_agent.processes.cgroup import Cgroup, LimitHits
 from toolbay_agent.processes.children import Child
-from toolbay_agent.processes.descendants import Census, is_exiting
-from toolbay_agent.processes.disk import LAST_WORDS_BYTES, failed_for_space
-from toolbay_agent.processes.offline import failed_for_network
+from toolbay_agent.processes.descendants import ProcessTable, is_exiting
+from toolbay_agent.processes.diagnose import LAST_WORDS_BYTES, failed_for_network, failed_for_space
 from toolbay_agent.processes.spool import CHUNK_BYTES
 from toolbay_agent.processes.status import ProcessInfo, ProcessStatus, fate, signal_number
 from toolbay_agent.processes.stdin import Stdin
 from toolbay_agent.processes.transcript import StreamName, Transcript
 from toolbay_agent.session import Setup
 from toolbay_agent.text.cleaner import finished_length
-from toolbay_agent.waiting import Flag, wait
 
 GRACE_S = 2.0
 """How long a command that is told to stop may take before it is killed."""
@@ -53,11 +52,11 @@ class Job:
     changed: Flag = field(default_factory=Flag)
     """Set and replaced at new output and at the end. Take it before looking, then wait for it."""
 
-    def announce(self) -> None:
+    def notify(self) -> None:
         changed, self.changed = self.changed, Flag()
         changed.set()
 
-    def info(self, census: Census | None = None) -> ProcessInfo:
+    def info(self, census: ProcessTable | None = None) -> ProcessInfo:
         spool = self.transcript.spool
         return ProcessInfo(
             **vars(self.status),
@@ -67,7 +66,7 @@ class Job:
             dropped_bytes=spool.start.offset,
         )
 
-    def processes(self, census: Census | None = None) -> set[int]:
+    def processes(self, census: ProcessTable | None = None) -> set[int]:
         return self.child.processes(census) if self.child else set()
 
     def has_processes(self) -> bool:
@@ -129,7 +128,7 @@ class Job:
         return count
 
 
-class Attendant:
+class JobMonitor:
     """Does a running job's chores. It belongs to one thread at a time: a waiting call's, then the pump's."""
 
     def __init__(
@@ -141,7 +140,7 @@ class Attendant:
         timeout_ms: int | None,
         setup: Setup,
         cgroup: Cgroup,
-        strikes: Strikes,
+        strikes: LimitHits,
         on_output: Callable[[int], None],
         on_end: Callable[[], None],
     ) -> None:
@@ -194,7 +193,7 @@ class Attendant:
         now = time.monotonic()
         if (due := self.job.transcript.due) and due <= now:
             self.job.transcript.release(now)
-            self.job.announce()
+            self.job.notify()
         if self._deadline and self._deadline <= now and not (self.job.ended or self.is_over()):
             self._timed_out = True
             self.child.kill()
@@ -233,11 +232,11 @@ class Attendant:
         )
         self._on_end()
         job.ended.set()
-        job.announce()
+        job.notify()
 
     def store(self, stream: StreamName, data: bytes) -> None:
         self.job.transcript.append(stream, data)
-        self.job.announce()
+        self.job.notify()
         self._on_output(len(data))
 
     def _read(self, fd: int) -> int:
@@ -254,5 +253,5 @@ class Attendant:
             if not self.pipes:
                 self.job.transcript.settle()
                 self.job.has_writers = False
-                self.job.announce()
+                self.job.notify()
         return len(data)

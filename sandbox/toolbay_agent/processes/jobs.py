@@ -13,10 +13,10 @@ from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.policy import MIB, OUTPUT_SHARES_IN_DISK
 from toolbay_agent.processes.cgroup import Cgroup
 from toolbay_agent.processes.children import Children
-from toolbay_agent.processes.descendants import Census
+from toolbay_agent.processes.descendants import ProcessTable
 from toolbay_agent.processes.history import History
-from toolbay_agent.processes.job import Attendant, Job
-from toolbay_agent.processes.plumbing import Plumbed
+from toolbay_agent.processes.job import Job, JobMonitor
+from toolbay_agent.processes.pipes import Plumbed
 from toolbay_agent.processes.program import Program, check_command
 from toolbay_agent.processes.pump import Pump
 from toolbay_agent.processes.status import MAX_COMMAND_CHARS, ProcessInfo, ProcessStatus, restored, timestamp
@@ -62,7 +62,7 @@ class Jobs:
 
     def listed(self) -> list[ProcessInfo]:
         """Background jobs, and others while any of their processes live. Oldest first."""
-        jobs, census = self.all(), Census()
+        jobs, census = self.all(), ProcessTable()
         infos = (job.info(census) for job in jobs)
         return [info for info in infos if info.background or info.live_processes or info.state == "running"]
 
@@ -107,7 +107,7 @@ class Jobs:
         for_model: bool,
         stdin: int = subprocess.DEVNULL,
         plumbed: Plumbed | None = None,
-    ) -> Iterator[Attendant]:
+    ) -> Iterator[JobMonitor]:
         """The block steps the attendant until the command is over. If it raises, the command is killed.
 
         A command `for_model` goes in the history, and its two streams share a pipe, which keeps their order.
@@ -189,7 +189,7 @@ class Jobs:
         for_model: bool,
         background: bool,
         plumbed: Plumbed | None = None,
-    ) -> Attendant:
+    ) -> JobMonitor:
         session, cgroup = self._session, self._session.part(Cgroup)
         check_command(program.command)
         call.afterwards.append(self._forget_old)
@@ -220,7 +220,7 @@ class Jobs:
         with self._lock:
             self._jobs[status.id] = job
         save()
-        return Attendant(
+        return JobMonitor(
             job,
             child,
             plumbed.pipes,
@@ -244,7 +244,7 @@ class Jobs:
             ended = [job for job in self._jobs.values() if job.ended]
             old = [job for job in ended if job.is_kept][:-MAX_KEPT_JOBS]
             old += [job for job in ended if not job.is_kept][:-MAX_OTHER_JOBS]
-            census = Census() if old else None
+            census = ProcessTable() if old else None
             for job in old:
                 if not job.processes(census):
                     self.forget(job)

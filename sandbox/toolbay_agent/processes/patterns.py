@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.poller import wait
 from toolbay_agent.processes.children import Child, Children
 from toolbay_agent.processes.spool import CHUNK_BYTES
 from toolbay_agent.processes.stdin import Stdin
-from toolbay_agent.waiting import wait
 
 PATTERN = {"min_length": 1, "max_length": 8192}
 """Field metadata for a pattern."""

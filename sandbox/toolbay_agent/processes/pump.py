@@ -3,9 +3,9 @@
 import threading
 import time
 
+from toolbay_agent.poller import Flag, wait
 from toolbay_agent.processes.health import Health
-from toolbay_agent.processes.job import Attendant
-from toolbay_agent.waiting import Flag, wait
+from toolbay_agent.processes.job import JobMonitor
 
 _RETRY_S = 0.05
 _HEALTH_CHECK_S = 1.0
@@ -17,11 +17,11 @@ class Pump:
         """Raises RuntimeError at the process limit."""
         self._health = health
         self._lock = threading.Lock()
-        self._attendants: list[Attendant] = []
+        self._attendants: list[JobMonitor] = []
         self._added = Flag()
         threading.Thread(target=self._run, name="pump", daemon=True).start()
 
-    def add(self, attendant: Attendant) -> None:
+    def add(self, attendant: JobMonitor) -> None:
         with self._lock:
             self._attendants.append(attendant)
             self._added.set()

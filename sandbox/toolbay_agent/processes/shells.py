@@ -8,10 +8,10 @@ import threading
 from typing import NamedTuple
 
 from toolbay_agent.paths import real_path
-from toolbay_agent.processes import carry
+from toolbay_agent.processes import shell_state
 from toolbay_agent.processes.descendants import stat_fields
 from toolbay_agent.processes.launch import bash_argv, unattended_environment
-from toolbay_agent.processes.plumbing import Plumbed
+from toolbay_agent.processes.pipes import Plumbed
 from toolbay_agent.processes.program import Program
 from toolbay_agent.session import Session
 
@@ -31,7 +31,7 @@ class Shell:
     def __init__(self, session: Session, recipe: _Recipe) -> None:
         self.recipe = recipe
         with contextlib.ExitStack() as stack:
-            self.report = stack.enter_context(session.part(carry.Reports).open())
+            self.report = stack.enter_context(session.part(shell_state.Reports).open())
             self.plumbed = Plumbed(session, self.program(""), subprocess.DEVNULL, joins_streams=True)
             stack.callback(self.plumbed.discard)
             self.close = stack.pop_all().close
@@ -42,7 +42,7 @@ class Shell:
             cwd=self.recipe.cwd,
             env=self.recipe.env,
             prologue=self.report.prologue(self.recipe.setting),
-            epilogue=carry.EPILOGUE,
+            epilogue=shell_state.EPILOGUE,
         )
 
     def refresh(self) -> bool:
@@ -92,5 +92,5 @@ class Shells:
 
     def _recipe(self, command: str, cwd: str) -> _Recipe:
         session = self._session
-        setting = carry.chaining(command) + carry.restoring(session)
+        setting = shell_state.chaining(command) + shell_state.restoring(session)
         return _Recipe(bash_argv(session), cwd, unattended_environment(session), setting)

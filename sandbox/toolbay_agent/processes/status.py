@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, replace
 from typing import Any, Literal
 
-from toolbay_agent.definition import Data
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.schema import Data
 from toolbay_agent.session import Setup
 
 MAX_COMMAND_CHARS = 2000

@@ -5,7 +5,7 @@ import threading
 import time
 
 from toolbay_agent.call import Call
-from toolbay_agent.waiting import Flag, wait
+from toolbay_agent.poller import Flag, wait
 
 _TURN_CHECK_S = 0.05
 

@@ -14,12 +14,12 @@ from dataclasses import dataclass, field
 from toolbay_agent.call import Call
 from toolbay_agent.errors import Cancelled, ErrorCode, ToolError
 from toolbay_agent.policy import KIB
+from toolbay_agent.poller import Flag, wait
 from toolbay_agent.processes.children import Child, Children
-from toolbay_agent.processes.descendants import Census, stat_fields
+from toolbay_agent.processes.descendants import ProcessTable, stat_fields
 from toolbay_agent.processes.launch import bash_argv
 from toolbay_agent.processes.status import timestamp
 from toolbay_agent.session import Session
-from toolbay_agent.waiting import Flag, wait
 
 MAX_TERMINALS = 16
 MAX_KEPT_ENDED = 16
@@ -98,7 +98,7 @@ class Terminal:
         wait(self.child.exited, timeout_s=_HANG_UP_PATIENCE_S)
         self.child.kill()
 
-    def has_job(self, census: Census, bash: Sequence[str]) -> bool:
+    def has_job(self, census: ProcessTable, bash: Sequence[str]) -> bool:
         """Whether anything runs in it but shells that wait at a prompt. `bash` starts the session's bash."""
         shells = {_waiting_shell(pid, bash) for pid in self.child.processes(census)}
         if None in shells:
@@ -247,7 +247,7 @@ class Terminals:
         """How long no terminal has had a job or output. None if there is no terminal."""
         if not (terminals := self.all()):
             return None
-        census, bash = Census(), bash_argv(self._session)
+        census, bash = ProcessTable(), bash_argv(self._session)
         if any(terminal.has_job(census, bash) for terminal in terminals):
             return 0
         return time.monotonic() - max(terminal.active_at for terminal in terminals)

@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field
 
-from toolbay_agent.archives.packing import Packing, gathered, gzipped
-from toolbay_agent.archives.unpacking import Unpacking
+from toolbay_agent.archives.pack import Packing, gathered, gzipped
+from toolbay_agent.archives.unpack import Unpacking
 from toolbay_agent.call import Call
-from toolbay_agent.definition import Data, Operation
+from toolbay_agent.definition import Operation
 from toolbay_agent.raw.files import MAX_UPLOAD_BYTES, PathArguments, Transferred, send_download
-from toolbay_agent.raw.locating import locate
+from toolbay_agent.raw.paths import locate
 from toolbay_agent.rules.access import Access
+from toolbay_agent.schema import Data
 
 MAX_MEMBERS = 1_000_000
 

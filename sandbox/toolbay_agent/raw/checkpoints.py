@@ -7,12 +7,9 @@ import re
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
-from toolbay_agent.checkpoints.comparing import Change
-from toolbay_agent.checkpoints.differences import is_incidental
-from toolbay_agent.checkpoints.going_back import restore
+from toolbay_agent.checkpoints.diff_filter import Comparison
 from toolbay_agent.checkpoints.history import number_of
-from toolbay_agent.checkpoints.keeper import Keeper
-from toolbay_agent.checkpoints.leftovers import first_of
+from toolbay_agent.checkpoints.manager import CheckpointManager
 from toolbay_agent.checkpoints.models import (
     ID_PATTERN,
     LISTED,
@@ -21,13 +18,17 @@ from toolbay_agent.checkpoints.models import (
     Checkpoint,
     Leftover,
 )
-from toolbay_agent.checkpoints.reporting import may_name, name_of, real_of, rules_of
-from toolbay_agent.checkpoints.showing import Comparison
-from toolbay_agent.definition import Arguments, Data, Operation, Risk
+from toolbay_agent.checkpoints.report import may_name, name_of, real_of, rules_of
+from toolbay_agent.checkpoints.restore import restore
+from toolbay_agent.checkpoints.state_diff import is_incidental
+from toolbay_agent.checkpoints.tree_diff import Change
+from toolbay_agent.checkpoints.unrestored import first_of
+from toolbay_agent.definition import Operation, Risk
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.raw.files import DownloadStart, Transferred
 from toolbay_agent.rules.access import Access
-from toolbay_agent.search.report import printable
+from toolbay_agent.schema import Arguments, Data
+from toolbay_agent.text.budget import printable
 from toolbay_agent.wire import MAX_PAYLOAD_BYTES
 
 
@@ -97,36 +98,38 @@ def _take(arguments: CheckpointRequest, call: Call) -> Checkpoint:
         message = f"The label {arguments.label} would be taken for an id. Choose another."
         raise ToolError(ErrorCode.INVALID_ARGUMENT, message)
     label = arguments.label and call.session.masker.text(arguments.label)
-    with call.session.part(Keeper).using(call.check) as keeper:
-        return keeper.history.describe(keeper.take(call, label, include_ignored=arguments.include_ignored).id)
+    with call.session.part(CheckpointManager).using(call.check) as manager:
+        return manager.history.describe(
+            manager.take(call, label, include_ignored=arguments.include_ignored).id
+        )
 
 
 def _list(arguments: ListCheckpointsArguments, call: Call) -> CheckpointPage:
-    with call.session.part(Keeper).using(call.check) as keeper:
-        history, after = keeper.history, number_of(arguments.cursor or "0")
+    with call.session.part(CheckpointManager).using(call.check) as manager:
+        history, after = manager.history, number_of(arguments.cursor or "0")
         ids = [saved.id for saved in history.all() if number_of(saved.id) > after]
         unfinished = history.unfinished
         return CheckpointPage(
             items=[history.describe(id_) for id_ in ids[: arguments.limit]],
             next_cursor=ids[arguments.limit - 1] if len(ids) > arguments.limit else None,
-            size_bytes=keeper.store.size_bytes,
-            max_bytes=keeper.max_bytes,
+            size_bytes=manager.store.size_bytes,
+            max_bytes=manager.max_bytes,
             unfinished_restore=unfinished.target if unfinished else None,
         )
 
 
 def _get(arguments: CheckpointArguments, call: Call) -> Checkpoint:
-    with call.session.part(Keeper).using(call.check) as keeper:
-        return keeper.history.describe(keeper.history.find(arguments.id).id)
+    with call.session.part(CheckpointManager).using(call.check) as manager:
+        return manager.history.describe(manager.history.find(arguments.id).id)
 
 
 def _restore(arguments: RestoreArguments, call: Call) -> CheckpointRestored:
-    with call.session.part(Keeper).using(call.check) as keeper:
+    with call.session.part(CheckpointManager).using(call.check) as manager:
         done = restore(
-            keeper,
+            manager,
             call,
-            keeper.history.find(arguments.id),
-            allows=rules_of(call, keeper.workspace, Access.REMOVE),
+            manager.history.find(arguments.id),
+            allows=rules_of(call, manager.workspace, Access.REMOVE),
             include_ignored=arguments.include_ignored,
         )
     if done.failure:
@@ -141,10 +144,10 @@ def _restore(arguments: RestoreArguments, call: Call) -> CheckpointRestored:
 
 
 def _remove(arguments: CheckpointArguments, call: Call) -> Checkpoint:
-    with call.session.part(Keeper).using(call.check) as keeper:
-        removed = keeper.history.describe(keeper.history.find(arguments.id).id)
-        keeper.history.remove(removed.id)
-        keeper.collect()
+    with call.session.part(CheckpointManager).using(call.check) as manager:
+        removed = manager.history.describe(manager.history.find(arguments.id).id)
+        manager.history.remove(removed.id)
+        manager.collect()
     return removed
 
 
@@ -172,28 +175,28 @@ def _comments(named: list[Leftover], found: list[Change], workspace: bytes, call
 
 
 def _patch(arguments: CheckpointPatchArguments, call: Call) -> Transferred:
-    from toolbay_agent.checkpoints.patching import fits_a_patch, patch_of
+    from toolbay_agent.checkpoints.git_patch import fits_a_patch, patch_of
 
-    keeper, size = call.session.part(Keeper), 0
+    manager, size = call.session.part(CheckpointManager), 0
     with contextlib.ExitStack() as pins:
-        with keeper.using(call.check):
-            old = keeper.history.find(arguments.id)
-            new = keeper.history.find(arguments.to) if arguments.to else keeper.look(call.check, like=old)
-            pins.enter_context(keeper.pinned(old, new))
-            store, comparison = keeper.store, Comparison(keeper, old, new)
+        with manager.using(call.check):
+            old = manager.history.find(arguments.id)
+            new = manager.history.find(arguments.to) if arguments.to else manager.look(call.check, like=old)
+            pins.enter_context(manager.pinned(old, new))
+            store, comparison = manager.store, Comparison(manager, old, new)
             found = [each for each in comparison.changes(call) if not _is_noise(each)]
             shown, named = comparison.for_patch(found, include_ignored=arguments.include_ignored)
             changes = list(filter(fits_a_patch, shown))
-            _require_readable(changes, keeper.workspace, call)
+            _require_readable(changes, manager.workspace, call)
             pieces = itertools.chain(
-                _comments(named, found, keeper.workspace, call),
+                _comments(named, found, manager.workspace, call),
                 (piece for change in changes for piece in patch_of(store, change, call.check)),
             )
         call.emit(DownloadStart(size_bytes=None))
         while True:
             chunk = bytearray()
             # The turn ends before each send, so that a slow reader holds up no other call.
-            with keeper.using(call.check):
+            with manager.using(call.check):
                 while len(chunk) < MAX_PAYLOAD_BYTES and (piece := next(pieces, None)) is not None:
                     chunk += piece.encode()
             if not chunk:

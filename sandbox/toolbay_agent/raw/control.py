@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Arguments, Data, Operation
+from toolbay_agent.definition import PATH, Operation
 from toolbay_agent.errors import ToolError
 from toolbay_agent.policy import MIB, ToolPolicy
 from toolbay_agent.processes.children import Children
+from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.session import Setup
 
 MAX_SOUGHT = 256
@@ -121,7 +122,7 @@ def _warm(arguments: NoArguments, call: Call) -> Identity:
 
 
 def _seek(arguments: SeekArguments, call: Call) -> Sought:
-    from toolbay_agent.files.opening import open_regular
+    from toolbay_agent.files.safe_open import open_regular
 
     try:
         with open_regular(call.session.paths().resolve(arguments.path), arguments.path) as file:
@@ -133,7 +134,7 @@ def _seek(arguments: SeekArguments, call: Call) -> Sought:
 
 
 def _repository(arguments: NoArguments, call: Call) -> RepositoryTop:
-    from toolbay_agent.search.approach import repository_of
+    from toolbay_agent.search.invocation import repository_of
 
     return RepositoryTop(path=repository_of(os.path.realpath(call.session.cwd)))
 

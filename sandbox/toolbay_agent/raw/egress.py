@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import Arguments, Data, Operation
-from toolbay_agent.network import blame
+from toolbay_agent.definition import Operation
+from toolbay_agent.network import socket_owner
 from toolbay_agent.network.listeners import Listeners, has_thread_to_spare
 from toolbay_agent.processes.children import Children
 from toolbay_agent.raw.control import NoArguments
-from toolbay_agent.relay import Relayed, relay
+from toolbay_agent.schema import Arguments, Data
+from toolbay_agent.socket_relay import Relayed, relay
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +52,7 @@ def _take(arguments: TakeArguments, call: Call) -> Relayed:
 
 
 def _explain(arguments: ExplainArguments, call: Call) -> Done:
-    blame.explain(call.session, arguments.port, arguments.from_port, arguments.reason)
+    socket_owner.explain(call.session, arguments.port, arguments.from_port, arguments.reason)
     return Done()
 
 

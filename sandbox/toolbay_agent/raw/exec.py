@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Arguments, Operation
+from toolbay_agent.definition import PATH, Operation
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.policy import MIB
-from toolbay_agent.processes.job import Attendant
+from toolbay_agent.processes.job import JobMonitor
 from toolbay_agent.processes.jobs import Jobs
 from toolbay_agent.processes.launch import base_environment, resolve_user
 from toolbay_agent.processes.program import Program, directory_at
 from toolbay_agent.processes.status import Ending, described
 from toolbay_agent.processes.transcript import StreamName
-from toolbay_agent.raw.locating import anchor
+from toolbay_agent.raw.paths import anchor
+from toolbay_agent.schema import Arguments
 from toolbay_agent.session import Session
 
 MAX_STREAM_BYTES = 64 * MIB
@@ -116,7 +117,7 @@ def _run(arguments: CommandArguments, call: Call) -> Ending:
     return Ending(**{name: getattr(attendant.job.status, name) for name in Ending.__dataclass_fields__})
 
 
-def _feed(attendant: Attendant, call: Call) -> None:
+def _feed(attendant: JobMonitor, call: Call) -> None:
     """Pass the input on as fast as the command takes it, and its output meanwhile."""
     stdin, unsent = attendant.job.stdin, memoryview(b"")
     while stdin.fd is not None and not attendant.is_over():

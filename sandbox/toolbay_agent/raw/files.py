@@ -8,17 +8,18 @@ from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Arguments, Data, Operation
+from toolbay_agent.definition import PATH, Operation
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.files import moving, removing
-from toolbay_agent.files.opening import CHUNK_BYTES, open_regular
-from toolbay_agent.files.saving import Steps, save, translated
-from toolbay_agent.files.streaming import steady_chunks
+from toolbay_agent.files import move, remove
+from toolbay_agent.files.atomic_write import Steps, save, translated
+from toolbay_agent.files.safe_open import CHUNK_BYTES, open_regular
+from toolbay_agent.files.stream import steady_chunks
 from toolbay_agent.paths import is_under
 from toolbay_agent.policy import MIB
-from toolbay_agent.raw.acting import acting_as
-from toolbay_agent.raw.locating import check_opened, locate
+from toolbay_agent.raw.paths import check_opened, locate
+from toolbay_agent.raw.run_as import acting_as
 from toolbay_agent.rules.access import Access
+from toolbay_agent.schema import Arguments, Data
 
 MAX_UPLOAD_BYTES = 16 * 1024 * MIB
 MODE_PATTERN = "^[0-7]{3,4}$"
@@ -320,11 +321,11 @@ def _move(arguments: MoveArguments, call: Call) -> FileEntry:
             message = f"{arguments.destination} is not a directory, so a directory can't replace it."
             raise ToolError(ErrorCode.NOT_A_DIRECTORY, message)
     if moves_directory and call.rules:
-        for entry in removing.bottom_up(source):
+        for entry in remove.bottom_up(source):
             call.check()
             call.rules.admit_entry(entry.path(source), source, Access.ALL)
             call.rules.admit_entry(entry.path(destination), destination, Access.WRITE)
-    moving.move(source, destination, call.check)
+    move.move(source, destination, call.check)
     return _entry(destination)
 
 
@@ -349,7 +350,7 @@ def _remove(arguments: RemoveArguments, call: Call) -> Removed:
         return Removed(entries=1)
     if call.rules and stat.S_ISDIR(os.lstat(real).st_mode):
         call.rules.admit_tree(real, Access.REMOVE, call.check, "Remove the other entries instead.")
-    return Removed(entries=removing.remove(real, call.check))
+    return Removed(entries=remove.remove(real, call.check))
 
 
 A = TypeVar("A", bound=UserArguments)

@@ -4,9 +4,10 @@ import socket
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import Arguments, Operation
+from toolbay_agent.definition import Operation
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.relay import Relayed, relay
+from toolbay_agent.schema import Arguments
+from toolbay_agent.socket_relay import Relayed, relay
 
 # A server that is told to listen on "localhost" may take either.
 _LOOPBACKS = ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1"))

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import Data, Operation
+from toolbay_agent.definition import Operation
 from toolbay_agent.processes import usage
 from toolbay_agent.raw.control import NoArguments
+from toolbay_agent.schema import Data
 
 _COUNT = {"ge": 0, "le": 2**53 - 1}
 

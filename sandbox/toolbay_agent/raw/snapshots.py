@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import Data, Operation
-from toolbay_agent.files.removing import remove
+from toolbay_agent.definition import Operation
+from toolbay_agent.files.remove import remove
 from toolbay_agent.processes.exports import Exports
 from toolbay_agent.raw.control import NoArguments
+from toolbay_agent.schema import Data
 
 _HISTORY = ("history.*", "jobs.*", "output", "checkpoints")
 """In the state directory. A record may have a half-written successor beside it."""

@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import Arguments, Data, Operation
+from toolbay_agent.definition import Operation
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.poller import wait
 from toolbay_agent.processes.launch import bash_argv, command_environment
 from toolbay_agent.processes.terminals import Terminal, Terminals, Viewer
-from toolbay_agent.waiting import wait
+from toolbay_agent.schema import Arguments, Data
 
 MAX_CELLS = 10_000
 """The most columns, and the most rows."""

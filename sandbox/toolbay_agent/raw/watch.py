@@ -5,14 +5,15 @@ import threading
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import Data, Operation
+from toolbay_agent.definition import Operation
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.files.watching import Watcher
+from toolbay_agent.files.watcher import Watcher
+from toolbay_agent.poller import wait
 from toolbay_agent.raw.files import PathArguments
-from toolbay_agent.raw.locating import locate
+from toolbay_agent.raw.paths import locate
 from toolbay_agent.rules.access import Access
+from toolbay_agent.schema import Data
 from toolbay_agent.session import Session
-from toolbay_agent.waiting import wait
 
 MAX_FEEDS = 8
 MAX_DIRECTORIES = 8192

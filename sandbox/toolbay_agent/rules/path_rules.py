@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.files.removing import bottom_up
+from toolbay_agent.files.remove import bottom_up
 from toolbay_agent.grant import PathLayer, PathRule
 from toolbay_agent.paths import is_under, real_path
 from toolbay_agent.rules.access import Access

@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from toolbay_agent.definition import Data
 from toolbay_agent.policy import Limits
-from toolbay_agent.search import copies
+from toolbay_agent.schema import Data
+from toolbay_agent.search import decoded
 from toolbay_agent.search.lines import Line, Lines
 from toolbay_agent.search.query import Query
-from toolbay_agent.search.report import printable, shortened
+from toolbay_agent.search.report import shortened
 from toolbay_agent.search.walk import Found, Walk
-from toolbay_agent.text.budget import Page
+from toolbay_agent.text.budget import Page, printable
 from toolbay_agent.text.encodings import REPLACEMENT
 
 _SEPARATOR = "--"
@@ -67,7 +67,7 @@ class ContentPage:
         paths, skip = self._files(found, offset, size)
         lines = Lines(self._walk, self._query, *self._context)
         if found is None:
-            listed = copies.to_copy(self._walk, self._query)
+            listed = decoded.to_copy(self._walk, self._query)
             if listed.timed_out:
                 self.timed_out = True
                 return

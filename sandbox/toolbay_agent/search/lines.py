@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Generator, Iterator, Sequence
 from typing import NamedTuple
 
-from toolbay_agent.search.copies import BATCH_FILES, Copies
+from toolbay_agent.search.decoded import BATCH_FILES, Copies
 from toolbay_agent.search.query import Query
 from toolbay_agent.search.report import ELLIPSIS
 from toolbay_agent.search.ripgrep import Ripgrep, require_valid

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import Data
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.files import names
+from toolbay_agent.files import suggestions
 from toolbay_agent.paths import Paths
-from toolbay_agent.search.firsts import Firsts
+from toolbay_agent.schema import Data
 from toolbay_agent.search.globs import Exclusions
-from toolbay_agent.search.report import printable
+from toolbay_agent.search.top_n import Firsts
+from toolbay_agent.text.budget import printable
 from toolbay_agent.text.numbering import counted
 
 IGNORE = {"max_length": 256}
@@ -58,10 +58,10 @@ def starting_point(path: str | None, paths: Paths, wildcard_advice: str = "") ->
     """The real path that a tool starts from, which exists and is allowed. None is the working directory."""
     path = path or paths.cwd
     real = paths.resolve(path)
-    if names.is_missing(real):
+    if suggestions.is_missing(real):
         has_wildcard = any(character in path for character in "*?{")
         advice = f"`path` takes no wildcards. {wildcard_advice}" if has_wildcard else ""
-        raise names.not_found(path, real, paths, advice)
+        raise suggestions.not_found(path, real, paths, advice)
     try:
         status = os.stat(real)
     except OSError as error:

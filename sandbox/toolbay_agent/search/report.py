@@ -1,18 +1,15 @@
 """How the listing and searching tools word their results."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from toolbay_agent.definition import Data
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.policy import Limits
-from toolbay_agent.text.budget import Page, first_bytes, whole_if_short
+from toolbay_agent.schema import Data
+from toolbay_agent.text.budget import Page, first_bytes, printable, whole_if_short
 from toolbay_agent.text.numbering import counted
 
 ELLIPSIS = "\u2026"
-_UNPRINTABLE = "[\0-\x1f\x7f\udc80-\udcff]"
-_ESCAPES = {"\n": r"\n", "\t": r"\t", "\r": r"\r", "\\": r"\\", "'": r"\'"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,16 +36,6 @@ class SkippedEntries(Data):
         if self.binary:
             reasons.append(f"{counted(self.binary, 'binary file', 'binary files')} with a match")
         return f"Skipped: {'; '.join(reasons)}." if reasons else None
-
-
-def printable(name: str) -> str:
-    """A name that fits on one line: as it is, or quoted for bash if it has control or undecodable bytes."""
-    if name.isprintable() or not re.search(_UNPRINTABLE, name):
-        return name
-    escaped = re.sub(
-        rf"{_UNPRINTABLE}|[\\']", lambda odd: _ESCAPES.get(odd[0]) or f"\\x{ord(odd[0]) & 0xFF:02x}", name
-    )
-    return f"$'{escaped}'"
 
 
 def some_of(names: Sequence[str], total: int) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator, Sequence
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.processes.capture import capture
-from toolbay_agent.processes.feeding import Feed
+from toolbay_agent.processes.fifos import Feed
 from toolbay_agent.search.query import Query
 
 _ALWAYS = ("--no-config", "--no-ignore-global", "--no-mmap", "--color=never", "--null")

@@ -5,9 +5,9 @@ import stat
 from dataclasses import dataclass
 
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.files.opening import open_regular
+from toolbay_agent.files.safe_open import open_regular
 from toolbay_agent.paths import Paths, is_under
-from toolbay_agent.search import approach
+from toolbay_agent.search import invocation
 from toolbay_agent.search.globs import Exclusions, Glob
 from toolbay_agent.search.listing import VERSION_CONTROL, starting_point
 from toolbay_agent.text import encodings
@@ -62,7 +62,7 @@ class Scope:
 
     def way_down(self) -> str:
         """The end of `directory` that a walk should itself go down, to meet the ignore files above."""
-        return "" if self.file or self.filters.include_ignored else approach.way_down(self.directory)
+        return "" if self.file or self.filters.include_ignored else invocation.way_down(self.directory)
 
     def options(self, way: str, *, by_ending: bool = True) -> list[str]:
         """Makes ripgrep, run at the top of `way`, visit the files in scope and as few others as can be."""
@@ -70,11 +70,11 @@ class Scope:
             return ["--text", "--", os.fsdecode(b"./" + self.file)]
         # Only globs that exclude: one that includes would override the ignore files.
         options = ["--hidden", *(f"--glob=!{name}" for name in VERSION_CONTROL)]
-        blocked = (approach.escaped(way + path) for path in self._blocked if _fits_a_glob(path))
-        options += (f"--glob=!/{glob}" for glob in (*approach.barriers(way), *blocked))
+        blocked = (invocation.escaped(way + path) for path in self._blocked if _fits_a_glob(path))
+        options += (f"--glob=!/{glob}" for glob in (*invocation.barriers(way), *blocked))
         if self.filters.include_ignored:
             options.append("--no-ignore")
-        elif not approach.repository_of(self.directory):
+        elif not invocation.repository_of(self.directory):
             # In a repository this would let in the ignore files of the directories above it.
             options.append("--no-require-git")
         if self._glob and self._glob.depth:

@@ -14,12 +14,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from toolbay_agent.call import Call
-from toolbay_agent.search.firsts import Firsts
 from toolbay_agent.search.links import directory_links
 from toolbay_agent.search.query import Query
 from toolbay_agent.search.report import SkippedEntries
 from toolbay_agent.search.ripgrep import NoThreads, Ripgrep, require_valid
 from toolbay_agent.search.scope import Scope
+from toolbay_agent.search.top_n import Firsts
 
 SMALL_TREE_FILES = 2000
 """A larger tree is not read twice."""

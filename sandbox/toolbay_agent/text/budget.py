@@ -1,6 +1,12 @@
 """The output limits. Every cut of a tool's text is made here, on a character boundary."""
 
+import re
+
 from toolbay_agent.policy import Limits
+
+_UNPRINTABLE = "[\0-\x1f\x7f\udc80-\udcff]"
+
+_ESCAPES = {"\n": r"\n", "\t": r"\t", "\r": r"\r", "\\": r"\\", "'": r"\'"}
 
 
 def size_of(text: str) -> int:
@@ -84,3 +90,13 @@ def _encode(text: str) -> bytes:
 
 def _continues(byte: int) -> bool:
     return byte & 0xC0 == 0x80
+
+
+def printable(name: str) -> str:
+    """A name that fits on one line: as it is, or quoted for bash if it has control or undecodable bytes."""
+    if name.isprintable() or not re.search(_UNPRINTABLE, name):
+        return name
+    escaped = re.sub(
+        rf"{_UNPRINTABLE}|[\\']", lambda odd: _ESCAPES.get(odd[0]) or f"\\x{ord(odd[0]) & 0xFF:02x}", name
+    )
+    return f"$'{escaped}'"

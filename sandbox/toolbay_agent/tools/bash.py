@@ -6,10 +6,10 @@ import time
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
+from toolbay_agent.definition import PATH, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.policy import DEFAULTS, KIB, MAX_TIMEOUT_MS, MIB, MIN_TIMEOUT_MS, Limits, clamp_timeout_ms
-from toolbay_agent.processes import carry, views
+from toolbay_agent.processes import shell_state, views
 from toolbay_agent.processes.exports import Exports
 from toolbay_agent.processes.job import Job
 from toolbay_agent.processes.jobs import Jobs
@@ -18,6 +18,7 @@ from toolbay_agent.processes.masking import refuse_placeholders
 from toolbay_agent.processes.program import Program, check_directory, directory_at
 from toolbay_agent.processes.shells import Shells
 from toolbay_agent.processes.status import Ending, ProcessStatus, fate, limits_met
+from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.session import Session
 from toolbay_agent.text.budget import with_notices
 
@@ -104,7 +105,7 @@ def _in_foreground(arguments: BashArguments, cwd: str, call: Call) -> Outcome[Ba
         jobs.keep(job)
     error = _error(job.status, timeout_ms, session)
     output = with_notices(
-        carry.without_traces(view.text),
+        shell_state.without_traces(view.text),
         views.cut_notice(spool, view, job.status.id),
         *([error.message] if error else limits_met(job.status, session.setup)),
         not_carried,
@@ -121,7 +122,7 @@ def _in_background(arguments: BashArguments, cwd: str, call: Call) -> Outcome[Ba
         command=arguments.command,
         cwd=cwd,
         env=unattended_environment(session),
-        prologue=carry.restoring(session),
+        prologue=shell_state.restoring(session),
     )
     job = session.part(Jobs).start_background(program, call, timeout_ms=timeout_ms, for_model=True)
     until = f" It will be killed after {timeout_ms} ms." if timeout_ms else ""

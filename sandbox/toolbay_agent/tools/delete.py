@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
+from toolbay_agent.definition import PATH, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.files import names
-from toolbay_agent.files.ledger import Ledger
-from toolbay_agent.files.locking import locked
-from toolbay_agent.files.removing import remove
+from toolbay_agent.files import suggestions
+from toolbay_agent.files.locks import locked
+from toolbay_agent.files.read_tracker import ReadTracker
+from toolbay_agent.files.remove import remove
 from toolbay_agent.paths import Paths, is_under
 from toolbay_agent.policy import MAX_TIMEOUT_MS
 from toolbay_agent.rules.access import Access
+from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.text.budget import with_notices
 from toolbay_agent.text.numbering import counted
 from toolbay_agent.worktrees.stack import Stack
@@ -45,8 +46,8 @@ def _run(arguments: DeleteArguments, call: Call) -> Outcome[DeleteData]:
     real = paths.resolve(path, follow=False, writing=True)
     held_cwd = is_under(os.path.realpath(paths.cwd), real)
     with locked(real):
-        if names.is_missing(real):
-            raise names.not_found(path, real, paths)
+        if suggestions.is_missing(real):
+            raise suggestions.not_found(path, real, paths)
         mode = os.lstat(real).st_mode
         kind: _Kind = "directory" if stat.S_ISDIR(mode) else "link" if stat.S_ISLNK(mode) else "file"
         _require_unprotected(path, real, paths, session.setup.workspace)
@@ -61,7 +62,7 @@ def _run(arguments: DeleteArguments, call: Call) -> Outcome[DeleteData]:
             failure = ToolError.from_os(error)
             partly = f" Other entries of {path} may be gone already." if kind == "directory" else ""
             raise ToolError(failure.code, f"Could not delete {failure.message}{partly}") from None
-        (Ledger(call).forget_tree if kind == "directory" else Ledger(call).forget)(real)
+        (ReadTracker(call).forget_tree if kind == "directory" else ReadTracker(call).forget)(real)
     output = {
         "file": f"Deleted {path}.",
         "link": f"Deleted the link {path}. What it pointed to is untouched.",
@@ -97,7 +98,7 @@ def _require_no_worktree_at_stake(path: str, real: str, call: Call) -> None:
             message = f"{path} holds the repository of the worktree {entered.path}. Exit that first."
             raise ToolError(ErrorCode.WOULD_LOSE_WORK, message)
     for left in (each for each in stack.left if is_under(each.path, real) and os.path.isdir(each.path)):
-        from toolbay_agent.worktrees.losses import holds_work
+        from toolbay_agent.worktrees.unsaved import holds_work
 
         if holds_work(left, call):
             raise ToolError(

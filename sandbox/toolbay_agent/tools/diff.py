@@ -8,24 +8,25 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from toolbay_agent.call import Call
-from toolbay_agent.checkpoints.comparing import Change
+from toolbay_agent.checkpoints.diff_filter import Comparison
 from toolbay_agent.checkpoints.extras import View
 from toolbay_agent.checkpoints.history import Saved
-from toolbay_agent.checkpoints.keeper import Keeper, Sight
-from toolbay_agent.checkpoints.leftovers import first_of, sentences
+from toolbay_agent.checkpoints.manager import CheckpointManager, Sight
 from toolbay_agent.checkpoints.models import LISTED, REFERENCE, ChangeCounts, Leftover, Status
-from toolbay_agent.checkpoints.reporting import count, may_name, name_of, policy_of, real_of, status_of
-from toolbay_agent.checkpoints.showing import Comparison
+from toolbay_agent.checkpoints.report import count, may_name, name_of, policy_of, real_of, status_of
 from toolbay_agent.checkpoints.steps import Gap, Step, last_step
 from toolbay_agent.checkpoints.store import Store
+from toolbay_agent.checkpoints.tree_diff import Change
 from toolbay_agent.checkpoints.trees import Entry, Reason
-from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
+from toolbay_agent.checkpoints.unrestored import first_of, sentences
+from toolbay_agent.definition import PATH, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.paths import is_under
 from toolbay_agent.policy import MAX_TIMEOUT_MS
 from toolbay_agent.rules.access import Access
-from toolbay_agent.search.report import fill_page, printable, some_of
-from toolbay_agent.text.budget import keep_head, with_notices
+from toolbay_agent.schema import Arguments, Data
+from toolbay_agent.search.report import fill_page, some_of
+from toolbay_agent.text.budget import keep_head, printable, with_notices
 from toolbay_agent.text.numbering import counted
 
 _Kind = Literal["file", "link", "directory"]
@@ -87,16 +88,16 @@ class DiffData(Data):
 
 def _run(arguments: DiffArguments, call: Call) -> Outcome[DiffData]:
     paths = call.paths()
-    with call.session.part(Keeper).using(call.check) as keeper:
-        workspace, store = keeper.workspace, keeper.store
+    with call.session.part(CheckpointManager).using(call.check) as manager:
+        workspace, store = manager.workspace, manager.store
         scope = paths.resolve(arguments.path, follow=False) if arguments.path else "/"
-        old, step, gap = _earlier(arguments, keeper, call)
+        old, step, gap = _earlier(arguments, manager, call)
         new: Saved | Sight
         if arguments.to:
-            new = keeper.history.find(arguments.to)
+            new = manager.history.find(arguments.to)
         else:
-            new = step.now if step else keeper.look(call.check, like=old)
-        comparison, allows = Comparison(keeper, old, new), policy_of(paths, workspace)
+            new = step.now if step else manager.look(call.check, like=old)
+        comparison, allows = Comparison(manager, old, new), policy_of(paths, workspace)
         found = comparison.changes(call, step.deep if step else None)
         in_scope = [each for each in found if _is_in(scope, workspace, each.path)]
         allowed = [each for each in in_scope if may_name(each, allows)]
@@ -126,12 +127,12 @@ def _run(arguments: DiffArguments, call: Call) -> Outcome[DiffData]:
             where = f"{_between(data)}{' in that path' * bool(arguments.path)}"
             text = f"What differs {where} is not shown." if in_scope else f"Nothing differs {where}."
             is_plain = is_whole or in_scope or key in View.of(store, new).extras.marks
-            notice = None if is_plain else _why_absent(keeper, scope, old, new)
+            notice = None if is_plain else _why_absent(manager, scope, old, new)
         elif arguments.format == "patch":
             text, notice, data = _patch_page(store, changes, arguments.offset, data, call)
         else:
             text, notice, data = _summary_page(changes, arguments.offset, data, call)
-        not_held = keeper.not_held(old, new)
+        not_held = manager.not_held(old, new)
     skipped = [
         path for path in not_held if is_under(os.path.join(top, path), scope) and allows(os.fsencode(path))
     ]
@@ -148,19 +149,21 @@ def _run(arguments: DiffArguments, call: Call) -> Outcome[DiffData]:
     return Outcome(output, data, truncated=data.next_offset is not None)
 
 
-def _earlier(arguments: DiffArguments, keeper: Keeper, call: Call) -> tuple[Saved, Step | None, bool]:
+def _earlier(
+    arguments: DiffArguments, manager: CheckpointManager, call: Call
+) -> tuple[Saved, Step | None, bool]:
     """The earlier state, the step if that is the last one, and whether a checkpoint is missing since."""
     if arguments.checkpoint:
-        return keeper.history.find(arguments.checkpoint), None, False
+        return manager.history.find(arguments.checkpoint), None, False
     if arguments.to:
         raise ToolError(ErrorCode.INVALID_ARGUMENT, "With `to`, give the `checkpoint` to compare it with.")
     older, is_gap = None, False
     try:
-        if call.session.setup.auto_checkpoints and (step := last_step(keeper, call)):
+        if call.session.setup.auto_checkpoints and (step := last_step(manager, call)):
             return step.before, step, False
     except Gap as gap:
         older, is_gap = gap.older, True
-    if latest := older or keeper.history.latest():
+    if latest := older or manager.history.latest():
         return latest, None, is_gap
     raise ToolError(ErrorCode.NOT_FOUND, "There is nothing to compare with: this session has no checkpoint.")
 
@@ -179,10 +182,10 @@ def _not_shown(named: list[Leftover]) -> Iterator[str]:
         yield "For a patch of a worktree, give it as `path`."
 
 
-def _why_absent(keeper: Keeper, scope: str, *states: Saved | Sight) -> str | None:
+def _why_absent(manager: CheckpointManager, scope: str, *states: Saved | Sight) -> str | None:
     """Without this, a mistyped path or an ignored file would pass for an unchanged one."""
-    path = os.fsencode(scope).removeprefix(keeper.workspace)
-    entries = [View.of(keeper.store, state).find(path) for state in states]
+    path = os.fsencode(scope).removeprefix(manager.workspace)
+    entries = [View.of(manager.store, state).find(path) for state in states]
     if Entry.left_out(Reason.IGNORED) in entries:
         return "Git ignores it, so it is not compared."
     if not any(entries):
@@ -237,7 +240,7 @@ def _patch_page(
     store: Store, changes: list[Change], offset: int, data: DiffData, call: Call
 ) -> tuple[str, str | None, DiffData]:
     """`offset` counts characters. A page ends with a file where it can, and is then a patch by itself."""
-    from toolbay_agent.checkpoints.patching import Masked, fits_a_patch, patch_of
+    from toolbay_agent.checkpoints.git_patch import Masked, fits_a_patch, patch_of
 
     limits, text, skip = call.session.policy, "", offset
     fitting = list(filter(fits_a_patch, changes))

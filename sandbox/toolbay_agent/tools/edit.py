@@ -6,15 +6,16 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
+from toolbay_agent.definition import PATH, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.files import CONTENT, names
-from toolbay_agent.files.ledger import Ledger
-from toolbay_agent.files.locking import locked
+from toolbay_agent.files import CONTENT, suggestions
+from toolbay_agent.files.atomic_write import save
+from toolbay_agent.files.locks import locked
 from toolbay_agent.files.memory import Headroom
-from toolbay_agent.files.opening import read_for_change
-from toolbay_agent.files.saving import save
+from toolbay_agent.files.read_tracker import ReadTracker
+from toolbay_agent.files.safe_open import read_for_change
 from toolbay_agent.rules.access import Access
+from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.text import matching
 from toolbay_agent.text.budget import Page, with_notices
 from toolbay_agent.text.diffs import Diff
@@ -74,14 +75,14 @@ class _Edited(NamedTuple):
 
 
 def _run(arguments: EditArguments, call: Call) -> Outcome[EditData]:
-    path, paths, ledger = arguments.path, call.paths(), Ledger(call)
+    path, paths, ledger = arguments.path, call.paths(), ReadTracker(call)
     named = lookup(arguments.encoding)
     real = paths.resolve(path, writing=True)
-    if meant := names.shown_as(real, paths):
+    if meant := suggestions.shown_as(real, paths):
         real = paths.resolve(meant, writing=True)
     with locked(real), Headroom(call.session) as headroom:
-        if names.is_missing(real):
-            raise names.not_found(path, real, paths, "To create a file, use write.")
+        if suggestions.is_missing(real):
+            raise suggestions.not_found(path, real, paths, "To create a file, use write.")
         content = read_for_change(real, path, call.session.policy.max_edit_bytes, headroom.require)
         document = Document.load(content, named, path, call.session.masker, headroom.require)
         ledger.check(real, path, content)

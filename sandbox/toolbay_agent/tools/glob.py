@@ -5,17 +5,18 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
+from toolbay_agent.definition import PATH, Outcome, Risk, Tool
 from toolbay_agent.policy import DEFAULTS
 from toolbay_agent.rules.access import Access
-from toolbay_agent.search.firsts import OFFSET
+from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.search.globs import GLOB
-from toolbay_agent.search.hidden import why_no_files
+from toolbay_agent.search.hints import why_no_files
 from toolbay_agent.search.listing import starting_directory
-from toolbay_agent.search.report import SkippedEntries, fill_page, page_notice, page_size, printable, timeout
+from toolbay_agent.search.report import SkippedEntries, fill_page, page_notice, page_size, timeout
 from toolbay_agent.search.scope import RULE, Filters, Scope
+from toolbay_agent.search.top_n import OFFSET
 from toolbay_agent.search.walk import Walk
-from toolbay_agent.text.budget import with_notices
+from toolbay_agent.text.budget import printable, with_notices
 
 
 @dataclass(frozen=True, kw_only=True)

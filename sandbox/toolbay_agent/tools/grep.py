@@ -6,19 +6,20 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
+from toolbay_agent.definition import PATH, Outcome, Risk, Tool
 from toolbay_agent.policy import DEFAULTS
 from toolbay_agent.processes.patterns import PATTERN
 from toolbay_agent.rules.access import Access
-from toolbay_agent.search import copies, foreign, hidden
+from toolbay_agent.schema import Arguments, Data
+from toolbay_agent.search import decoded, encoding_hints, hints
 from toolbay_agent.search.content import ContentPage, Context, GrepMatch
-from toolbay_agent.search.firsts import OFFSET
 from toolbay_agent.search.globs import GLOB
 from toolbay_agent.search.query import Query
-from toolbay_agent.search.report import SkippedEntries, fill_page, page_notice, page_size, printable, timeout
+from toolbay_agent.search.report import SkippedEntries, fill_page, page_notice, page_size, timeout
 from toolbay_agent.search.scope import RULE, Filters, Scope
+from toolbay_agent.search.top_n import OFFSET
 from toolbay_agent.search.walk import Found, Walk
-from toolbay_agent.text.budget import with_notices
+from toolbay_agent.text.budget import printable, with_notices
 from toolbay_agent.text.encodings import ENCODING, lookup
 
 _CONTEXT = {"ge": 0, "le": 1000}
@@ -128,16 +129,16 @@ def _run(arguments: GrepArguments, call: Call) -> Outcome[GrepData]:
     found = results.found
     next_offset = offset + results.shown if results.has_more else None
     error = timeout(policy) if found.timed_out else None
-    found.irregular = hidden.irregular(walk, found)
-    skipped = walk.skipped(found, binary=hidden.binary_matches(walk, query, found))
+    found.irregular = hints.irregular(walk, found)
+    skipped = walk.skipped(found, binary=hints.binary_matches(walk, query, found))
     is_empty = results.total == 0 and not error
     output = with_notices(
         "No matches found." if is_empty else "\n".join(results.lines),
         error.message if error else None,
         page_notice("matches" if in_lines else "files", offset, results.shown, results.total, next_offset),
         *results.cuts,
-        *(hidden.why_no_matches(walk, query, found) if is_empty else ()),
-        None if error else foreign.notice(walk, query, found, results.undecodable, is_empty=is_empty),
+        *(hints.why_no_matches(walk, query, found) if is_empty else ()),
+        None if error else encoding_hints.notice(walk, query, found, results.undecodable, is_empty=is_empty),
         skipped.notice(found.unreadable_names, walk.irregular_names(found)),
     )
     data = GrepData(
@@ -154,7 +155,7 @@ def _run(arguments: GrepArguments, call: Call) -> Outcome[GrepData]:
 
 def _files(arguments: GrepArguments, walk: Walk, query: Query, size: int) -> _Results:
     counting = arguments.output_mode == "count"
-    found = copies.matching(walk, query, arguments.offset + size, *([] if counting else ["--max-count=1"]))
+    found = decoded.matching(walk, query, arguments.offset + size, *([] if counting else ["--max-count=1"]))
     counts = [
         GrepCount(path=walk.scope.display(path), count=count)
         for path, count in found.first[arguments.offset :]
@@ -183,7 +184,7 @@ def _lines(arguments: GrepArguments, walk: Walk, query: Query, size: int) -> _Re
         content.fill(None, offset, size)
     else:
         sooner = walk.deadline - (1 - _WALK_SHARE) * policy.search_timeout_ms / 1000
-        found = copies.matching(dataclasses.replace(walk, deadline=sooner), query, offset + size + 1)
+        found = decoded.matching(dataclasses.replace(walk, deadline=sooner), query, offset + size + 1)
         content.fill(found, offset, size)
     found.timed_out |= content.timed_out
     shown = len(content.matches)

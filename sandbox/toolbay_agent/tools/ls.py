@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
+from toolbay_agent.definition import PATH, Outcome, Risk, Tool
 from toolbay_agent.errors import ToolError
 from toolbay_agent.policy import DEFAULTS
 from toolbay_agent.rules.access import Access
-from toolbay_agent.search.firsts import OFFSET
+from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.search.listing import IGNORE, ListedEntry, Lister
 from toolbay_agent.search.report import SkippedEntries, fill_page, page_notice, page_size
+from toolbay_agent.search.top_n import OFFSET
 from toolbay_agent.text.budget import with_notices
 
 

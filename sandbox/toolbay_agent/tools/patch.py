@@ -5,19 +5,20 @@ import sys
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import Arguments, Data, Outcome, Risk, Tool
+from toolbay_agent.definition import Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files import CONTENT
-from toolbay_agent.files.ledger import Ledger
-from toolbay_agent.files.locking import locked
+from toolbay_agent.files.locks import locked
 from toolbay_agent.files.memory import Headroom
-from toolbay_agent.patches.anchoring import anchored
+from toolbay_agent.files.read_tracker import ReadTracker
+from toolbay_agent.patches.base_dir import anchored
 from toolbay_agent.patches.changes import Batch
-from toolbay_agent.patches.committing import commit, prune
-from toolbay_agent.patches.parsing import parse
-from toolbay_agent.patches.planning import Action, Effect, Plan
+from toolbay_agent.patches.commit import commit, prune
+from toolbay_agent.patches.parser import parse
+from toolbay_agent.patches.plan import Action, Effect, Plan
 from toolbay_agent.paths import Paths, real_path
 from toolbay_agent.rules.access import Access
+from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.text.budget import Page, with_notices
 from toolbay_agent.text.encodings import ENCODING, Encoding, lookup
 from toolbay_agent.text.numbering import counted
@@ -86,7 +87,7 @@ def _apply(batches: list[Batch], encoding: Encoding | None, call: Call, paths: P
     named = {paths.absolute(path) for batch in batches for change in batch for path in change.paths}
     reals = [real_path(path, follow=follow) for path in named for follow in (True, False)]
     with locked(*reals), Headroom(call.session) as headroom:
-        plan, ledger = Plan(call, paths, encoding, headroom.require), Ledger(call)
+        plan, ledger = Plan(call, paths, encoding, headroom.require), ReadTracker(call)
         for batch in batches:
             plan.add(batch)
         if not (entries := plan.result()):

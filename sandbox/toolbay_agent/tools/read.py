@@ -7,19 +7,19 @@ from dataclasses import dataclass, field
 from typing import BinaryIO, Literal
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
+from toolbay_agent.definition import PATH, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.files import names
+from toolbay_agent.files import suggestions
 from toolbay_agent.files.images import MediaType, check_image, media_type_of
-from toolbay_agent.files.ledger import Ledger
 from toolbay_agent.files.lines import LineReader
-from toolbay_agent.files.locking import locked
-from toolbay_agent.files.opening import open_regular
+from toolbay_agent.files.locks import locked
+from toolbay_agent.files.read_tracker import ReadTracker
+from toolbay_agent.files.safe_open import open_regular
 from toolbay_agent.paths import Paths
 from toolbay_agent.policy import DEFAULTS, KIB, MIB, Limits
 from toolbay_agent.rules.access import Access
-from toolbay_agent.search.report import printable
-from toolbay_agent.text.budget import Page, first_bytes, size_of, with_notices
+from toolbay_agent.schema import Arguments, Data
+from toolbay_agent.text.budget import Page, first_bytes, printable, size_of, with_notices
 from toolbay_agent.text.encodings import (
     ENCODING,
     NAME_IT,
@@ -107,7 +107,7 @@ class _Shown:
 
 
 def _run(arguments: ReadArguments, call: Call) -> Outcome[ReadData]:
-    paths, ledger = call.paths(), Ledger(call)
+    paths, ledger = call.paths(), ReadTracker(call)
     named = lookup(arguments.encoding)
     real, notice = _locate(arguments.path, paths, ledger)
     with locked(real):
@@ -140,14 +140,14 @@ def _run(arguments: ReadArguments, call: Call) -> Outcome[ReadData]:
     return outcome
 
 
-def _locate(path: str, paths: Paths, ledger: Ledger) -> tuple[str, str | None]:
+def _locate(path: str, paths: Paths, ledger: ReadTracker) -> tuple[str, str | None]:
     real, notice = paths.resolve(path), None
     if os.path.isfile(real):
         return real, notice
-    if names.is_missing(real):
+    if suggestions.is_missing(real):
         ledger.forget(real)
-        if (same := names.equivalent(real, paths)) is None:
-            raise names.not_found(path, real, paths)
+        if (same := suggestions.equivalent(real, paths)) is None:
+            raise suggestions.not_found(path, real, paths)
         real, name = same, paths.display(same)
         if has_undecodable(name):
             notice = f"The file's name is not UTF-8. In bash it is {printable(name)}."

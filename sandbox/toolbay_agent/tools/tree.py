@@ -5,13 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
+from toolbay_agent.definition import PATH, Outcome, Risk, Tool
 from toolbay_agent.errors import ToolError
 from toolbay_agent.policy import DEFAULTS, Limits
 from toolbay_agent.rules.access import Access
+from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.search.listing import IGNORE, VERSION_CONTROL, Lister
-from toolbay_agent.search.report import ELLIPSIS, SkippedEntries, printable
-from toolbay_agent.text.budget import Page, first_bytes, with_notices
+from toolbay_agent.search.report import ELLIPSIS, SkippedEntries
+from toolbay_agent.text.budget import Page, first_bytes, printable, with_notices
 from toolbay_agent.text.masking import Masker
 from toolbay_agent.text.numbering import counted
 

@@ -4,18 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
-from toolbay_agent.checkpoints.going_back import Restored, restore
-from toolbay_agent.checkpoints.keeper import Keeper
-from toolbay_agent.checkpoints.leftovers import first_of, joined, sentences
+from toolbay_agent.checkpoints.manager import CheckpointManager
 from toolbay_agent.checkpoints.models import LISTED, REFERENCE, Changes, Leftover
-from toolbay_agent.checkpoints.reporting import in_words, policy_of
+from toolbay_agent.checkpoints.report import in_words, policy_of
+from toolbay_agent.checkpoints.restore import Restored, restore
 from toolbay_agent.checkpoints.steps import Step, last_step
-from toolbay_agent.definition import Arguments, Data, Outcome, Risk, Tool
+from toolbay_agent.checkpoints.unrestored import first_of, joined, sentences
+from toolbay_agent.definition import Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.policy import MAX_TIMEOUT_MS
 from toolbay_agent.rules.access import Access
-from toolbay_agent.search.report import printable
-from toolbay_agent.text.budget import keep_head, with_notices
+from toolbay_agent.schema import Arguments, Data
+from toolbay_agent.text.budget import keep_head, printable, with_notices
 from toolbay_agent.text.numbering import counted
 
 _NO_STEP = "Undo does not see what a command does outside the workspace and its own working directory."
@@ -49,13 +49,13 @@ class UndoData(Data):
 
 def _run(arguments: UndoArguments, call: Call) -> Outcome[UndoData]:
     cwd = call.session.cwd
-    with call.session.part(Keeper).using(call.check) as keeper:
-        step = None if arguments.checkpoint else _last_step(keeper, call)
-        target = step.before if step else keeper.history.find(arguments.checkpoint or "")
-        skipped = keeper.idle_commands if step else 0
-        allows = policy_of(call.paths(), keeper.workspace)
+    with call.session.part(CheckpointManager).using(call.check) as manager:
+        step = None if arguments.checkpoint else _last_step(manager, call)
+        target = step.before if step else manager.history.find(arguments.checkpoint or "")
+        skipped = manager.idle_commands if step else 0
+        allows = policy_of(call.paths(), manager.workspace)
         done = restore(
-            keeper, call, target, allows=allows, step=step, include_ignored=arguments.include_ignored
+            manager, call, target, allows=allows, step=step, include_ignored=arguments.include_ignored
         )
     text = done.failure.message if done.failure else _headline(done)
     output = with_notices(
@@ -79,10 +79,10 @@ def _run(arguments: UndoArguments, call: Call) -> Outcome[UndoData]:
     return Outcome(output, data, shown != text, done.failure)
 
 
-def _last_step(keeper: Keeper, call: Call) -> Step:
-    if step := last_step(keeper, call):
+def _last_step(manager: CheckpointManager, call: Call) -> Step:
+    if step := last_step(manager, call):
         return step
-    if latest := keeper.history.latest():
+    if latest := manager.history.latest():
         message = f"There is nothing to undo: the workspace is as in {latest.id}, with no step before."
         raise ToolError(ErrorCode.UNCHANGED, f"{message} {_NO_STEP}")
     raise ToolError(ErrorCode.NOT_FOUND, "There is nothing to undo: this session has no checkpoint.")

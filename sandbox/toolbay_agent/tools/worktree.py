@@ -6,18 +6,19 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
+from toolbay_agent.definition import PATH, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.paths import real_path
 from toolbay_agent.policy import MAX_TIMEOUT_MS
 from toolbay_agent.rules.access import Access
-from toolbay_agent.search.report import fill_page, printable
-from toolbay_agent.text.budget import with_notices
-from toolbay_agent.worktrees import checkout, places
+from toolbay_agent.schema import Arguments, Data
+from toolbay_agent.search.report import fill_page
+from toolbay_agent.text.budget import printable, with_notices
+from toolbay_agent.worktrees import checkout, location
 from toolbay_agent.worktrees.git import Git
-from toolbay_agent.worktrees.losses import Losses, WorktreeLoss, find_losses, require_allowed
 from toolbay_agent.worktrees.repository import Repository, WorktreeInfo
 from toolbay_agent.worktrees.stack import Entered, Stack
+from toolbay_agent.worktrees.unsaved import Losses, WorktreeLoss, find_losses, require_allowed
 
 _MAX_DEPTH = 32
 
@@ -82,8 +83,8 @@ def _enter(arguments: WorktreeArguments, git: Git, stack: Stack) -> Outcome[Work
     repository.require_nothing_blocked(commit)
     taken = [repository.top, *(each.path for each in repository.worktrees([]))]
     if not arguments.path:
-        place = places.default_place(branch, taken, session, paths)
-    elif (place := places.chosen_place(arguments.path, repository.top, session, paths)) in taken:
+        place = location.default_place(branch, taken, session, paths)
+    elif (place := location.chosen_place(arguments.path, repository.top, session, paths)) in taken:
         message = f"git still has a worktree on record at {place}. Give another path."
         raise ToolError(ErrorCode.ALREADY_EXISTS, message)
     repository.require_nothing_exposed(commit, place)
@@ -121,7 +122,7 @@ def _enter_again(
             f"This session already made {left.branch}, at {left.path}. To go back to it, leave out base; "
             "for a new worktree, choose another name and path.",
         )
-    places.require_still_allowed(left.path, session, repository.git.call.paths(Access.NAME))
+    location.require_still_allowed(left.path, session, repository.git.call.paths(Access.NAME))
     stack.push(left._replace(previous_cwd=session.cwd, previous_git_dir=repository.git_dir))
     output = (
         f"Entered the worktree {left.path} again, which was made for the branch {left.branch}. Its files "

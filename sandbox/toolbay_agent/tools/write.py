@@ -3,14 +3,15 @@
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Arguments, Data, Outcome, Risk, Tool
+from toolbay_agent.definition import PATH, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.files import CONTENT, saving
-from toolbay_agent.files.ledger import Ledger
-from toolbay_agent.files.locking import locked
+from toolbay_agent.files import CONTENT, atomic_write
+from toolbay_agent.files.locks import locked
 from toolbay_agent.files.memory import Headroom
-from toolbay_agent.files.rewriting import Encoded, Rewrite
+from toolbay_agent.files.read_tracker import ReadTracker
+from toolbay_agent.files.write_back import Encoded, Rewrite
 from toolbay_agent.rules.access import Access
+from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.text.budget import with_notices
 from toolbay_agent.text.encodings import ENCODING, lookup
 from toolbay_agent.text.numbering import counted
@@ -43,15 +44,15 @@ class WriteData(Data):
 
 
 def _run(arguments: WriteArguments, call: Call) -> Outcome[WriteData]:
-    path, paths, ledger = arguments.path, call.paths(), Ledger(call)
+    path, paths, ledger = arguments.path, call.paths(), ReadTracker(call)
     real = paths.resolve(path, writing=True)
     if path.endswith(("/", "/.")):
         raise ToolError(
             ErrorCode.NOT_A_FILE, f"{path} names a directory, not a regular file. Add a file name."
         )
     named = lookup(arguments.encoding)
-    with locked(real), saving.translated(path), Headroom(call.session) as headroom:
-        status = saving.writable_status(real, path)
+    with locked(real), atomic_write.translated(path), Headroom(call.session) as headroom:
+        status = atomic_write.writable_status(real, path)
         rewrite = Rewrite(call, headroom, path, named, append=arguments.append, verbatim=arguments.verbatim)
         if status is None:
             gone = "The file had been deleted since this session last saw it." if ledger.knows(real) else None
@@ -60,11 +61,11 @@ def _run(arguments: WriteArguments, call: Call) -> Outcome[WriteData]:
             content, notice = rewrite.existing_file(real, arguments.content)
         call.check()
         if status and arguments.append:
-            saving.append(real, content, path)
+            atomic_write.append(real, content, path)
             ledger.note_written(real)
             size = status.st_size + len(content)
         else:
-            size = saving.save(real, [content], shown=path)
+            size = atomic_write.save(real, [content], shown=path)
             ledger.note_written(real, content)
     data = WriteData(
         path=paths.display(real), created=not status, written_bytes=len(content), size_bytes=size

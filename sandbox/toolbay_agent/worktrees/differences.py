@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from toolbay_agent.processes.capture import capture
 from toolbay_agent.processes.launch import bash_argv
-from toolbay_agent.search.report import printable
+from toolbay_agent.text.budget import printable
 from toolbay_agent.worktrees.filters import Checkout, fill_in
 from toolbay_agent.worktrees.git import user_environment
 

@@ -1,1 +1,1 @@
-"""Who is calling, and with which rights."""
+"""Keys, tenants, credentials, idempotency keys and rate limits."""

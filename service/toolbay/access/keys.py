@@ -8,14 +8,14 @@ from collections.abc import AsyncIterator, Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
-from toolbay.access.models import DEFAULT_TENANT, Key, KeyRequest, NewKey, TokenRequest
-from toolbay.access.rights import Caller, Right, Role
-from toolbay.models import new_id, now
+from toolbay.core.errors import Code, Problem
+from toolbay.core.rights import Caller, Right, Role
+from toolbay.core.types import new_id, now
 from toolbay.policy.budgets import Meter
-from toolbay.problems import Code, Problem
-from toolbay.store.changes import Change
-from toolbay.store.records import KeyRecord
+from toolbay.schemas.access import DEFAULT_TENANT, Key, KeyRequest, NewKey, TokenRequest
+from toolbay.schemas.records import KeyRecord
 from toolbay.store.rows import Rows
+from toolbay.store.statements import Change
 
 FIRST_KEY_ID = "key_first"
 MAX_KEYS = 1000

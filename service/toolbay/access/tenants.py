@@ -5,14 +5,14 @@ import dataclasses
 import math
 from collections.abc import AsyncIterator, Collection
 
-from toolbay.access.models import DEFAULT_TENANT, UNLIMITED, Quota, Tenant, TenantRequest, TenantUpdate
-from toolbay.access.rights import Caller
-from toolbay.access.throttle import Throttle
+from toolbay.access.rate_limit import Throttle
 from toolbay.access.vault import Vault
-from toolbay.backends.base import RegistryLogin
+from toolbay.core.errors import Code, Problem
+from toolbay.core.rights import Caller
 from toolbay.policy.layers import Policy
-from toolbay.problems import Code, Problem
-from toolbay.store.records import TenantRecord
+from toolbay.schemas.access import DEFAULT_TENANT, UNLIMITED, Quota, Tenant, TenantRequest, TenantUpdate
+from toolbay.schemas.records import TenantRecord
+from toolbay.schemas.sandboxes import RegistryLogin
 from toolbay.store.rows import Rows
 
 

@@ -3,13 +3,36 @@
 import hashlib
 import json
 import os
+from pathlib import Path
 from typing import Any
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+API_KEY_FILE = "api_key"
+ENCRYPTION_KEY_FILE = "encryption_key"
+
 _FORMAT = b"\x01"
 _NONCE_BYTES = 12
+
+
+def read_key(path: Path) -> str | None:
+    return path.read_text().strip() or None if path.exists() else None
+
+
+def write_key(path: Path, key: str) -> None:
+    """All or nothing, and for the service's user alone."""
+    draft = path.with_suffix(".new")
+    with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(f"{key}\n")
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+    directory = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(directory)
+    finally:
+        os.close(directory)
 
 
 class WrongKey(Exception):

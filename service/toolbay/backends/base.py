@@ -4,13 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal, NewType, Protocol
+from typing import Literal, Protocol
 
-SandboxId = NewType("SandboxId", str)
-"""Lower-case letters and digits, chosen and recorded by the service before the sandbox exists."""
-
-SnapshotKey = NewType("SnapshotKey", str)
-"""Lower-case letters and digits, chosen by the service before the snapshot exists."""
+from toolbay.schemas.sandboxes import Host, RegistryLogin, SandboxId, SnapshotKey
 
 Progress = Callable[[str], None]
 """Takes one line for the operator about slow work at start-up."""
@@ -39,12 +35,6 @@ class Capability(StrEnum):
     """A sandbox's processes run on when its connection or the service ends."""
     SNAPSHOTS = "snapshots"
     """A sandbox's files can be saved, and other sandboxes made from them."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class RegistryLogin:
-    username: str
-    password: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,12 +77,6 @@ class Description:
     network: Literal["none", "bridge"] = "none"
     size_bytes: int = 0
     """Of a snapshot."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Host:
-    cpus: float
-    memory_mb: int
 
 
 class SandboxState(StrEnum):

@@ -10,24 +10,21 @@ import signal
 from datetime import UTC, datetime
 from pathlib import Path
 
-from toolbay.backends import bubblewrap, trees
+from toolbay.backends import bubblewrap, local_files
 from toolbay.backends.base import (
     BackendUnavailable,
     Capability,
     Description,
-    Host,
     Image,
     ImageUnavailable,
     Progress,
-    RegistryLogin,
     SandboxGone,
-    SandboxId,
     SandboxSpec,
     SandboxState,
     SnapshotGone,
-    SnapshotKey,
     SpecRefused,
 )
+from toolbay.schemas.sandboxes import Host, RegistryLogin, SandboxId, SnapshotKey
 
 _READ_BYTES = 1024 * 1024
 _DIAGNOSTICS_BYTES = 4096
@@ -148,7 +145,7 @@ class LocalBackend:
                 bubblewrap.lay_out(directory, spec.workspace)
                 saved = {"workspace": spec.workspace}
             else:
-                await trees.copy_tree(self._snapshots / spec.snapshot, directory)
+                await local_files.copy_tree(self._snapshots / spec.snapshot, directory)
                 saved = json.loads((directory / _SPEC_FILE).read_text())
             (directory / _SPEC_FILE).write_text(json.dumps(saved | {"session_id": spec.session_id}))
         except ValueError as error:
@@ -173,7 +170,9 @@ class LocalBackend:
     async def describe_snapshot(self, key: SnapshotKey) -> Description:
         if (description := _description(self._snapshots / key)) is None:
             raise SnapshotGone
-        return dataclasses.replace(description, size_bytes=await trees.tree_bytes(self._snapshots / key))
+        return dataclasses.replace(
+            description, size_bytes=await local_files.tree_bytes(self._snapshots / key)
+        )
 
     async def connect(self, sandbox: SandboxId) -> _Running:
         assert self._kit, "prepare comes first"
@@ -214,7 +213,7 @@ class LocalBackend:
         await self._end(sandbox)
         directory = self._sandboxes / sandbox
         (directory / _SPEC_FILE).unlink(missing_ok=True)
-        if not await trees.remove_tree(directory):
+        if not await local_files.remove_tree(directory):
             raise BackendUnavailable(f"Can't remove the files of sandbox {sandbox}.")
         await self.confirm(sandbox)
 
@@ -228,11 +227,11 @@ class LocalBackend:
         if not (self._sandboxes / sandbox / _SPEC_FILE).exists():
             raise SandboxGone(f"There is no sandbox {sandbox}.")
         self._begin(self._snapshots / key)
-        await trees.copy_tree(self._sandboxes / sandbox, self._snapshots / key)
-        return await trees.tree_bytes(self._snapshots / key)
+        await local_files.copy_tree(self._sandboxes / sandbox, self._snapshots / key)
+        return await local_files.tree_bytes(self._snapshots / key)
 
     async def remove_snapshot(self, key: SnapshotKey) -> None:
-        if not await trees.remove_tree(self._snapshots / key):
+        if not await local_files.remove_tree(self._snapshots / key):
             raise BackendUnavailable(f"Can't remove the files of snapshot {key}.")
         await self.confirm(key)
 
@@ -243,7 +242,7 @@ class LocalBackend:
         directory = self._sandboxes / sandbox
         if not (directory / _SPEC_FILE).exists():
             raise SandboxGone(f"There is no sandbox {sandbox}.")
-        return await trees.tree_bytes(directory)
+        return await local_files.tree_bytes(directory)
 
     async def free_bytes(self) -> int:
         try:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from toolbay.cli.common import AsJson, Refusal, connect
-from toolbay.cli.showing import one_line, print_fields, print_json, print_table, relative
+from toolbay.cli.output import one_line, print_fields, print_json, print_table, relative
 
 if TYPE_CHECKING:
     from toolbay.client import Toolbay, models

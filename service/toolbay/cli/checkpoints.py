@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from toolbay.cli.common import AsJson, Refusal, SessionId, attach
-from toolbay.cli.showing import harmless, note, print_json, print_table, relative
+from toolbay.cli.output import harmless, note, print_json, print_table, relative
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _MAX_LINE_BYTES = 1024 * 1024

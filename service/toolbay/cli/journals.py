@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from toolbay.cli.common import AsJson, connect
-from toolbay.cli.showing import print_table, relative
+from toolbay.cli.output import print_table, relative
 
 app = typer.Typer(help="List journals, and delete those of deleted sessions.")
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from toolbay.cli.common import SessionId, connect
-from toolbay.cli.showing import harmless, one_line
+from toolbay.cli.output import harmless, one_line
 
 if TYPE_CHECKING:
     from toolbay.client import Session, models

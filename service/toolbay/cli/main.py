@@ -10,17 +10,17 @@ from typing import Annotated, Any
 
 import typer
 
-from toolbay import __version__
+from toolbay._version import __version__
 from toolbay.cli import (
     approvals,
-    calling,
+    call,
     checkpoints,
-    copying,
+    cp,
     journals,
     keys,
     logs,
     orphans,
-    running,
+    run,
     sessions,
     shell,
     tenants,
@@ -28,8 +28,8 @@ from toolbay.cli import (
 from toolbay.cli.common import Refusal
 from toolbay.cli.doctor import doctor
 from toolbay.cli.mcp import mcp
-from toolbay.cli.parsing import OptionsAnywhere, ProgramLast
-from toolbay.cli.showing import note
+from toolbay.cli.options import OptionsAnywhere, ProgramLast
+from toolbay.cli.output import note
 
 # These exit with their command's code, so a failure of their own needs one that commands don't use.
 _PASS_ON_A_CODE = {"run", "exec", "shell"}
@@ -137,8 +137,8 @@ def serve(
     tls_key: Annotated[Path | None, typer.Option(help="The certificate's private key.")] = None,
 ) -> None:
     """Run the service. Every setting is also a TOML key and a TOOLBAY_* variable."""
-    from toolbay.cli.serve import run
-    from toolbay.problems import StartupError
+    from toolbay.core.errors import StartupError
+    from toolbay.server import run as server
 
     flags = {
         "host": host,
@@ -149,15 +149,15 @@ def serve(
         "tls_key": tls_key,
     }
     try:
-        run(config, {name: value for name, value in flags.items() if value is not None})
+        server.run(config, {name: value for name, value in flags.items() if value is not None})
     except StartupError as error:
         typer.echo(f"toolbay: {error}", err=True)
         raise typer.Exit(1) from None
 
 
-app.command(cls=ProgramLast)(running.run)
-app.command("exec", cls=ProgramLast)(running.exec_)
-for _command in (shell.shell, copying.cp, calling.call, logs.logs, checkpoints.diff, doctor, mcp):
+app.command(cls=ProgramLast)(run.run)
+app.command("exec", cls=ProgramLast)(run.exec_)
+for _command in (shell.shell, cp.cp, call.call, logs.logs, checkpoints.diff, doctor, mcp):
     app.command()(_command)
 for _group in (sessions, checkpoints, approvals, tenants, keys, journals, orphans):
     app.add_typer(_group.app, name=_group.__name__.rpartition(".")[2], cls=OptionsAnywhere)

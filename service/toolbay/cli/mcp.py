@@ -24,9 +24,9 @@ def mcp(
     """Serve the tools to an MCP host on standard input and output, from the server at TOOLBAY_URL."""
     import asyncio
 
+    from toolbay.cli.mcp_stdio import Unserved, serve
+    from toolbay.client.discovery import find_key, find_url
     from toolbay.client.errors import ConfigurationError
-    from toolbay.client.locating import find_key, find_url
-    from toolbay.mcp.stdio import Unserved, serve
 
     query = {"session_id": session, "name": name, "dialect": dialect, "image": image, "preset": preset}
     try:

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from toolbay.cli.common import AsJson, SessionId, attach, complete_session, connect, fields, known, pairs
-from toolbay.cli.copying import upload
-from toolbay.cli.showing import note, print_fields, print_json, print_table, relative
+from toolbay.cli.cp import upload
+from toolbay.cli.output import note, print_fields, print_json, print_table, relative
 
 if TYPE_CHECKING:
     from toolbay.client import Session

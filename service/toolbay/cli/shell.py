@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from toolbay.cli.common import Refusal, attach, complete_session
+from toolbay.cli.output import note, relative
 from toolbay.cli.sessions import Copy, Env, Exclude, Image, Set, request_of, throwaway
-from toolbay.cli.showing import note, relative
 
 
 def shell(

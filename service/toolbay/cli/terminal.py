@@ -17,7 +17,7 @@ from websockets.exceptions import InvalidStatus, WebSocketException
 
 from toolbay.cli.common import Refusal
 from toolbay.client import Session
-from toolbay.client.connecting import proxy_for
+from toolbay.client.connection import proxy_for
 
 LEAVE = b"\x1d"
 """Ctrl-]"""

@@ -1,1 +1,1 @@
-"""What a session may do."""
+"""Rules, shell analysis, hooks and masking. Nothing here knows of sessions or the database."""

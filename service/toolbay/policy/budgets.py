@@ -8,7 +8,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from toolbay.models import Input
+from toolbay.core.types import Input
 
 _WARN_AT = 0.8
 

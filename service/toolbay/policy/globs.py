@@ -9,12 +9,32 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from toolbay.policy.deadline import Deadline
-from toolbay.policy.unknowns import BREAK, SOME_TEXT, SOME_WORDS
 from toolbay_agent.rules.globs import ANYTHING, Automaton, Step, choices, path_steps, skip, steps_of
+
+SOME_TEXT = "\ud800"
+"""Any text within one word, as `"$x"` gives."""
+SOME_WORDS = "\ud801"
+"""Any text, which may be split into words, as `$x` gives."""
+BREAK = "\ud802"
+"""What stands between the words of a command, to tell it from a space inside a word."""
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 _CHARS_BETWEEN_CHECKS = 4096
 _ASSIGNMENT = re.compile(r"[\w*]+\+?=")
 _BREAK = Step((BREAK,))
+
+
+def unmarked(text: str) -> str:
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
+
+
+def is_known(text: str) -> bool:
+    return SOME_TEXT not in text and SOME_WORDS not in text
+
+
+def readable(text: str) -> str:
+    return _SURROGATE.sub("…", text.replace(BREAK, " "))
 
 
 class Glob(Automaton):

@@ -17,11 +17,11 @@ import httpx
 import pydantic_core
 from pydantic import Field, HttpUrl, SecretStr, model_validator
 
-from toolbay.json_parsing import parse_stream
-from toolbay.json_writing import json_pieces
-from toolbay.models import Input, new_id
-from toolbay.pacing import paced
-from toolbay.problems import StartupError
+from toolbay.core.errors import StartupError
+from toolbay.core.json_parsing import parse_stream
+from toolbay.core.json_writing import json_pieces
+from toolbay.core.pacing import paced
+from toolbay.core.types import Input, new_id
 
 ENTRY_POINT_GROUP = "toolbay.hooks"
 MAX_ANSWER_BYTES = 64 * 1024 * 1024

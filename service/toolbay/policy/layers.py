@@ -13,9 +13,9 @@ from pydantic import (
     model_serializer,
 )
 
-from toolbay.access.rights import Role
-from toolbay.models import Input, SandboxPath
-from toolbay.policy.judging import RuleLayer
+from toolbay.core.rights import Role
+from toolbay.core.types import Input, SandboxPath
+from toolbay.policy.evaluate import RuleLayer
 from toolbay.policy.rules import MAX_RULES, Decision, Rule, RuleSet
 from toolbay_agent.policy import DEFAULT_BLOCKED_PATHS, Limits, ToolPolicy
 

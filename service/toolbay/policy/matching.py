@@ -7,13 +7,20 @@ from enum import IntEnum
 from itertools import chain
 
 from toolbay.policy.deadline import CannotJudge, Deadline
-from toolbay.policy.globs import command_glob, count_assignments, name_glob, path_glob
+from toolbay.policy.globs import (
+    BREAK,
+    SOME_WORDS,
+    command_glob,
+    count_assignments,
+    is_known,
+    name_glob,
+    path_glob,
+)
 from toolbay.policy.patterns import search
 from toolbay.policy.rules import Decision, Rule
 from toolbay.policy.shell.commands import Command
 from toolbay.policy.shell.options import without_global_options
 from toolbay.policy.subjects import Action, Subject
-from toolbay.policy.unknowns import BREAK, SOME_WORDS, is_known
 
 _SPACES = re.compile(r"\s+")
 _GONE_IF_EMPTY = re.compile(f"{BREAK}{SOME_WORDS}")

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from toolbay.policy.deadline import Deadline
-from toolbay.policy.judging import TIME_LIMIT_S, RuleLayer
+from toolbay.policy.evaluate import TIME_LIMIT_S, RuleLayer
 from toolbay.policy.matching import Matcher
-from toolbay.policy.peers import peer_rules
+from toolbay.policy.related_tools import peer_rules
 from toolbay.policy.rules import Decision, Rule
 from toolbay.policy.subjects import Action, Subject, Subjects
 from toolbay_agent.grant import PathLayer, PathRule

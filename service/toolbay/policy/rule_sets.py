@@ -4,11 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from toolbay.policy.globs import SOME_TEXT, SOME_WORDS, is_known
 from toolbay.policy.rules import RuleSet
 from toolbay.policy.shell.commands import Command
 from toolbay.policy.shell.options import Options, parse_options, without_global_options
 from toolbay.policy.subjects import Action, Subject
-from toolbay.policy.unknowns import SOME_TEXT, SOME_WORDS, is_known
 
 RULE_SET_PRIORITY = 0
 """The priority of a set's rules. Only a layer's own rules above it can overrule them."""

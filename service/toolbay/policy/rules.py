@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field
 
-from toolbay.models import NO_NUL, Input
+from toolbay.core.types import NO_NUL, Input
 from toolbay.policy.globs import command_glob, path_glob
 from toolbay.policy.patterns import check_pattern
 

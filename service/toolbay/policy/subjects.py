@@ -7,14 +7,14 @@ from functools import cached_property, partial
 from typing import Any
 
 from toolbay.policy.deadline import CannotJudge, Deadline
+from toolbay.policy.globs import is_known, readable, unmarked
 from toolbay.policy.masking import NO_SECRETS
-from toolbay.policy.places import Places, absolute
+from toolbay.policy.paths import Places, absolute
 from toolbay.policy.shell.commands import Command, Redirection, Script
+from toolbay.policy.shell.parser import MAX_INPUT_CHARS, read_argv, read_input, read_line
 from toolbay.policy.shell.parts import MAX_TOKENS
-from toolbay.policy.shell.reading import MAX_INPUT_CHARS, read_argv, read_input, read_line
-from toolbay.policy.unknowns import is_known, readable, unmarked
 from toolbay_agent.errors import ToolError
-from toolbay_agent.patches.parsing import touched_paths
+from toolbay_agent.patches.parser import touched_paths
 from toolbay_agent.rules.access import Access
 from toolbay_agent.text.masking import Masker
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
-from toolbay.access.rights import Caller, Right, Role
+from toolbay.core.errors import Code, Problem
+from toolbay.core.rights import Caller, Right, Role
 from toolbay.policy.layers import Layers
-from toolbay.problems import Code, Problem
 from toolbay_agent import dispatch
 from toolbay_agent.definition import Operation, Tool
 

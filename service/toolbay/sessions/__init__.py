@@ -1,1 +1,1 @@
-"""Sessions: their lives, their channels and the calls made in them."""
+"""The life of a session: creation, the warm pool, snapshots, leases and clean-up."""

@@ -2,18 +2,14 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Sequence
-from typing import Annotated
 
-from pydantic import Field
+from toolbay.core.errors import Code, Problem
+from toolbay.core.types import Output
+from toolbay.schemas.access import Quota
+from toolbay.schemas.records import SessionRecord
+from toolbay.schemas.sessions import Limits, SessionState
+from toolbay.schemas.settings.sessions import Capacity
 
-from toolbay.access.models import Count, Quota
-from toolbay.backends.base import Host
-from toolbay.models import Input, Output
-from toolbay.problems import Code, Problem
-from toolbay.sessions.models import Limits, SessionState
-from toolbay.store.records import SessionRecord
-
-_HOST_MB_PER_SANDBOX = 32
 _RETRY_AFTER_S = 5
 _AWAKE = (SessionState.CREATING, SessionState.RUNNING)
 _NAMED = 5
@@ -24,22 +20,6 @@ _DELETE_ONE = (
 
 _Need = tuple[str, float | None, float, float]
 """The unit, the limit, what is used and what is wanted."""
-
-
-class Capacity(Input):
-    """The most that runs on this host at once, over all tenants."""
-
-    sessions: Count | None = None
-    """Running sessions. By default, one for each 32 MiB of the host's memory."""
-    memory_mb: Count | None = None
-    """The sum of their memory limits. By default, no limit."""
-    cpus: Annotated[float, Field(ge=0)] | None = None
-    """The sum of their CPU limits. By default, no limit."""
-
-    def on(self, host: Host) -> "Capacity":
-        if self.sessions is not None:
-            return self
-        return self.model_copy(update={"sessions": host.memory_mb // _HOST_MB_PER_SANDBOX})
 
 
 class Holdings(Output):

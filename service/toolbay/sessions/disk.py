@@ -9,16 +9,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from toolbay.access.models import Quota
 from toolbay.backends.base import Backend, BackendError, Capability
-from toolbay.models import now
-from toolbay.problems import Code, Problem
-from toolbay.sessions.admission import Admission, Capacity
-from toolbay.sessions.disk_settings import DiskSettings
-from toolbay.sessions.live import LiveSession
-from toolbay.sessions.models import Limits, SessionState
-from toolbay.store.records import SessionRecord
-from toolbay.tasks import Tasks
+from toolbay.core.errors import Code, Problem
+from toolbay.core.tasks import Tasks
+from toolbay.core.types import now
+from toolbay.schemas.access import Quota
+from toolbay.schemas.records import SessionRecord
+from toolbay.schemas.sessions import Limits, SessionState
+from toolbay.schemas.settings.sessions import Capacity, DiskSettings
+from toolbay.sessions.admission import Admission
+from toolbay.sessions.session import LiveSession
 from toolbay_agent.definition import A, D, Operation
 from toolbay_agent.policy import MIB, OUTPUT_SHARES_IN_DISK
 from toolbay_agent.raw import control
@@ -216,7 +216,7 @@ class DiskWatchdog:
         if excess <= 0:
             return 0
         wanted = control.ShedArguments(size_bytes=int(excess) + SLACK_MB * MIB)
-        shed = await glance(session, control.SHED, wanted)
+        shed = await ask_if_running(session, control.SHED, wanted)
         # A command that prints on would spoil a second measurement, so the agent is believed, up to its cap.
         return int(min(shed.size_bytes, limit / OUTPUT_SHARES_IN_DISK)) if shed else 0
 
@@ -253,7 +253,7 @@ class DiskAdmission(Admission):
         return super().has_room(limits, count) and not self._watchdog.is_below_floor
 
 
-async def glance(session: LiveSession, operation: Operation[A, D], arguments: A) -> D | None:
+async def ask_if_running(session: LiveSession, operation: Operation[A, D], arguments: A) -> D | None:
     """The agent's answer, if it gives one soon. A sandbox is never started or restarted for this."""
     with contextlib.suppress(Problem, TimeoutError):
         if session.link.ready:
@@ -267,7 +267,7 @@ async def _is_at_work(session: LiveSession) -> bool:
         return False
     if session.is_busy:
         return True
-    activity = await glance(session, control.ACTIVITY, control.NoArguments())
+    activity = await ask_if_running(session, control.ACTIVITY, control.NoArguments())
     return activity is None or activity.idle_ms == 0
 
 

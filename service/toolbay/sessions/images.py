@@ -1,31 +1,14 @@
 """Which images a tenant reaches. The engine has one store of images for everyone, so the service decides."""
 
-import re
 from collections.abc import Collection
 
 from toolbay.access.tenants import LiveTenant
 from toolbay.backends.base import Backend, Image, ImageUnavailable
-from toolbay.models import new_id
-from toolbay.problems import Code, Problem
-from toolbay.store.records import PullRecord
+from toolbay.backends.image_names import _host, full_name, repository_of
+from toolbay.core.errors import Code, Problem
+from toolbay.core.types import new_id
+from toolbay.schemas.records import PullRecord
 from toolbay.store.rows import Rows
-
-_HUB = "docker.io"
-_HUB_ALIASES = {"index.docker.io", "registry-1.docker.io"}
-
-
-def full_name(name: str) -> str:
-    """With the registry and the `library/` that a short name leaves out."""
-    first, slash, rest = name.partition("/")
-    is_host = slash and (
-        first == "localhost" or first != first.lower() or any(mark in first for mark in ".:")
-    )
-    host, path = (_host(first), rest) if is_host else (_HUB, name)
-    return f"{host}/library/{path}" if host == _HUB and "/" not in path else f"{host}/{path}"
-
-
-def repository_of(name: str) -> str:
-    return re.sub(r":[^:/]*$", "", full_name(name).partition("@")[0])
 
 
 def is_allowed(name: str, patterns: list[str]) -> bool:
@@ -51,10 +34,6 @@ def _fits(pattern: str, name: str) -> bool:
             return False
         position += len(piece)
     return name.startswith(first) and name[position:].endswith(rest[-1])
-
-
-def _host(host: str) -> str:
-    return _HUB if host.lower() in _HUB_ALIASES else host.lower()
 
 
 class Images:

@@ -1,6 +1,6 @@
 """The labels that mark a session as made for MCP."""
 
-from toolbay.sessions.models import SessionSpec
+from toolbay.schemas.sessions import SessionSpec
 
 LABEL = "toolbay.mcp"
 """On a session that was made for MCP: its binding's `label`, or `ended` once no connection has it."""

@@ -1,7 +1,7 @@
 """The calls that a session's journal has started and not finished."""
 
-from toolbay.journal.events import EventType
-from toolbay.store.records import SessionRecord
+from toolbay.schemas.events import EventType
+from toolbay.schemas.records import SessionRecord
 
 
 class OpenCalls:

@@ -9,28 +9,21 @@ from datetime import datetime
 from enum import StrEnum
 
 from toolbay.access.tenants import Tenants
-from toolbay.backends.base import (
-    BackendError,
-    Description,
-    SandboxGone,
-    SandboxId,
-    SandboxState,
-    SnapshotGone,
-    SnapshotKey,
-)
-from toolbay.journal.events import Actor
-from toolbay.models import Output, Page
-from toolbay.network.models import Network, NetworkMode
+from toolbay.backends.base import BackendError, Description, SandboxGone, SandboxState, SnapshotGone
+from toolbay.backends.errors import backend_problems
+from toolbay.core.cluster import ADMISSION
+from toolbay.core.errors import Code, Problem
+from toolbay.core.types import Output, Page
 from toolbay.policy.budgets import Budget
 from toolbay.policy.layers import Policy
-from toolbay.problems import Code, Problem
-from toolbay.replicas.cluster import ADMISSION
-from toolbay.sessions.failures import backend_problems
-from toolbay.sessions.live import Shared
-from toolbay.sessions.models import DEFAULT_WORKSPACE, Session, SessionRequest, SessionSpec, SessionState
-from toolbay.sessions.registry import Sessions
-from toolbay.snapshots.models import Snapshot, SnapshotRecord
-from toolbay.snapshots.registry import Snapshots
+from toolbay.schemas.events import Actor
+from toolbay.schemas.network import Network, NetworkMode
+from toolbay.schemas.sandboxes import SandboxId, SnapshotKey
+from toolbay.schemas.sessions import DEFAULT_WORKSPACE, Session, SessionRequest, SessionSpec, SessionState
+from toolbay.schemas.snapshots import Snapshot, SnapshotRecord
+from toolbay.sessions.manager import Sessions
+from toolbay.sessions.session import SessionDeps
+from toolbay.sessions.snapshots import Snapshots
 
 logger = logging.getLogger(__name__)
 
@@ -94,7 +87,9 @@ class Orphans:
     """The lack of a record proves nothing, and neither does a record that a sandbox was pooled: the database
     may be older than the sandbox's use. So the back end itself knows what was never handed out."""
 
-    def __init__(self, shared: Shared, sessions: Sessions, snapshots: Snapshots, tenants: Tenants) -> None:
+    def __init__(
+        self, shared: SessionDeps, sessions: Sessions, snapshots: Snapshots, tenants: Tenants
+    ) -> None:
         self._shared = shared
         self._backend = shared.backend
         self._sessions = sessions

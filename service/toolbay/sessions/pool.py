@@ -10,17 +10,18 @@ import time
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
-from toolbay.backends.base import Backend, BackendError, Capability, Host, SandboxId, SandboxSpec
+from toolbay.backends.agent.channel import Channel, ChannelClosed
+from toolbay.backends.agent.link import Link, ask
+from toolbay.backends.base import Backend, BackendError, Capability, SandboxSpec
+from toolbay.core.cluster import Cluster
+from toolbay.core.errors import Problem
+from toolbay.core.tasks import Tasks
 from toolbay.policy.layers import Layers, Policy
-from toolbay.problems import Problem
-from toolbay.replicas.cluster import Cluster
+from toolbay.schemas.sandboxes import Host, SandboxId
+from toolbay.schemas.sessions import Limits
+from toolbay.schemas.settings.root import Settings
+from toolbay.schemas.settings.sessions import PoolSettings
 from toolbay.sessions.admission import Admission
-from toolbay.sessions.channel import Channel, ChannelClosed
-from toolbay.sessions.environment import default_environment
-from toolbay.sessions.link import Link, ask
-from toolbay.sessions.pool_settings import PoolSettings
-from toolbay.settings import Settings
-from toolbay.tasks import Tasks
 from toolbay_agent.raw import control
 from toolbay_agent.session import Setup
 
@@ -31,6 +32,11 @@ _REFILL_AFTER_S = 0.1
 """Starting a container is heavy, and would slow the first calls of the session that has just begun."""
 _MAX_RETRY_S = 60.0
 _REMOVAL_S = 10.0
+
+_THREAD_COUNTS = (
+    *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
+    *("RAYON_NUM_THREADS", "GOMAXPROCS", "PYTHON_CPU_COUNT", "CARGO_BUILD_JOBS"),
+)
 
 
 @dataclass(eq=False)
@@ -133,7 +139,7 @@ class Pool:
         await self._backend.remove(pooled.sandbox)
         return False
 
-    async def give_way(self) -> None:
+    async def evict(self) -> None:
         """Remove sandboxes until the sessions and the pool together fit the host's capacity."""
         while self.sandboxes and not self._has_room(0):
             if not (shelf := max(self._shelves, key=lambda shelf: len(shelf.ready))).ready:
@@ -177,7 +183,7 @@ class Pool:
                 await asyncio.sleep(_REFILL_AFTER_S)
 
     async def _fill(self, shelf: _Shelf) -> None:
-        await self.give_way()
+        await self.evict()
         is_due = time.monotonic() >= shelf.checked_at + self._settings.lifetimes.sweep_interval_s
         if is_due or self._lacks(shelf):
             # A name may have come to stand for another image.
@@ -255,3 +261,9 @@ class Pool:
 
 def _resources(spec: SandboxSpec) -> tuple[float, ...]:
     return spec.memory_mb, spec.cpus, spec.pids
+
+
+def default_environment(backend: Backend, limits: Limits) -> dict[str, str]:
+    """Libraries would otherwise start a thread for each of the host's cores."""
+    is_limited = Capability.LIMITS in backend.capabilities
+    return dict.fromkeys(_THREAD_COUNTS if is_limited else (), str(math.ceil(limits.cpus)))

@@ -1,1 +1,1 @@
-"""What the service keeps in its database."""
+"""The database and the journal."""

@@ -14,9 +14,9 @@ import alembic.util
 from sqlalchemy import Connection, Engine, Executable, RowMapping, insert, select, update
 from sqlalchemy.exc import DBAPIError
 
-from toolbay.problems import Code, Problem, StartupError
-from toolbay.store.changes import Change, Step, Transaction
+from toolbay.core.errors import Code, Problem, StartupError
 from toolbay.store.reserve import Room
+from toolbay.store.statements import Change, Step, Transaction
 from toolbay.store.tables import events, facts
 
 logger = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ class Database:
             raise StartupError(f"{self.name} was written by a newer Toolbay ({error}).") from None
         except DBAPIError as error:
             raise StartupError(f"Can't open {self.name}: {cause_of(error.orig)}.") from None
-        return await self.fact("instance", secrets.token_hex(6))
+        return await self.get_or_set("instance", secrets.token_hex(6))
 
     async def run(self, work: Callable[[Connection], T], *, is_synced: bool = False) -> T:
         """Run `work` in one transaction. Once asked for, it runs even if the caller is cancelled.
@@ -98,7 +98,7 @@ class Database:
     async def fetch(self, statement: Executable) -> list[RowMapping]:
         return await self.run(lambda connection: list(connection.execute(statement).mappings()))
 
-    async def fact(self, name: str, first_value: str) -> str:
+    async def get_or_set(self, name: str, first_value: str) -> str:
         """A value that is set once for this database."""
 
         def settle(connection: Connection) -> str:

@@ -10,7 +10,7 @@ from psycopg.types.string import StrDumperUnknown
 from sqlalchemy import Connection, create_engine
 from sqlalchemy.exc import DBAPIError, InterfaceError, OperationalError
 
-from toolbay.problems import StartupError
+from toolbay.core.errors import StartupError
 from toolbay.store.database import Database
 
 T = TypeVar("T")

@@ -7,8 +7,8 @@ import pydantic_core
 from pydantic import TypeAdapter
 from sqlalchemy import JSON, ColumnElement, Table, and_, bindparam, delete, insert, select, update
 
-from toolbay.store.changes import Change, Prepared, Step
 from toolbay.store.database import Database
+from toolbay.store.statements import Change, Prepared, Step
 
 R = TypeVar("R")
 

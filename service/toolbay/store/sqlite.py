@@ -12,9 +12,9 @@ from typing import Any, TypeVar, cast
 from sqlalchemy import URL, Connection, create_engine, event
 from sqlalchemy.exc import DBAPIError, OperationalError
 
-from toolbay.store.changes import Transaction
 from toolbay.store.database import Database
 from toolbay.store.reserve import Reserve
+from toolbay.store.statements import Transaction
 
 DATABASE_FILE = "toolbay.db"
 

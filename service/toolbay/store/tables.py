@@ -21,7 +21,7 @@ from sqlalchemy import (
 )
 
 
-class Moment(TypeDecorator[datetime]):
+class UtcDateTime(TypeDecorator[datetime]):
     """An aware time, stored as UTC. SQLite has no time zones."""
 
     impl = DateTime
@@ -60,10 +60,10 @@ sessions = Table(
     Column("notice", Text),
     Column("calls", BigInteger, nullable=False),
     Column("command_ms", BigInteger, nullable=False),
-    Column("created_at", Moment, nullable=False),
-    Column("changed_at", Moment, nullable=False),
-    Column("active_at", Moment, nullable=False),
-    Column("expires_at", Moment),
+    Column("created_at", UtcDateTime, nullable=False),
+    Column("changed_at", UtcDateTime, nullable=False),
+    Column("active_at", UtcDateTime, nullable=False),
+    Column("expires_at", UtcDateTime),
     Column("journal_bytes", BigInteger, nullable=False),
     Column("journal_seq", BigInteger, nullable=False, server_default="0"),
     Column("journal_hash", String(64)),
@@ -89,7 +89,7 @@ snapshots = Table(
     Column("keep_history", Boolean, nullable=False, server_default=true()),
     Column("policy", JSON),
     Column("size_bytes", BigInteger, nullable=False),
-    Column("created_at", Moment, nullable=False),
+    Column("created_at", UtcDateTime, nullable=False),
 )
 
 deleted_snapshots = Table("deleted_snapshots", metadata, Column("key", String(64), primary_key=True))
@@ -109,7 +109,7 @@ tenants = Table(
     Column("quota", JSON, nullable=False),
     Column("policy", JSON, nullable=False),
     Column("registries", LargeBinary),
-    Column("created_at", Moment, nullable=False),
+    Column("created_at", UtcDateTime, nullable=False),
 )
 
 keys = Table(
@@ -127,8 +127,8 @@ keys = Table(
     Column("budget", JSON),
     Column("calls", BigInteger, nullable=False),
     Column("command_ms", BigInteger, nullable=False),
-    Column("created_at", Moment, nullable=False),
-    Column("expires_at", Moment),
+    Column("created_at", UtcDateTime, nullable=False),
+    Column("expires_at", UtcDateTime),
 )
 
 previews = Table(
@@ -139,8 +139,8 @@ previews = Table(
     Column("port", BigInteger, nullable=False),
     Column("rewrite_host", Boolean, nullable=False),
     Column("made_by", String(64), nullable=False),
-    Column("created_at", Moment, nullable=False),
-    Column("expires_at", Moment, nullable=False),
+    Column("created_at", UtcDateTime, nullable=False),
+    Column("expires_at", UtcDateTime, nullable=False),
 )
 
 credentials = Table(
@@ -156,8 +156,8 @@ credentials = Table(
     Column("paths", JSON, nullable=False),
     Column("methods", JSON, nullable=False),
     Column("secret", LargeBinary, nullable=False),
-    Column("created_at", Moment, nullable=False),
-    Column("updated_at", Moment, nullable=False),
+    Column("created_at", UtcDateTime, nullable=False),
+    Column("updated_at", UtcDateTime, nullable=False),
 )
 
 pulls = Table(
@@ -195,9 +195,9 @@ approvals = Table(
     Column("asked_by", JSON, nullable=False),
     Column("decided_by", JSON),
     Column("note", Text),
-    Column("created_at", Moment, nullable=False),
-    Column("expires_at", Moment, nullable=False),
-    Column("decided_at", Moment),
+    Column("created_at", UtcDateTime, nullable=False),
+    Column("expires_at", UtcDateTime, nullable=False),
+    Column("decided_at", UtcDateTime),
     Index("approvals_by_tenant", "tenant", "state"),
     Index("approvals_by_session", "session_id"),
 )
@@ -210,7 +210,7 @@ claims = Table(
     Column("fingerprint", String(64), nullable=False),
     Column("call_id", String(64)),
     Column("boot_id", String(64)),
-    Column("created_at", Moment, nullable=False),
+    Column("created_at", UtcDateTime, nullable=False),
     Column("result", LargeBinary),
     Index("claims_by_age", "created_at"),
     Index("claims_by_call", "call_id"),

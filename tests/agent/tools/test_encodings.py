@@ -5,7 +5,7 @@ import pytest
 from tests.support.changes import TOOLS, as_read, change
 from tests.support.images import busybox_image
 from tests.support.trees import body, plant
-from toolbay_agent.files.opening import CHUNK_BYTES
+from toolbay_agent.files.safe_open import CHUNK_BYTES
 
 MIB = 1 << 20
 SAMPLES = [

@@ -6,14 +6,14 @@ import random
 import shutil
 import subprocess
 import tarfile
-from pathlib import Path
 
 import pytest
 
+from tests.support import ROOT
 from tests.support.desk import Desk, tree_of
 from tests.support.parts import missing, need_program
 
-REPOSITORY = Path(__file__).parents[3]
+REPOSITORY = ROOT
 NAMES = [
     "a",
     "b",

@@ -9,7 +9,7 @@ from tests.support.desk import Desk
 from tests.support.pictures import GIF, WEBP, jpeg, png
 from toolbay_agent.errors import Cancelled
 from toolbay_agent.files import lines
-from toolbay_agent.files.opening import CHUNK_BYTES
+from toolbay_agent.files.safe_open import CHUNK_BYTES
 from toolbay_agent.text.encodings import UTF8
 
 PNG = png(2, 2)

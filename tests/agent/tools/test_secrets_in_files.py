@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tests.support.changes import TOOLS, as_read, change
 from tests.support.desk import Desk
 from tests.support.trees import body, plant
-from toolbay_agent.files.opening import CHUNK_BYTES
+from toolbay_agent.files.safe_open import CHUNK_BYTES
 
 TOKEN = "Zq7Kw9Xv3Jm5Qp8Rt2Yh"
 WIDE = "Gé4Vñ6Büx1Nö0"

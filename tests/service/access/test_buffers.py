@@ -15,8 +15,8 @@ from tests.support.tenants import refusal
 MIB = 1024 * 1024
 CAP_MIB = 32
 WITH_A_SMALL_CAP = f"""
-import toolbay.access.throttle
-toolbay.access.throttle.MAX_BUFFERED_BYTES = {CAP_MIB * MIB}
+import toolbay.access.rate_limit
+toolbay.access.rate_limit.MAX_BUFFERED_BYTES = {CAP_MIB * MIB}
 import toolbay.__main__
 """
 LONG_OUTPUT = {"max_output_bytes": 2 * MIB, "max_output_lines": 100_000}

@@ -3,8 +3,8 @@
 import asyncio
 import threading
 
-from toolbay.access.models import Quota
-from toolbay.access.throttle import Throttle
+from toolbay.access.rate_limit import Throttle
+from toolbay.schemas.access import Quota
 
 
 def test_callers_that_hang_up_take_no_more_than_their_tenants_threads():

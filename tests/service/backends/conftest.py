@@ -6,8 +6,8 @@ from tests.cluster import access
 from tests.service.backends.driving import driving
 from tests.support.parts import need_backend
 from toolbay.backends.docker import DockerBackend, DockerSettings
-from toolbay.backends.kubernetes.settings import KubernetesSettings
 from toolbay.backends.local import LocalBackend
+from toolbay.schemas.settings.backends import KubernetesSettings
 
 
 def _kubernetes(instance, settings):

@@ -7,8 +7,8 @@ import os
 import secrets
 
 from tests.support.parts import engine
+from toolbay.backends.agent.channel import Channel
 from toolbay.backends.base import SandboxSpec
-from toolbay.sessions.channel import Channel
 from toolbay_agent import wire
 from toolbay_agent.policy import ToolPolicy
 from toolbay_agent.session import Setup

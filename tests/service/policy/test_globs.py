@@ -6,8 +6,7 @@ from hypothesis import strategies as st
 
 from tests.support.judging import PATIENCE_S
 from toolbay.policy.deadline import Deadline
-from toolbay.policy.globs import name_glob, path_glob
-from toolbay.policy.unknowns import SOME_TEXT
+from toolbay.policy.globs import SOME_TEXT, name_glob, path_glob
 
 PATTERNS = st.lists(st.sampled_from(["a", "b", "*", "?", "[ab]", "[!a]", "[b-c]"]), max_size=6).map("".join)
 TEXTS = st.text("abc", max_size=4)

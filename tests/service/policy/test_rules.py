@@ -1,14 +1,14 @@
 import json
 import re
 import tomllib
-from pathlib import Path
 
 import pytest
 from pydantic import ValidationError
 
+from tests.support import ROOT
 from toolbay.policy.rules import Rule
 
-MANUAL = Path(__file__).parents[3] / "docs" / "rules.md"
+MANUAL = ROOT / "docs" / "rules.md"
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from toolbay.backends.base import Capability
-from toolbay.models import now
+from toolbay.core.tasks import Tasks
+from toolbay.core.types import now
+from toolbay.schemas.sessions import Limits, SessionState
+from toolbay.schemas.settings.sessions import DiskSettings
 from toolbay.sessions.disk import DiskWatchdog
-from toolbay.sessions.disk_settings import DiskSettings
-from toolbay.sessions.models import Limits, SessionState
-from toolbay.tasks import Tasks
 
 pytestmark = pytest.mark.anyio
 

@@ -3,7 +3,8 @@ import pytest
 from tests.support.parts import engine
 from tests.support.registry import serving_registry
 from tests.support.tenants import refusal
-from toolbay.sessions.images import is_allowed, repository_of
+from toolbay.backends.image_names import repository_of
+from toolbay.sessions.images import is_allowed
 
 
 @pytest.fixture

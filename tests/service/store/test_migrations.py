@@ -4,7 +4,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import text
 
 from tests.support.postgres import postgres
-from toolbay.problems import StartupError
+from toolbay.core.errors import StartupError
 from toolbay.store.postgres import PostgresDatabase
 from toolbay.store.sqlite import SqliteDatabase
 from toolbay.store.tables import metadata

@@ -4,7 +4,7 @@ import pytest
 from sqlalchemy import insert, select, text
 
 from tests.support.postgres import postgres, query
-from toolbay.problems import Problem, StartupError
+from toolbay.core.errors import Problem, StartupError
 from toolbay.store.postgres import PostgresDatabase
 from toolbay.store.tables import facts, pulls
 

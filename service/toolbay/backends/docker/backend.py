@@ -7,31 +7,28 @@ from toolbay.backends.base import (
     Capability,
     Connection,
     Description,
-    Host,
     Image,
     Progress,
-    RegistryLogin,
     SandboxGone,
-    SandboxId,
     SandboxSpec,
     SandboxState,
-    SnapshotKey,
     SpecRefused,
 )
 from toolbay.backends.docker import configuration, images, labels
 from toolbay.backends.docker.configuration import Abilities
 from toolbay.backends.docker.containers import Containers
 from toolbay.backends.docker.default_image import DefaultImage
-from toolbay.backends.docker.disk import Gauge, Scales
+from toolbay.backends.docker.disk import DiskUsage, Gauge
 from toolbay.backends.docker.engine import CALL_TIMEOUT_S, Engine, EngineRefusal, Json, tolerate
+from toolbay.backends.docker.image_probe import Plan, Plans, image_removed
 from toolbay.backends.docker.kit import Kit
 from toolbay.backends.docker.network import Bridge
-from toolbay.backends.docker.plans import Plan, Plans, image_removed
 from toolbay.backends.docker.provisional import ProvisionalMarks
-from toolbay.backends.docker.refit import Refit
-from toolbay.backends.docker.settings import DockerSettings
 from toolbay.backends.docker.snapshots import SnapshotStore
-from toolbay.replicas.cluster import Cluster, new_replica_id
+from toolbay.backends.docker.upgrade import Refit
+from toolbay.core.cluster import Cluster, new_replica_id
+from toolbay.schemas.sandboxes import Host, RegistryLogin, SandboxId, SnapshotKey
+from toolbay.schemas.settings.backends import DockerSettings
 
 _QUOTA_DRIVERS = ("btrfs", "devicemapper", "overlay2", "zfs")
 _UNENFORCED = {"MemoryLimit": "memory", "CpuCfsQuota": "CPU", "PidsLimit": "process"}
@@ -54,7 +51,7 @@ class DockerBackend:
         self._kit = Kit(self._engine, self._containers, self._image, instance)
         self._plans = Plans(self._engine, self._containers, self._kit, settings.runtime)
         self._gauge = Gauge(self._engine, self._containers, self._image, instance)
-        self._scales = Scales(self._engine, self._containers, self._image, self._kit)
+        self._scales = DiskUsage(self._engine, self._containers, self._image, self._kit)
         self._refit = Refit(self._engine, self._containers, self._kit, instance)
         self._snapshots = SnapshotStore(self._engine, self._containers, self._image, instance)
         self._marks = ProvisionalMarks(self._engine, instance)

@@ -12,7 +12,7 @@ from toolbay.backends.docker.containers import Containers, ProgramFailed
 from toolbay.backends.docker.default_image import DefaultImage
 from toolbay.backends.docker.engine import CALL_TIMEOUT_S, Engine, Json
 from toolbay.backends.docker.kit import Kit
-from toolbay.backends.docker.refit import carried_bytes
+from toolbay.backends.docker.upgrade import carried_bytes
 
 # The root shows the disk of the layers, and /etc/hostname that of the engine's own directory.
 _GAUGE = "while read -r _; do echo $(stat -f -c '%a %S' / /etc/hostname); done"
@@ -68,7 +68,7 @@ class Gauge:
             raise
 
 
-class Scales:
+class DiskUsage:
     """Weighs what a container has written."""
 
     def __init__(self, engine: Engine, containers: Containers, image: DefaultImage, kit: Kit) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from toolbay.backends.base import BackendUnavailable
-from toolbay.backends.docker.settings import DockerSettings
+from toolbay.schemas.settings.backends import DockerSettings
 
 _DEFAULT_HOST = "unix:///var/run/docker.sock"
 _PLAIN_PORT = 2375

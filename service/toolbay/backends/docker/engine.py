@@ -16,7 +16,7 @@ import urllib3.exceptions
 
 from toolbay.backends.base import BackendUnavailable
 from toolbay.backends.docker.endpoint import Endpoint, find_endpoint
-from toolbay.backends.docker.settings import DockerSettings
+from toolbay.schemas.settings.backends import DockerSettings
 
 T = TypeVar("T")
 Json = dict[str, Any]

@@ -13,24 +13,20 @@ from toolbay.backends.base import (
     Capability,
     Connection,
     Description,
-    Host,
     Image,
     ImageUnavailable,
     Progress,
-    RegistryLogin,
     SandboxGone,
-    SandboxId,
     SandboxSpec,
     SandboxState,
     SnapshotGone,
-    SnapshotKey,
     SpecRefused,
 )
 from toolbay.backends.docker import labels
 from toolbay.backends.kubernetes import statuses
-from toolbay.backends.kubernetes.cluster import Cluster, Json, Refusal
+from toolbay.backends.kubernetes.api import Cluster, Json, Refusal
 from toolbay.backends.kubernetes.images import Images
-from toolbay.backends.kubernetes.inside import places
+from toolbay.backends.kubernetes.inside import paths
 from toolbay.backends.kubernetes.manifests import (
     BLUEPRINT,
     RELAY,
@@ -40,8 +36,9 @@ from toolbay.backends.kubernetes.manifests import (
     errand_command,
 )
 from toolbay.backends.kubernetes.pods import Pods
-from toolbay.backends.kubernetes.settings import KubernetesSettings
 from toolbay.backends.kubernetes.stream import Stream
+from toolbay.schemas.sandboxes import Host, RegistryLogin, SandboxId, SnapshotKey
+from toolbay.schemas.settings.backends import KubernetesSettings
 
 logger = logging.getLogger(__name__)
 
@@ -292,7 +289,7 @@ class KubernetesBackend:
             raise
 
     async def _join(self, pod: str) -> Stream:
-        stream = await self._execute(pod, [places.RELAY, "join"])
+        stream = await self._execute(pod, [paths.RELAY, "join"])
         try:
             # What may have come with the relay's greeting was meant for an earlier connection.
             if not await _first_output(stream, _JOIN_S):

@@ -10,15 +10,15 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, NonNegativeInt, TypeAdapter, ValidationError
 
-from toolbay import __version__
+from toolbay._version import __version__
 from toolbay.backends.base import BackendUnavailable, Image, ImageUnavailable, SandboxSpec, SpecRefused
 from toolbay.backends.docker.images import parse_name
-from toolbay.backends.kubernetes.cluster import Json
+from toolbay.backends.image_names import repository_of
+from toolbay.backends.kubernetes.api import Json
 from toolbay.backends.kubernetes.manifests import Ids, Manifests, Plan
 from toolbay.backends.kubernetes.pods import Pods
-from toolbay.backends.kubernetes.settings import KubernetesSettings
-from toolbay.sessions.images import repository_of
-from toolbay.sessions.models import DEFAULT_WORKSPACE
+from toolbay.schemas.sessions import DEFAULT_WORKSPACE
+from toolbay.schemas.settings.backends import KubernetesSettings
 
 T = TypeVar("T")
 

@@ -7,12 +7,12 @@ from typing import Literal
 
 from pydantic import BaseModel, NonNegativeInt
 
-from toolbay.backends.base import SandboxId
 from toolbay.backends.docker import labels
 from toolbay.backends.docker.configuration import ROOT_CAPABILITIES
-from toolbay.backends.kubernetes.cluster import Json
-from toolbay.backends.kubernetes.inside import places
-from toolbay.backends.kubernetes.settings import KubernetesSettings
+from toolbay.backends.kubernetes.api import Json
+from toolbay.backends.kubernetes.inside import paths
+from toolbay.schemas.sandboxes import SandboxId
+from toolbay.schemas.settings.backends import KubernetesSettings
 from toolbay_agent import layout
 
 BLUEPRINT = "toolbay.blueprint"
@@ -29,7 +29,7 @@ _LEAST_MILLICPUS = 10
 _READING = ("DAC_OVERRIDE",)
 _COPYING = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID")
 _KIT_MOUNT = {"name": "kit", "mountPath": layout.KIT_DIR, "readOnly": True}
-_VOLUME_MOUNT = {"name": "files", "mountPath": places.VOLUME_DIR}
+_VOLUME_MOUNT = {"name": "files", "mountPath": paths.VOLUME_DIR}
 # A pod counts as asking for the most that any init container asks for, so these ask for little.
 _HELPER_RESOURCES = {
     "requests": {"cpu": "10m", "memory": "16Mi", "ephemeral-storage": "1Mi"},
@@ -69,7 +69,7 @@ class Blueprint(BaseModel):
 
 def errand_command(errand: str, **arguments: object) -> list[str]:
     # The kubelet would expand `$(NAME)`.
-    return [places.LAUNCH, places.ERRANDS, errand, json.dumps(arguments).replace("$", r"\u0024")]
+    return [paths.LAUNCH, paths.JOBS, errand, json.dumps(arguments).replace("$", r"\u0024")]
 
 
 class Manifests:
@@ -109,7 +109,7 @@ class Manifests:
             _COPYING,
         )
         seed["volumeMounts"] = [_KIT_MOUNT, _VOLUME_MOUNT]
-        agent = [places.LAUNCH, "--channel", places.AGENT]
+        agent = [paths.LAUNCH, "--channel", paths.AGENT]
         sandbox = self._container(
             SANDBOX, blueprint.image, agent, blueprint.ids, () if plan.uid else ROOT_CAPABILITIES
         )
@@ -121,7 +121,7 @@ class Manifests:
             *({"name": "files", "mountPath": path, "subPath": str(n)} for n, path in enumerate(plan.kept)),
             _KIT_MOUNT,
         ]
-        relay = self._volume_reader(RELAY, [places.RELAY, "hold"])
+        relay = self._volume_reader(RELAY, [paths.RELAY, "hold"])
         pod = self._pod([self._kit_copier(), seed], [relay, sandbox], name)
         marks = {
             key: value for key, value in claim["metadata"]["labels"].items() if key != labels.PROVISIONAL
@@ -168,7 +168,7 @@ class Manifests:
 
     def _kit_copier(self) -> Json:
         copier = self._from_kit(KIT, errand_command("copy_kit"), (_NOBODY, _NOBODY), ())
-        return copier | {"volumeMounts": [{"name": "kit", "mountPath": places.KIT_COPY_DIR}]}
+        return copier | {"volumeMounts": [{"name": "kit", "mountPath": paths.KIT_COPY_DIR}]}
 
     def _volume_reader(self, name: str, command: list[str]) -> Json:
         """Root, so that no mode hides a file from the scales."""

@@ -7,10 +7,10 @@ from datetime import datetime, timedelta
 
 from toolbay.backends.base import BackendError, BackendUnavailable, SpecRefused
 from toolbay.backends.kubernetes import statuses
-from toolbay.backends.kubernetes.cluster import Cluster, Json, Refusal
+from toolbay.backends.kubernetes.api import Cluster, Json, Refusal
 from toolbay.backends.kubernetes.manifests import ERRAND
-from toolbay.backends.kubernetes.settings import KubernetesSettings
-from toolbay.models import now
+from toolbay.core.types import now
+from toolbay.schemas.settings.backends import KubernetesSettings
 
 _END_TIMEOUT_S = 60
 _CLOCK_SKEW_S = 300

@@ -2,7 +2,7 @@
 
 from toolbay.backends.base import BackendError, BackendUnavailable, ImageUnavailable, SpecRefused
 from toolbay.backends.kubernetes import manifests
-from toolbay.backends.kubernetes.cluster import Json
+from toolbay.backends.kubernetes.api import Json
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 _MESSAGE_CHARACTERS = 1000

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from toolbay.cli.common import AsJson
-from toolbay.cli.showing import one_line
+from toolbay.cli.output import one_line
 
 _COLOURS = {"ok": "green", "warn": "yellow", "fail": "red"}
 
@@ -22,7 +22,7 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check this machine and the server, try a real session, and say how to fix what is wrong."""
-    from toolbay.cli.doctor.examining import examine
+    from toolbay.cli.doctor.checks import examine
 
     if data_dir is not None:
         os.environ["TOOLBAY_DATA_DIR"] = str(data_dir)

@@ -17,7 +17,7 @@ from toolbay.backends.docker.engine import Engine
 from toolbay.backends.docker.images import find_image
 from toolbay.cli.doctor import postgres
 from toolbay.cli.doctor.findings import Finding, fail, ok, warn
-from toolbay.settings import Settings
+from toolbay.schemas.settings.root import Settings
 from toolbay.store.sqlite import DATABASE_FILE
 
 _ENFORCED = {"MemoryLimit": "memory", "SwapLimit": "swap", "CpuCfsQuota": "CPU", "PidsLimit": "process"}

@@ -1,7 +1,7 @@
 """Checks a PostgreSQL store. It only reads, and does not join the replicas."""
 
 from toolbay.cli.doctor.findings import Finding, fail, ok
-from toolbay.problems import StartupError
+from toolbay.core.errors import StartupError
 
 _PATIENCE_S = 10
 _QUESTION = """

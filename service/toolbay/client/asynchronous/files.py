@@ -14,9 +14,9 @@ from toolbay.client.asynchronous.operations import AsyncSessionOperations
 from toolbay.client.asynchronous.runtime import blocking, closing, pull
 from toolbay.client.errors import BadArgument, NotFound, over_limit
 from toolbay.client.messages import M, Request, parse
-from toolbay.client.packing import Tree, pieces_of
+from toolbay.client.pack import Tree, pieces_of
 from toolbay.client.progress import Copied, OnProgress, Progress
-from toolbay.client.unpacking import MAX_DOWNLOAD_BYTES, replacing, unpack
+from toolbay.client.unpack import MAX_DOWNLOAD_BYTES, replacing, unpack
 
 Content = bytes | bytearray | str | IO[bytes]
 

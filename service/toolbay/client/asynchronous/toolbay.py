@@ -11,9 +11,9 @@ from toolbay.client.asynchronous.operations import AsyncServerOperations
 from toolbay.client.asynchronous.runtime import opening
 from toolbay.client.asynchronous.session import AsyncSession
 from toolbay.client.asynchronous.transport import AsyncTransport
-from toolbay.client.locating import find_key, find_url
+from toolbay.client.discovery import find_key, find_url
 from toolbay.client.messages import Request
-from toolbay.client.retrying import DEFAULT_RETRIES
+from toolbay.client.retries import DEFAULT_RETRIES
 
 
 class AsyncToolbay(AsyncServerOperations[AsyncSession]):

@@ -13,11 +13,11 @@ from typing import IO
 from toolbay.client import models
 from toolbay.client.errors import BadArgument, NotFound, over_limit
 from toolbay.client.messages import M, Request, parse
-from toolbay.client.packing import Tree, pieces_of
+from toolbay.client.pack import Tree, pieces_of
 from toolbay.client.progress import Copied, OnProgress, Progress
 from toolbay.client.synchronous.operations import SessionOperations
 from toolbay.client.synchronous.runtime import blocking, closing, pull
-from toolbay.client.unpacking import MAX_DOWNLOAD_BYTES, replacing, unpack
+from toolbay.client.unpack import MAX_DOWNLOAD_BYTES, replacing, unpack
 
 Content = bytes | bytearray | str | IO[bytes]
 

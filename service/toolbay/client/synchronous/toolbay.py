@@ -8,9 +8,9 @@ from typing import Self
 import httpx
 
 from toolbay.client import models
-from toolbay.client.locating import find_key, find_url
+from toolbay.client.discovery import find_key, find_url
 from toolbay.client.messages import Request
-from toolbay.client.retrying import DEFAULT_RETRIES
+from toolbay.client.retries import DEFAULT_RETRIES
 from toolbay.client.synchronous.operations import ServerOperations
 from toolbay.client.synchronous.runtime import opening
 from toolbay.client.synchronous.session import Session

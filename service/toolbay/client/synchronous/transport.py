@@ -14,8 +14,9 @@ from typing import Any, Self, TypeVar
 import httpx
 from pydantic import BaseModel
 
-from toolbay import __version__
-from toolbay.client.connecting import CONNECT_TIMEOUT_S, transport_options
+from toolbay._version import __version__
+from toolbay.client.connection import CONNECT_TIMEOUT_S, transport_options
+from toolbay.client.discovery import data_dir
 from toolbay.client.errors import (
     ApiError,
     BadArgument,
@@ -27,10 +28,9 @@ from toolbay.client.errors import (
     error_from,
     error_of,
 )
-from toolbay.client.locating import data_dir
 from toolbay.client.messages import M, Request, parse
 from toolbay.client.models import ProblemDetails, SessionInfo
-from toolbay.client.retrying import Attempts, Failure
+from toolbay.client.retries import Attempts, Failure
 from toolbay.client.sse import EventDecoder, ServerEvent
 from toolbay.client.synchronous.runtime import regardless, sleep
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from toolbay.policy.unknowns import SOME_TEXT, SOME_WORDS
+from toolbay.policy.globs import SOME_TEXT, SOME_WORDS
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import re
 
-from toolbay.policy.unknowns import unmarked
+from toolbay.policy.globs import unmarked
 
 _ESCAPE = re.compile(
     r"\\(?:(?P<octal>[0-7]{1,3})|(?P<hex>x\{[0-9a-fA-F]+\}?|x[0-9a-fA-F]{1,2}|u[0-9a-fA-F]{1,4}|U[0-9a-fA-F]{1,8})"

@@ -2,9 +2,9 @@
 
 import re
 
+from toolbay.policy.globs import SOME_WORDS, is_known
 from toolbay.policy.shell.escapes import unescape
 from toolbay.policy.shell.parts import Simple
-from toolbay.policy.unknowns import SOME_WORDS, is_known
 
 _ECHO_OPTION = re.compile(r"-[neE]+")
 _MAX_OUTPUT_CHARS = 1024 * 1024

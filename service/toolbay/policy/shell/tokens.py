@@ -7,12 +7,12 @@ backquotes in here-documents, and refuses everyday words such as `${s:$i:$n}`. I
 import re
 from dataclasses import dataclass, field
 
-from toolbay.policy.shell.expanding import expand, literal
+from toolbay.policy.globs import SOME_TEXT, SOME_WORDS
+from toolbay.policy.shell.expansion import expand, literal
 from toolbay.policy.shell.heredocs import Delimiter, read_body, read_delimiter
 from toolbay.policy.shell.parts import Parts, Redirect, Simple, Token, Unreadable
 from toolbay.policy.shell.streams import output_of
 from toolbay.policy.shell.words import WordReader
-from toolbay.policy.unknowns import SOME_TEXT, SOME_WORDS
 
 TEST = "((1))"
 """The token for `[[ … ]]` and `(( … ))`."""

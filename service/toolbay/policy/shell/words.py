@@ -4,10 +4,10 @@ import re
 from abc import ABC, abstractmethod
 from contextlib import suppress
 
+from toolbay.policy.globs import SOME_TEXT, SOME_WORDS, is_known
 from toolbay.policy.shell.escapes import unescape
-from toolbay.policy.shell.expanding import literal, unquoted
+from toolbay.policy.shell.expansion import literal, unquoted
 from toolbay.policy.shell.parts import Parts, Unreadable
-from toolbay.policy.unknowns import SOME_TEXT, SOME_WORDS, is_known
 
 PIPE_PATH = f"/dev/fd/{SOME_TEXT}"
 """What `<(…)` expands to."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
 
+from toolbay.policy.globs import SOME_TEXT, SOME_WORDS, is_known
 from toolbay.policy.shell.commands import Command
 from toolbay.policy.shell.options import Options, parse_options
 from toolbay.policy.shell.streams import is_stream
-from toolbay.policy.unknowns import SOME_TEXT, SOME_WORDS, is_known
 
 _MAX_GUESSES = 8
 

@@ -9,8 +9,8 @@ import pytest
 from tests.service.backends.driving import new_id
 from tests.support.images import busybox_image
 from tests.support.parts import engine
-from toolbay.backends.docker.refit import Refit
-from toolbay.sessions.link import Link
+from toolbay.backends.agent.link import Link
+from toolbay.backends.docker.upgrade import Refit
 from toolbay_agent import wire
 from toolbay_agent.session import Setup
 

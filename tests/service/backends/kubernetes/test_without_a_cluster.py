@@ -2,28 +2,29 @@
 
 import json
 import tomllib
-from pathlib import Path
 
 import pytest
 import yaml
 
+from tests.support import ROOT
 from tests.support.server import free_port
-from toolbay import __version__
-from toolbay.backends.base import BackendUnavailable, ImageUnavailable, RegistryLogin
-from toolbay.backends.choice import choose_backend
+from toolbay._version import __version__
+from toolbay.backends.base import BackendUnavailable, ImageUnavailable
+from toolbay.backends.factory import choose_backend
+from toolbay.backends.kubernetes.api import Refusal
 from toolbay.backends.kubernetes.backend import KubernetesBackend
-from toolbay.backends.kubernetes.cluster import Refusal
-from toolbay.backends.kubernetes.inside import errands, places
+from toolbay.backends.kubernetes.inside import jobs, paths
 from toolbay.backends.kubernetes.manifests import SANDBOX, Blueprint, Manifests
-from toolbay.backends.kubernetes.settings import KubernetesSettings
 from toolbay.backends.kubernetes.statuses import cause_of_end
-from toolbay.problems import StartupError
-from toolbay.replicas.cluster import Cluster
-from toolbay.settings import Settings
+from toolbay.core.cluster import Cluster
+from toolbay.core.errors import StartupError
+from toolbay.schemas.sandboxes import RegistryLogin
+from toolbay.schemas.settings.backends import KubernetesSettings
+from toolbay.schemas.settings.root import Settings
 
 pytestmark = pytest.mark.anyio
 
-DEPLOY = Path(__file__).parents[4] / "deploy/kubernetes"
+DEPLOY = ROOT / "deploy/kubernetes"
 STORED = """{"format": 1, "image": "example.com/app:1", "ids": [7, 8], "memory_mb": 1000, "cpus": 2,
 "disk_mb": 64, "plan": {"uid": 7, "home": "/home/a",
 "kept": ["/app", "/home/a"], "changes": {}, "seed_bytes": 1}}"""
@@ -119,17 +120,17 @@ def test_a_volume_is_seeded_once_even_if_its_mark_cant_be_read(tmp_path, monkeyp
     (image := tmp_path / "image").mkdir()
     (image / "file").write_text("the image's")
     (volume := tmp_path / "volume").mkdir()
-    monkeypatch.setattr(places, "VOLUME_DIR", str(volume))
-    monkeypatch.setattr(errands, "_SEEDED", str(mark := volume / "seeded"))
-    errands.seed([str(image)], {})
+    monkeypatch.setattr(paths, "VOLUME_DIR", str(volume))
+    monkeypatch.setattr(jobs, "_SEEDED", str(mark := volume / "seeded"))
+    jobs.seed([str(image)], {})
     assert (volume / "0/file").read_text() == "the image's"
 
     (volume / "0/file").write_text("the session's")
-    errands.seed([str(image)], {})
+    jobs.seed([str(image)], {})
     mark.unlink()
     mark.symlink_to(mark)
     with pytest.raises(OSError, match="symbolic links"):
-        errands.seed([str(image)], {})
+        jobs.seed([str(image)], {})
     assert (volume / "0/file").read_text() == "the session's"
 
 

@@ -7,12 +7,12 @@ import sys
 if __name__ == "__main__":
     # Started by path, with no site directory.
     sys.path.insert(0, os.path.normpath(f"{__file__}/../../../../.."))
-    from toolbay.backends.kubernetes.inside import errands, places
+    from toolbay.backends.kubernetes.inside import jobs, paths
 
     try:
-        answer = json.dumps(getattr(errands, sys.argv[1])(**json.loads(sys.argv[2])))
+        answer = json.dumps(getattr(jobs, sys.argv[1])(**json.loads(sys.argv[2])))
     except OSError as error:
         sys.exit(str(error))
     print(answer)
-    with open(places.ANSWER_FILE, "w") as file:
+    with open(paths.ANSWER_FILE, "w") as file:
         file.write(answer)

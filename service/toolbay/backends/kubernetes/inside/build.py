@@ -6,10 +6,15 @@ import subprocess
 from pathlib import Path
 
 from toolbay.backends.docker.inside import make_kit
-from toolbay.backends.kubernetes.inside import places
+from toolbay.backends.kubernetes.inside import paths
 from toolbay_agent import layout
 
-_SOURCES = ("toolbay_agent/**/*.py", "toolbay/__init__.py", "toolbay/backends/*/inside/*.py")
+_SOURCES = (
+    "toolbay_agent/**/*.py",
+    "toolbay/__init__.py",
+    "toolbay/_version.py",
+    "toolbay/backends/*/inside/*.py",
+)
 
 
 def _compile(program: str, **macros: list[str]) -> None:
@@ -24,12 +29,12 @@ def main() -> None:
     os.umask(0o022)
     kit, sources = Path(layout.KIT_DIR), Path(__file__).parents[4]
     make_kit.make_runtime(kit, layout.KIT_MANIFEST)
-    paths = (path for pattern in _SOURCES for path in sources.glob(pattern))
-    files = {str(path.relative_to(sources)): path.read_text("utf-8") for path in paths}
-    make_kit.make_agent(Path(places.SOURCE_DIR), files)
-    _compile(places.RELAY, RELAY=[places.RELAY])
+    found = (path for pattern in _SOURCES for path in sources.glob(pattern))
+    files = {str(path.relative_to(sources)): path.read_text("utf-8") for path in found}
+    make_kit.make_agent(Path(paths.SOURCE_DIR), files)
+    _compile(paths.RELAY, RELAY=[paths.RELAY])
     _compile(
-        places.LAUNCH, PYTHON=make_kit.python_command(kit), IMAGE_ENV_VARIABLE=[layout.IMAGE_ENV_VARIABLE]
+        paths.LAUNCH, PYTHON=make_kit.python_command(kit), IMAGE_ENV_VARIABLE=[layout.IMAGE_ENV_VARIABLE]
     )
 
 

@@ -1,0 +1,240 @@
+"""A restore from start to end: the checkpoint before it, the files, and the trail."""
+
+import contextlib
+import math
+import os
+from typing import NamedTuple
+
+from toolbay_agent.call import Call
+from toolbay_agent.checkpoints.checkout import Restore, discard_drafts, require_stored
+from toolbay_agent.checkpoints.extras import View
+from toolbay_agent.checkpoints.history import Saved, Unfinished
+from toolbay_agent.checkpoints.ignore_rules import Judge
+from toolbay_agent.checkpoints.manager import CheckpointManager, Explained, Sight
+from toolbay_agent.checkpoints.models import Changes, Leftover
+from toolbay_agent.checkpoints.report import Allows, may_name, report, shown
+from toolbay_agent.checkpoints.state_diff import Differences, differences, reason_of
+from toolbay_agent.checkpoints.steps import DeepChanges, Step, with_deep
+from toolbay_agent.checkpoints.store import Damaged
+from toolbay_agent.checkpoints.tree_diff import Change, compare, in_order
+from toolbay_agent.checkpoints.trees import Entry, Finder, Reason
+from toolbay_agent.checkpoints.unrestored import leftover
+from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.text.budget import printable
+
+_NAMED_FAILURES = 10
+
+
+class Restored(NamedTuple):
+    target: str
+    changes: Changes
+    denied: int
+    """Paths that differ and that `allows` kept it from."""
+    not_restored: list[Leftover]
+    """All else that is known to differ from the target still."""
+    failure: ToolError | None
+    """Set if some path that it tried could not be written."""
+
+
+def restore(
+    manager: CheckpointManager,
+    call: Call,
+    target: Saved,
+    *,
+    allows: Allows | None = None,
+    step: Step | None = None,
+    include_ignored: bool = False,
+) -> Restored:
+    """With the `step` that began at the target this goes back along the trail. Without, it is a new step."""
+    history, store = manager.history, manager.store
+    is_auto_step = step is not None and call.session.setup.auto_checkpoints
+    with_extras = bool(target.extras) and (include_ignored or is_auto_step or history.restores_extras(target))
+    with contextlib.ExitStack() as pins:
+        pins.enter_context(manager.pinned(target))
+        now = manager.look(call.check, like=target, fit_in=2 * manager.max_bytes)
+        since_ns = step.since_ns if step else history.times(target)[0]
+        deep = step.deep if step else DeepChanges(manager, call).since(since_ns, now)
+        wanted, extra = _changes_needed(manager, now, target, with_extras=with_extras)
+        plan = _allowed(wanted, allows) if allows else wanted
+        require_stored(store, plan)
+
+        saved = manager.holder(now)
+        if not saved or (saved.is_manual and extra):
+            saved = manager.save(now, "before_restore", call)
+        earlier = history.unfinished
+        begun = history.get(earlier.before) if earlier and earlier.target == target.id else None
+        before = begun if begun and not _has_new_work(manager, begun, now, plan) else saved
+        if with_extras:
+            history.note_extras_changed(before)
+        if step:
+            history.back_to(step.place)
+        else:
+            if before is not saved:
+                # The half-restored state is nothing that `undo` should come back to.
+                places = (at for at, each in history.trail() if each and each.id == before.id)
+                history.back_to(next(places, math.inf))
+            history.step_to(before)
+        pins.enter_context(manager.pinned(now, saved, begun or saved))
+        if earlier:
+            _clear_drafts(manager, earlier)
+        history.unfinished = Unfinished(target.id, before.id)
+        store.sync()
+        work = _change_files(manager, call, plan, now, target, begun, with_extras=with_extras)
+        failure = _failure(work, target, before)
+        if not failure:
+            history.unfinished = None
+
+        outcome, after = _save_outcome(manager, call, target, Explained(now, [each.path for each in plan]))
+        if step:
+            history.back_to(step.place - 1)
+        if step or not failure:
+            history.step_to(after)
+        if now.partial:
+            history.account_for(since_ns, outcome.seen_ns if isinstance(outcome, Sight) else now.seen_ns)
+
+        made = differences(store, now if before is saved else before, outcome)._replace(unsaved=[])
+        left = differences(store, target, outcome)
+        if isinstance(outcome, Saved):
+            left = left._replace(unsaved=differences(store, target, now).unsaved)
+        left = with_deep(left, deep)
+        denied = {each.path for each in wanted} - {each.path for each in plan}
+        named, unnamed = _not_restored(manager, left, work, denied, allows, now, target)
+        manager.idle_commands = 0
+        manager.just_undone = {after.id: {each.path for each in extra + left.unsaved}} if is_auto_step else {}
+        changes = report(made.listed(store), before=before.id, checkpoint=after.id, allows=allows)
+    return Restored(target.id, changes, len(denied | unnamed), named, failure)
+
+
+def _changes_needed(
+    manager: CheckpointManager, now: Sight, target: Saved, *, with_extras: bool
+) -> tuple[list[Change], list[Change]]:
+    """All that leads to the target, in order, and those of them that lie outside the workspace's tree."""
+    files = list(compare(manager.store, now.tree, target.tree, obstacles=True))
+    found, paths = differences(manager.store, now, target), {each.path for each in files}
+    extra = [each for each in found.extra if with_extras and each.path not in paths]
+    return in_order([*files, *found.metadata, *extra]), extra
+
+
+def _allowed(changes: list[Change], allows: Allows) -> list[Change]:
+    """As for `write`, the missing directories above an allowed path may be made too."""
+    kept, parents = [], set()
+    for change in reversed(changes):
+        if allows(change.path) or (change.path in parents and not change.old):
+            kept.append(change)
+            parents.add(os.path.dirname(change.path))
+    return kept[::-1]
+
+
+def _has_new_work(manager: CheckpointManager, begun: Saved, now: Sight, plan: list[Change]) -> bool:
+    """Whether a file was written since the interruption. To take the restore back must bring that back."""
+    planned = {change.path for change in plan}
+    since = compare(manager.store, begun.tree, now.tree)
+    return any(new and not new.is_directory and path in planned for path, _, new in since)
+
+
+def _clear_drafts(manager: CheckpointManager, interrupted: Unfinished) -> None:
+    """A restore that was killed may have left one beside any file that it had to write."""
+    before, target = manager.history.get(interrupted.before), manager.history.get(interrupted.target)
+    if before and target:
+        with contextlib.suppress(Damaged):
+            changes = compare(manager.store, before.tree, target.tree)
+            discard_drafts(manager.workspace, {os.path.dirname(path) for path, _, new in changes if new})
+
+
+def _change_files(
+    manager: CheckpointManager,
+    call: Call,
+    plan: list[Change],
+    now: Sight,
+    target: Saved,
+    begun: Saved | None,
+    *,
+    with_extras: bool,
+) -> Restore:
+    judge = None if target.include_ignored or with_extras else Judge(manager.ignoring, manager.workspace)
+    # An interrupted restore may have put back the ignore files already, and so exposed what it was to leave.
+    at_first = begun and Finder(manager.store, begun.tree)
+
+    def spares(path: bytes, entry: Entry) -> bool:
+        if at_first and at_first.left_out(path):
+            return True
+        return judge is not None and judge.ignores(path, is_directory=entry.is_directory)
+
+    links = _links(View.of(manager.store, now), View.of(manager.store, target), plan)
+    work = Restore(
+        store=manager.store, workspace=manager.workspace, check=call.check, spares=spares, links=links
+    )
+    try:
+        work.run(plan)
+    finally:
+        if not os.path.isdir(call.session.cwd):
+            call.session.cwd = call.session.setup.workspace
+    return work
+
+
+def _links(now: View, target: View, plan: list[Change]) -> list[list[bytes]]:
+    """For each of the target's hard links: a name that is right already, if any, then those written."""
+    planned, groups = {each.path for each in plan}, []
+    for names in target.extras.links:
+        if written := [path for path in names if path in planned]:
+            pairs = ((path, now.content(path), target.content(path)) for path in names if path not in planned)
+            groups.append(
+                [path for path, old, new in pairs if old and new and old[:3] == new[:3]][:1] + written
+            )
+    return groups
+
+
+def _failure(work: Restore, target: Saved, before: Saved) -> ToolError | None:
+    if not (failures := sorted(work.failures.items())):
+        return None
+    lines = [f"{printable(shown(path))}: {why}" for path, why in failures[:_NAMED_FAILURES]]
+    lines += [f"and {len(failures) - len(lines)} more"] * (len(failures) > len(lines))
+    return ToolError(
+        ErrorCode.RESTORE_INCOMPLETE,
+        f"All else of {target.id} is restored, but not {'; '.join(lines)}. Clear the way and restore "
+        f"{target.id} again, or restore {before.id} to get back what was there.",
+    )
+
+
+def _save_outcome(
+    manager: CheckpointManager, call: Call, target: Saved, made: Explained
+) -> tuple[Sight | Saved, Saved]:
+    """What was left alone makes the outcome a state of its own, or `undo` would never get past it."""
+    try:
+        sight = manager.look(call.check, like=target, fit_in=2 * manager.max_bytes, explained=made)
+    except (ToolError, OSError):
+        return target, target
+    if not differences(manager.store, target, sight).listed(manager.store):
+        return sight, target
+    sooner = sight._replace(seen_ns=min(sight.seen_ns, manager.history.times(target)[0]))
+    return sight, manager.save(sooner, "after_restore", call)
+
+
+def _not_restored(
+    manager: CheckpointManager,
+    left: Differences,
+    work: Restore,
+    denied: set[bytes],
+    allows: Allows | None,
+    now: Sight,
+    target: Saved,
+) -> tuple[list[Leftover], set[bytes]]:
+    """What to name, and the paths that may not be named."""
+    named, unnamed, view = {}, set(), View.of(manager.store, now)
+    for change in left.listed(manager.store, incidental=True):
+        if change.path in denied or not may_name(change, allows):
+            unnamed.add(change.path)
+        elif change.path in work.failures and reason_of(change) is None:
+            named[change.path] = leftover(change, "failed")
+        else:
+            named[change.path] = leftover(change)
+    # Names that no scan covers have kept the old content, and so has each one if the target has no Extras.
+    covered = {path: len(names) for names in view.extras.links for path in names if target.extras}
+    for path, count in work.replaced_links.items():
+        if count > covered.get(path, 1) and path not in named:
+            named[path] = leftover(Change(path, entry := view.content(path), entry), "hard_link")
+    mark = Entry.left_out(Reason.WORKTREE)
+    for top in view.extras.worktrees:
+        if any(path.startswith(top + b"/") for path in denied):
+            named[top + b"/"] = leftover(Change(top + b"/", mark, mark))
+    return list(named.values()), unnamed

@@ -1,0 +1,309 @@
+"""Stores the workspace as a tree. Where nothing has changed, that takes one `lstat` for each entry."""
+
+import errno
+import operator
+import os
+import re
+import stat
+import time
+from array import array
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from toolbay_agent.checkpoints.ignore_rules import Ignoring, Rules
+from toolbay_agent.checkpoints.permissions import TO_READ, Directory, open_file
+from toolbay_agent.checkpoints.stat_cache import UNSETTLED, Folder, Run, Stamps, stamp_fields, stamp_of
+from toolbay_agent.checkpoints.store import Store
+from toolbay_agent.checkpoints.trees import (
+    BLOCK_BYTES,
+    Entry,
+    Reason,
+    entries_in,
+    entries_of,
+    put_leaf,
+    put_leaves,
+    split,
+)
+from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.layout import TOOLBAY_DIR
+
+MAX_ENTRIES = 500_000
+MAX_DEPTH = 200
+
+NEVER_ENTERED = {os.fsencode(f"{path}/") for path in (TOOLBAY_DIR, "/proc", "/sys", "/dev")}
+_UNSEEN = re.compile(rb"\.git/?|\.toolbay-[0-9a-f]+\.tmp")
+"""Git's own files, and the drafts of writes that are under way."""
+_UNREADABLE = (errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENOTDIR, errno.ENXIO, errno.EINVAL)
+"""Denied, or replaced by another kind of thing since it was listed."""
+_IGNORED = Entry.left_out(Reason.IGNORED)
+_links_of = operator.attrgetter("st_nlink")
+
+Known = dict[bytes, tuple[int, Entry]]
+
+
+class NotOpened(OSError):
+    """A failure of the file that is to be read, and not of the store."""
+
+
+@dataclass(kw_only=True)
+class Scan:
+    """One pass. Paths are absolute, and a directory's ends in a slash."""
+
+    store: Store
+    stamps: Stamps
+    ignoring: Ignoring | None
+    """None takes ignored files too."""
+    max_file_bytes: int
+    check: Callable[[], None]
+    """Raises to end the scan. What it has read by then is not read again."""
+    files: int = 0
+    skipped: list[tuple[bytes, Reason]] = field(default_factory=list)
+    """What is left out although git does not ignore it."""
+    _seen: set[bytes] = field(default_factory=set)
+    _began_ns: int = field(default_factory=time.time_ns)
+
+    def run(self, path: bytes, also: bytes | None = None) -> Entry | None:
+        """Store a directory, if it is there. What the tree `also` holds is taken even if it is ignored."""
+        try:
+            top = Directory.open(path, None, TO_READ)
+        except FileNotFoundError:
+            return None
+        try:
+            rules = self.ignoring.above(path) if self.ignoring else Rules()
+            tree = self._tree(top, path, rules, also, 0)
+        finally:
+            top.close()
+        return Entry(top.status.st_mode, 0, tree, top.status.st_uid, top.status.st_gid)
+
+    def finish(self) -> None:
+        """Forget the directories that no `run` has met."""
+        for gone in self.stamps.folders.keys() - self._seen:
+            del self.stamps.folders[gone]
+        self.stamps.save_if_due()
+
+    def _note_folder(self, directory: Directory, path: bytes, folder: Folder, depth: int) -> None:
+        """For a subclass: called for each directory, ahead of those in it."""
+
+    def _note_links(self, path: bytes, names: Iterable[bytes], statuses: Iterable[os.stat_result]) -> None:
+        """For a subclass: called for files of one directory, some of which have several names."""
+
+    def _tree(self, directory: Directory, path: bytes, outer: Rules, also: bytes | None, depth: int) -> bytes:
+        self._count(0)
+        self._seen.add(path)
+        folder, rules, known = self._folder(directory, path, outer)
+        for index, run in enumerate(folder.runs):
+            folder.runs[index] = self._refreshed(run, directory.fd, path, known)
+        self._note_folder(directory, path, folder, depth)
+        wanted = entries_of(self.store, also) if also else {}
+        names, ignored, others = folder.directories, folder.ignored, {}
+        if wanted and ignored:
+            others, ignored = entries_in(self.store, ignored), []
+            names = names + self._take_ignored(others, wanted, directory.fd, path)
+        for marked in names:
+            name = marked.removesuffix(b"/")
+            inner = rules if name == marked else rules.for_ignored_directory()
+            twin = wanted[name].digest if name in wanted and wanted[name].is_directory else None
+            if entry := self._subdirectory(directory.fd, path, name, inner, twin, depth + 1):
+                others[name] = entry
+        leaves = (
+            [run.leaf for run in folder.runs] + ignored + (put_leaves(self.store, others) if others else [])
+        )
+        return self.store.put(b"".join(leaves))
+
+    def _subdirectory(
+        self, parent: int, path: bytes, name: bytes, rules: Rules, also: bytes | None, depth: int
+    ) -> Entry | None:
+        if path + name + b"/" in NEVER_ENTERED:
+            return _IGNORED
+        if depth > MAX_DEPTH:
+            return self._skip(path + name, Reason.TOO_DEEP)
+        try:
+            directory = Directory.open(name, parent, TO_READ)
+        except OSError as error:
+            return self._failed(path + name, error)
+        try:
+            tree = self._tree(directory, path + name + b"/", rules, also, depth)
+        finally:
+            directory.close()
+        return Entry(directory.status.st_mode, 0, tree, directory.status.st_uid, directory.status.st_gid)
+
+    def _take_ignored(
+        self, ignored: dict[bytes, Entry], wanted: dict[bytes, Entry], fd: int, path: bytes
+    ) -> list[bytes]:
+        """Put the wanted files in place of their marks. Returns the wanted directories."""
+        directories = []
+        for name in ignored.keys() & wanted.keys():
+            if wanted[name].mode and (status := status_in(name, fd)):
+                if not stat.S_ISDIR(status.st_mode):
+                    ignored[name] = self._file(name, fd, path, status) or _IGNORED
+                elif wanted[name].is_directory:
+                    directories.append(name + b"/")
+        return directories
+
+    def _folder(self, directory: Directory, path: bytes, outer: Rules) -> tuple[Folder, Rules, Known]:
+        """The directory's names as they are now, and what is known of files that have moved to a new run."""
+        old, names = self.stamps.folders.get(path), None
+        if old and old.stamp == hash(stamp_fields(directory.status)):
+            listing, is_top, has_file = old.listing, old.is_top, old.has_ignore_file
+        else:
+            names = _names(directory.fd)
+            listing = hash(names)
+            is_top, has_file = ".git" in names or ".git/" in names, ".gitignore" in names
+        rules = outer
+        if self.ignoring and (is_top or has_file):
+            rules = self.ignoring.inside(outer, path, is_top=is_top, has_file=has_file, fd=directory.fd)
+        stamp = stamp_of(directory.status, self._began_ns)
+        is_same = old and old.listing == listing and old.rules_key == rules.key
+        if old and is_same and (old.tracked_key is None or old.tracked_key == rules.tracked_key()):
+            old.stamp = stamp
+            return old, rules, {}
+        folder = Folder(stamp, listing, is_top, has_file, rules.key, None, [], [], [])
+        listed = _names(directory.fd) if names is None else names
+        files = self._sort_out(folder, sorted(map(os.fsencode, listed)), path, rules)
+        earlier = {run.names: run for run in old.runs} if old else {}
+        folder.runs = [earlier.pop(joined, Run(joined)) for joined in map(b"/".join, split(files))]
+        known = {name: seen for run in earlier.values() for name, seen in self._known(run).items()}
+        self.stamps.folders[path] = folder
+        return folder, rules, known
+
+    def _sort_out(self, folder: Folder, names: list[bytes], path: bytes, rules: Rules) -> list[bytes]:
+        """Fill in the directories and what is ignored. Returns the files."""
+        files, ignored = [], {}
+        for index, name in enumerate(names):
+            if index % 1024 == 0:
+                self.check()
+            if _UNSEEN.fullmatch(name):
+                continue
+            if matches := rules.match(path, name):
+                folder.tracked_key = rules.tracked_key()
+            if matches and not rules.tracks(path, name):
+                ignored[name.removesuffix(b"/")] = _IGNORED
+            elif name.endswith(b"/"):
+                folder.directories.append(name if matches else name[:-1])
+            else:
+                files.append(name)
+        folder.ignored = put_leaves(self.store, ignored)
+        return files
+
+    def _refreshed(self, run: Run, fd: int, path: bytes, moved: Known) -> Run:
+        names = run.names.split(b"/")
+        self._count(len(names))
+        lstat = os.lstat
+        statuses: list[os.stat_result | OSError]
+        try:
+            # Nearly all of a scan's time is spent on these lines.
+            found = [lstat(name, dir_fd=fd) for name in names]
+            if max(map(_links_of, found)) > 1:
+                self._note_links(path, names, found)
+            if array("q", map(hash, map(stamp_fields, found))).tobytes() == run.stamps:
+                return run
+            statuses = list(found)
+        except OSError:
+            statuses = [_status_or_error(name, fd) for name in names]
+        known = self._known(run) or moved
+        stamps, entries = array("q"), []
+        for name, status in zip(names, statuses, strict=True):
+            entry: Entry | None
+            if isinstance(status, OSError):
+                stamp, entry = UNSETTLED, self._failed(path + name, status)
+            else:
+                stamp, entry = known.get(name, (UNSETTLED, None))
+                if stamp != hash(stamp_fields(status)):
+                    stamp, entry = stamp_of(status, self._began_ns), self._file(name, fd, path, status)
+            stamps.append(stamp if entry and entry.mode else UNSETTLED)
+            if entry:
+                entries.append((name, entry))
+        return Run(run.names, stamps.tobytes(), put_leaf(self.store, entries))
+
+    def _known(self, run: Run) -> Known:
+        if not run.leaf:
+            return {}
+        entries = entries_in(self.store, [run.leaf])
+        stamps = zip(run.names.split(b"/"), array("q", run.stamps), strict=True)
+        return {name: (stamp, entries[name]) for name, stamp in stamps if name in entries}
+
+    def _file(self, name: bytes, parent: int, path: bytes, status: os.stat_result) -> Entry | None:
+        is_link = stat.S_ISLNK(status.st_mode)
+        if not (is_link or stat.S_ISREG(status.st_mode)):
+            return self._skip(path + name, Reason.SPECIAL)
+        if status.st_size > self.max_file_bytes and not is_link:
+            return self._skip(path + name, Reason.TOO_LARGE)
+        try:
+            return self._read(name, parent, status)
+        except NotOpened as failure:
+            return self._failed(path + name, failure)
+
+    def _read(self, name: bytes, parent: int | None, status: os.stat_result) -> Entry:
+        """Store a file or a link."""
+        try:
+            is_link = stat.S_ISLNK(status.st_mode)
+            source = os.readlink(name, dir_fd=parent) if is_link else open_file(name, parent, status)
+        except OSError as error:
+            raise NotOpened(error.errno, error.strerror) from None
+        if isinstance(source, bytes):
+            size, digest = len(source), self.store.put(source)
+        else:
+            try:
+                if not stat.S_ISREG(os.fstat(source).st_mode):
+                    raise NotOpened(errno.EINVAL, os.strerror(errno.EINVAL))
+                size, digest = self._content(source, status.st_size)
+            finally:
+                os.close(source)
+        return Entry(status.st_mode, size, digest, status.st_uid, status.st_gid)
+
+    def _content(self, fd: int, expected: int) -> tuple[int, bytes]:
+        """Reads no further than the size that was stamped, so a file that keeps growing has an end."""
+        size, blocks = 0, []
+        while size < expected:
+            self.check()
+            wanted, block = min(BLOCK_BYTES, expected - size), b""
+            while len(block) < wanted and (more := os.read(fd, wanted - len(block))):
+                block += more
+            if block:
+                blocks.append(self.store.put(block))
+            size += len(block)
+            if len(block) < wanted:
+                break
+        self.stamps.note_read(1 + 16 * size // BLOCK_BYTES)
+        return size, blocks[0] if len(blocks) == 1 else self.store.put(b"".join(blocks))
+
+    def _failed(self, path: bytes, error: OSError) -> Entry | None:
+        if error.errno == errno.ENOENT:
+            return None
+        if error.errno not in _UNREADABLE:
+            raise error
+        return self._skip(path, Reason.UNREADABLE)
+
+    def _skip(self, path: bytes, reason: Reason) -> Entry:
+        self.skipped.append((path, reason))
+        return Entry.left_out(reason)
+
+    def _count(self, files: int) -> None:
+        self.check()
+        self.files += files
+        if self.files + len(self._seen) > MAX_ENTRIES:
+            raise ToolError(
+                ErrorCode.TOO_LARGE,
+                f"A checkpoint holds at most {MAX_ENTRIES} files and directories, and the workspace has "
+                "more. List what is generated in a .gitignore.",
+            )
+
+
+def _names(fd: int) -> frozenset[str]:
+    """With a slash after each directory."""
+    with os.scandir(fd) as entries:
+        return frozenset(
+            [each.name + "/" if each.is_dir(follow_symlinks=False) else each.name for each in entries]
+        )
+
+
+def _status_or_error(name: bytes, fd: int) -> os.stat_result | OSError:
+    try:
+        return os.lstat(name, dir_fd=fd)
+    except OSError as error:
+        return error
+
+
+def status_in(name: bytes, fd: int) -> os.stat_result | None:
+    found = _status_or_error(name, fd)
+    return None if isinstance(found, OSError) else found

@@ -1,0 +1,244 @@
+"""Follows the changes in a directory tree with inotify."""
+
+import contextlib
+import ctypes
+import errno
+import os
+import struct
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.files.temp_files import TEMPORARY_NAME
+from toolbay_agent.paths import is_under
+from toolbay_agent.poller import wait
+from toolbay_agent.rules.access import Access
+from toolbay_agent.rules.path_rules import PathRules
+from toolbay_agent.schema import Data
+
+_MODIFY, _ATTRIB, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x2, 0x4, 0x40, 0x80, 0x100, 0x200
+_MOVE_SELF, _OVERFLOW, _IGNORED = 0x800, 0x4000, 0x8000
+_ONLY_DIRECTORY, _DONT_FOLLOW, _EXCLUDE_UNLINKED, _IS_DIRECTORY = 1 << 24, 1 << 25, 1 << 26, 1 << 30
+_WANTED = _MODIFY | _ATTRIB | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE | _MOVE_SELF
+_RECORD = struct.Struct("iIII")
+_READ_BYTES = 64 * 1024
+_MOVE_PATIENCE_S = 0.01
+_MAX_NAMED_GAPS = 100
+
+ChangeType = Literal["ready", "created", "modified", "deleted", "moved", "overflow", "unwatched"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileChange(Data):
+    """One event of a change feed."""
+
+    type: ChangeType
+    """`ready` comes first, once the watch is in place. `created` also stands for a file that was
+    replaced whole. `modified` is a change of content or metadata.
+    `overflow` means that events were lost, so list the directory again. `unwatched` means that changes
+    under `path` may go unreported."""
+    path: str
+    """Absolute."""
+    is_directory: bool = True
+    """Whether `path` is, or was, a directory."""
+    previous_path: str | None = None
+    """For `moved`: where it was."""
+    reason: str | None = None
+    """For `unwatched`: why, in a sentence."""
+
+
+class _Record(NamedTuple):
+    watch: int
+    mask: int
+    cookie: int
+    name: str
+
+
+class Watcher:
+    def __init__(
+        self,
+        root: str,
+        *,
+        recursive: bool,
+        exclude: Collection[str],
+        max_directories: int,
+        rules: PathRules | None = None,
+    ) -> None:
+        self.ended = False
+        """Set once the root itself is gone."""
+        self._root = root
+        self._identity = os.stat(root)
+        self._recursive = recursive
+        self._exclude = exclude
+        self._max_directories = max_directories
+        self._rules = rules
+        self._has_denied = self._said_denied = False
+        self._paths: dict[int, str] = {}
+        self._libc = ctypes.CDLL(None, use_errno=True)
+        self.fd: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+        if self.fd < 0:
+            reason = os.strerror(ctypes.get_errno())
+            raise ToolError(ErrorCode.LIMIT_REACHED, f"The host has no inotify instance to spare: {reason}.")
+
+    def close(self) -> None:
+        os.close(self.fd)
+
+    def start(self) -> list[FileChange]:
+        """Put the watch in place. Raises if the root itself can't be watched."""
+        self._add(self._root)
+        gaps = list(self._descend(self._root, notify=False))
+        return [FileChange(type="ready", path=self._root), *gaps, *self._denial()]
+
+    def changes(self) -> Iterator[FileChange]:
+        """What has happened since the last call. Call it when `fd` is readable."""
+        records = self._read()
+        # The kernel queues the two halves of a rename one after the other, not at once.
+        if records[-1].mask & _MOVED_FROM and wait(read=[self.fd], timeout_s=_MOVE_PATIENCE_S):
+            records += self._read()
+        arrivals = {record.cookie: record for record in records if record.mask & _MOVED_TO}
+        paired = set()
+        for record in records:
+            if record.mask & _MOVED_FROM and (arrival := arrivals.get(record.cookie)):
+                old, new = self._path_of(record), self._path_of(arrival)
+                if old and new:
+                    paired.add(arrival)
+                    yield from self._moved(old, new, bool(record.mask & _IS_DIRECTORY))
+                    continue
+            if record not in paired and not self.ended:
+                yield from self._single(record)
+        yield from self._denial()
+
+    def check_root(self) -> list[FileChange]:
+        """Call this when idle: inotify is silent if a parent moves, or while a removed root is in use."""
+        with contextlib.suppress(OSError):
+            if os.path.samestat(os.stat(self._root), self._identity):
+                return []
+        return [self._end()]
+
+    def _read(self) -> list[_Record]:
+        data, at, records = os.read(self.fd, _READ_BYTES), 0, []
+        while at < len(data):
+            watch, mask, cookie, length = _RECORD.unpack_from(data, at)
+            at += _RECORD.size + length
+            records.append(_Record(watch, mask, cookie, os.fsdecode(data[at - length : at].rstrip(b"\0"))))
+        return records
+
+    def _path_of(self, record: _Record) -> str | None:
+        if record.watch not in self._paths or not record.name:
+            return None
+        path = os.path.join(self._paths[record.watch], record.name)
+        return None if self._hides(record.name, path) else path
+
+    def _hides(self, name: str, path: str) -> bool:
+        # A temporary file is no news: the file shows up once it is whole.
+        if name in self._exclude or TEMPORARY_NAME.fullmatch(name):
+            return True
+        is_denied = bool(self._rules and self._rules.objection(path, Access.NAME))
+        self._has_denied |= is_denied
+        return is_denied
+
+    def _denial(self) -> Iterator[FileChange]:
+        """Say once that the feed has met a path that it may not report."""
+        if self._has_denied and not (self._said_denied or self.ended):
+            self._said_denied = True
+            yield FileChange(type="unwatched", path=self._root, reason="A rule denies some paths in it.")
+
+    def _single(self, record: _Record) -> Iterator[FileChange]:
+        is_directory = bool(record.mask & _IS_DIRECTORY)
+        if record.mask & _OVERFLOW:
+            yield from self._recover()
+        elif record.mask & (_IGNORED | _MOVE_SELF) and self._paths.get(record.watch) == self._root:
+            yield self._end()
+        elif record.mask & _IGNORED:
+            self._paths.pop(record.watch, None)
+        elif not (path := self._path_of(record)):
+            return
+        elif record.mask & (_CREATE | _MOVED_TO):
+            yield FileChange(type="created", path=path, is_directory=is_directory)
+            if is_directory:
+                yield from self._adopt(path)
+        elif record.mask & (_DELETE | _MOVED_FROM):
+            if is_directory and record.mask & _MOVED_FROM:
+                self._drop(self._watches_under(path))
+            yield FileChange(type="deleted", path=path, is_directory=is_directory)
+        else:
+            yield FileChange(type="modified", path=path, is_directory=is_directory)
+
+    def _moved(self, old: str, new: str, is_directory: bool) -> Iterator[FileChange]:
+        yield FileChange(type="moved", path=new, previous_path=old, is_directory=is_directory)
+        if is_directory:
+            for watch in self._watches_under(old):
+                self._paths[watch] = new + self._paths[watch][len(old) :]
+            # It, or a directory in it, may have been made and moved before it could be watched.
+            yield from self._adopt(new)
+
+    def _recover(self) -> Iterator[FileChange]:
+        """The lost events may have made, moved and removed directories, so all are looked up anew."""
+        before, self._paths = self._paths, {}
+        try:
+            _, *gaps = self.start()
+        except OSError:
+            gaps = [self._end()]
+        self._drop(before.keys() - self._paths.keys())
+        yield FileChange(type="overflow", path=self._root)
+        yield from gaps
+
+    def _end(self) -> FileChange:
+        self.ended = True
+        return FileChange(type="deleted", path=self._root)
+
+    def _adopt(self, directory: str) -> Iterator[FileChange]:
+        if self._recursive:
+            yield from self._descend(directory, notify=True)
+
+    def _descend(self, top: str, *, notify: bool) -> Iterator[FileChange]:
+        """Watch the directories of a tree. With `announce`, report what was in each before its watch."""
+        pending = [top] if self._recursive else []
+        gaps = 0
+        while pending:
+            directory = pending.pop()
+            try:
+                is_new = self._add(directory)
+                with os.scandir(directory) as entries:
+                    for entry in (entry for entry in entries if not self._hides(entry.name, entry.path)):
+                        is_directory = entry.is_dir(follow_symlinks=False)
+                        if notify and is_new:
+                            yield FileChange(type="created", path=entry.path, is_directory=is_directory)
+                        if is_directory and len(pending) <= self._max_directories:
+                            pending.append(entry.path)
+            except (FileNotFoundError, NotADirectoryError):
+                continue
+            except ToolError as error:
+                yield FileChange(type="unwatched", path=top, reason=error.message)
+                return
+            except OSError as error:
+                gaps += 1
+                if gaps <= _MAX_NAMED_GAPS:
+                    path = directory if gaps < _MAX_NAMED_GAPS else top
+                    yield FileChange(type="unwatched", path=path, reason=ToolError.from_os(error).message)
+
+    def _add(self, directory: str) -> bool:
+        """Returns whether it was not watched before."""
+        mask = _WANTED | _ONLY_DIRECTORY | _DONT_FOLLOW | _EXCLUDE_UNLINKED
+        watch = self._libc.inotify_add_watch(self.fd, os.fsencode(directory), mask)
+        if watch < 0:
+            if (number := ctypes.get_errno()) == errno.ENOSPC:
+                raise ToolError(ErrorCode.LIMIT_REACHED, "The host has no inotify watch to spare.")
+            raise OSError(number, os.strerror(number), directory)
+        if watch in self._paths:
+            return False
+        if len(self._paths) >= self._max_directories:
+            self._drop([watch])
+            message = f"A feed watches at most {self._max_directories} directories. Exclude some."
+            raise ToolError(ErrorCode.LIMIT_REACHED, message)
+        self._paths[watch] = directory
+        return True
+
+    def _watches_under(self, directory: str) -> list[int]:
+        return [watch for watch, path in self._paths.items() if is_under(path, directory)]
+
+    def _drop(self, watches: Collection[int]) -> None:
+        for watch in watches:
+            self._libc.inotify_rm_watch(self.fd, watch)
+            self._paths.pop(watch, None)

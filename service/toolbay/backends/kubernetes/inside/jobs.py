@@ -1,0 +1,127 @@
+"""Short jobs that the back end has done in a pod. Each returns what JSON can hold."""
+
+import contextlib
+import ctypes
+import itertools
+import os
+import shutil
+import stat
+from typing import Any
+
+from toolbay._version import __version__
+from toolbay.backends.docker.inside.measure_volumes import used_bytes
+from toolbay.backends.docker.inside.plan_directories import make_plan
+from toolbay.backends.kubernetes.inside import paths
+from toolbay_agent import layout
+
+_SEEDED = f"{paths.VOLUME_DIR}/seeded"
+_NOT_THE_IMAGES = ["/dev", "/proc", "/sys", layout.KIT_DIR]
+_FEW_FILES = 64
+_MAX_ACCOUNTS_BYTES = 16 * 1024 * 1024
+
+
+def copy_kit() -> None:
+    for entry in os.scandir(layout.KIT_DIR):
+        target = f"{paths.KIT_COPY_DIR}/{entry.name}"
+        if entry.is_dir():
+            shutil.copytree(entry, target, copy_function=shutil.copy, dirs_exist_ok=True)
+        else:
+            shutil.copy(entry, target)
+
+
+def weigh_image() -> dict[str, object]:
+    return {"size_bytes": used_bytes(["/"], _NOT_THE_IMAGES), "kit_version": __version__}
+
+
+def find_ids(user: str, group: str) -> list[int | None]:
+    """The uid and the gid, or None for a name that the image does not know."""
+    account = _entry("/etc/passwd", user)
+    uid = _number(user, account[2])
+    return [uid, _number(group, _entry("/etc/group", group)[2]) if group else _number(account[3], "0")]
+
+
+def plan(workspace: str) -> dict[str, Any]:
+    """Run as the session's user. `kept` is the directories that go on the volume, none inside another."""
+    answer: dict[str, Any] = make_plan(workspace, layout.TOOLBAY_DIR, layout.KIT_DIR, layout.STATE_DIR)
+    if "refusal" in answer:
+        return answer
+    writable = set(answer.pop("writable"))
+    if "/" in writable:
+        return {"refusal": "a volume can't be mounted on /"}
+    kept = sorted(path for path in writable if not any(path.startswith(f"{other}/") for other in writable))
+    return answer | {"kept": kept, "seed_bytes": used_bytes(kept, [])}
+
+
+def seed(kept: list[str], changes: dict[str, list[int]]) -> None:
+    """Fill the volume from the image, once. The mark is out of the sandbox's sight."""
+    # A volume that can't be read just now must not pass for a new one, which is emptied below.
+    with contextlib.suppress(FileNotFoundError):
+        os.stat(_SEEDED)
+        return
+    for number, source in enumerate(kept):
+        target = f"{paths.VOLUME_DIR}/{number}"
+        shutil.rmtree(target, ignore_errors=True)
+        if os.path.isdir(source):
+            _copy(source, target, {})
+        for path, (uid, gid, mode) in changes.items():
+            if f"{path}/".startswith(f"{source}/"):
+                os.makedirs(made := target + path.removeprefix(source), exist_ok=True)
+                os.chown(made, uid, gid)
+                os.chmod(made, mode)
+    with open(f"{_SEEDED}.new", "w") as mark:
+        mark.write(str(used_bytes([paths.VOLUME_DIR], [])))
+    # The mark must not reach the disk before the files do.
+    _sync(paths.VOLUME_DIR)
+    os.rename(f"{_SEEDED}.new", _SEEDED)
+    # Nor may the session's work reach it before the mark does.
+    os.fsync(os.open(paths.VOLUME_DIR, os.O_RDONLY))
+
+
+def weigh_volume() -> int:
+    """Beyond what it was seeded with."""
+    with contextlib.suppress(FileNotFoundError), open(_SEEDED) as mark:
+        return max(used_bytes([paths.VOLUME_DIR], []) - int(mark.read()), 0)
+    return 0
+
+
+def _entry(path: str, key: str) -> list[str]:
+    """Read here, since libc would load the image's own libraries to look a name up."""
+    with contextlib.suppress(OSError), open(path, errors="replace") as file:
+        for line in file.read(_MAX_ACCOUNTS_BYTES).splitlines():
+            fields = [*line.strip().split(":"), "", "", ""]
+            if key == fields[2 if key.isdecimal() else 0]:
+                return fields
+    return [""] * 4
+
+
+def _number(*texts: str) -> int | None:
+    return next((int(text) for text in texts if text.isdecimal()), None)
+
+
+def _copy(source: str, target: str, linked: dict[int, str]) -> None:
+    """With owners, modes, times and links. Devices, sockets and pipes are left out."""
+    found = os.lstat(source)
+    if stat.S_ISDIR(found.st_mode):
+        os.mkdir(target)
+        for name in os.listdir(source):
+            _copy(f"{source}/{name}", f"{target}/{name}", linked)
+    elif not (stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)):
+        return
+    elif found.st_nlink > 1 and linked.setdefault(found.st_ino, target) != target:
+        os.link(linked[found.st_ino], target, follow_symlinks=False)
+    else:
+        shutil.copyfile(source, target, follow_symlinks=False)
+    os.lchown(target, found.st_uid, found.st_gid)
+    if not stat.S_ISLNK(found.st_mode):
+        os.chmod(target, stat.S_IMODE(found.st_mode))
+    os.utime(target, ns=(found.st_atime_ns, found.st_mtime_ns), follow_symlinks=False)
+
+
+def _sync(directory: str) -> None:
+    """Syncing a file system also waits for all others who write to it, so a few files are synced singly."""
+    found = (os.path.join(parent, name) for parent, _, files in os.walk(directory) for name in (".", *files))
+    if len(first := list(itertools.islice(found, _FEW_FILES))) < _FEW_FILES:
+        for path in itertools.filterfalse(os.path.islink, first):
+            os.fsync(os.open(path, os.O_RDONLY))
+    elif ctypes.CDLL(None, use_errno=True).syncfs(os.open(directory, os.O_RDONLY)):
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))

@@ -1,0 +1,1 @@
+"""The call pipeline, and the tools that the service runs itself."""

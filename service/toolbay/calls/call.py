@@ -1,0 +1,140 @@
+"""One call on its way through the pipeline."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from toolbay.backends.agent.channel import Exchange
+from toolbay.core.json_writing import is_small, json_pieces
+from toolbay.core.pacing import paced
+from toolbay.core.types import adapter, new_id
+from toolbay.policy.budgets import Meter
+from toolbay.policy.masking import marked_arguments
+from toolbay.schemas.events import Actor, EventType
+from toolbay.schemas.records import IdempotencyRecord
+from toolbay.schemas.results import CallWarning
+from toolbay.schemas.tools import CustomTool
+from toolbay.sessions.session import LiveSession
+from toolbay.store.statements import Change
+from toolbay_agent import wire
+from toolbay_agent.definition import Operation, Tool
+from toolbay_agent.grant import ORDINARY, Grant
+from toolbay_agent.raw import custom
+
+_MAX_ARGUMENT_BYTES = wire.MAX_REQUEST_BYTES - 1024 * 1024
+
+
+class CallFailed(Exception):
+    """The service, not the sandbox, ends a call. It becomes the call's result."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+
+
+@dataclass(kw_only=True, eq=False)
+class Call:
+    session: LiveSession
+    definition: Tool[Any, Any] | Operation[Any, Any]
+    arguments: Any
+    """None for a call that was made before the service restarted."""
+    actor: Actor | None
+    id: str = field(default_factory=lambda: new_id("call"))
+    input: Sequence[bytes] | None = None
+    """All that is streamed to a raw operation."""
+    grant: Grant = ORDINARY
+    claim: IdempotencyRecord | None = None
+    meters: Sequence[Meter] = ()
+    warnings: list[CallWarning] = field(default_factory=list)
+    began: float = field(default_factory=time.perf_counter)
+    is_awaited: bool = True
+    """Whether anyone is waiting to read its result."""
+    exchange: Exchange | None = None
+    serving: asyncio.Task[Any] | None = None
+    """In place of an exchange, if the service runs the call itself."""
+    stopped: CallFailed | None = None
+    _admitting: asyncio.Timeout | None = field(default=None, init=False)
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    @property
+    def runs_as(self) -> str:
+        """The name by which the agent knows it."""
+        is_command = isinstance(self.definition, CustomTool) and self.definition.command
+        return custom.RUN.name if is_command else self.definition.name
+
+    @property
+    def wire_id(self) -> bytes:
+        return bytes.fromhex(self.id.removeprefix("call_"))
+
+    def plain_arguments(self) -> dict[str, Any]:
+        """As JSON data, without those that are null."""
+        kind = self.definition.arguments
+        plain = dict(adapter(kind).dump_python(self.arguments, mode="json", exclude_none=True))
+        return marked_arguments(plain, kind) if self.session.masker else plain
+
+    def json_arguments(self) -> bytes:
+        """Without default values, so that an older agent understands whatever uses nothing new."""
+        return adapter(self.definition.arguments).dump_json(self.arguments, exclude_defaults=True)
+
+    def argument_pieces(self) -> Iterator[bytes]:
+        """The same in pieces, each of which is made when it is asked for."""
+        if is_small(vars(self.arguments)):
+            return iter([self.json_arguments()])
+        kind = adapter(self.definition.arguments)
+        return json_pieces(kind.dump_python(self.arguments, mode="json", exclude_defaults=True))
+
+    async def wire_arguments(self) -> bytes | Iterator[bytes]:
+        if isinstance(self.definition, CustomTool) and self.definition.command:
+            return wire.dump(replace(self.definition.command, given=self.arguments.root))
+        if is_small(vars(self.arguments)):
+            return self.json_arguments()
+        # Measured first, since a message that has been begun can't be taken back.
+        if sum([len(piece) async for piece in paced(self.argument_pieces())]) > _MAX_ARGUMENT_BYTES:
+            message = f"The arguments are over {_MAX_ARGUMENT_BYTES >> 20} MiB as JSON. Nothing was run."
+            raise CallFailed("too_large", message)
+        return self.argument_pieces()
+
+    def warn(self, code: str, message: str) -> None:
+        self.warnings.append(CallWarning(code=code, message=message))
+
+    def stop(self, why: CallFailed) -> None:
+        """Have the agent end the call. Unless it finishes first, its result will give this reason."""
+        self.stopped = self.stopped or why
+        if self.exchange is not None:
+            self.exchange.cancel()
+        if self.serving is not None:
+            self.serving.cancel()
+        if self._admitting is not None and not self._admitting.expired():
+            self._admitting.reschedule(0)
+
+    def require_wanted(self) -> None:
+        """Raise CallFailed if the call has been stopped. Only for one that has not been sent."""
+        if self.stopped:
+            raise CallFailed(self.stopped.code, f"{self.stopped.message} Nothing was run.")
+
+    @contextlib.asynccontextmanager
+    async def admitting(self) -> AsyncIterator[None]:
+        """A block of waiting before the call is sent, such as for an approval, which `stop` cuts short."""
+        self.require_wanted()
+        try:
+            async with asyncio.timeout(None) as self._admitting:
+                yield
+        except TimeoutError:
+            self.require_wanted()
+            raise
+        finally:
+            self._admitting = None
+
+    def record(
+        self, kind: EventType, data: dict[str, Any], also: Sequence[Change] = ()
+    ) -> asyncio.Future[None]:
+        return self.session.record_event(
+            kind, data, actor=self.actor, call_id=self.id, tool=self.name, also=also
+        )

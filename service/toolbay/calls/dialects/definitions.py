@@ -1,0 +1,71 @@
+"""A tool's definition as each API takes it."""
+
+import functools
+from typing import Any
+
+from toolbay.calls.dialects import paging
+from toolbay.calls.dialects.mapping import DialectTool
+from toolbay.calls.dialects.models import ToolFormat
+from toolbay.calls.dialects.strict import strict_form
+from toolbay.calls.dialects.tables import openai
+from toolbay.core.types import adapter
+from toolbay.schemas.built_in import BUILT_IN
+from toolbay.schemas.json_schema import Schema, output_schema, plain
+from toolbay.schemas.results import ToolResult
+from toolbay_agent.definition import Risk
+
+_UNIONS = ("allOf", "anyOf", "oneOf")
+_NOT_AT_THE_TOP = {*_UNIONS, "enum", "not"}
+
+
+def definition(tool: DialectTool, format_: ToolFormat, *, strict: bool = False) -> dict[str, Any]:
+    """`strict` is for OpenAI's formats. A tool whose schema has no strict form stays as it is."""
+    if format_ in tool.built_in_as:
+        return dict(tool.built_in_as[format_])
+    named = {"name": tool.name, "description": tool.description}
+    if format_ is ToolFormat.ANTHROPIC:
+        return named | {"input_schema": _flat(tool.schema)}
+    if format_ is ToolFormat.MCP:
+        return named | _for_mcp(tool)
+    closed = strict_form(tool.schema) if strict else None
+    function = named | {"parameters": closed or _flat(tool.schema), "strict": closed is not None}
+    return {"type": "function"} | ({"function": function} if format_ is ToolFormat.OPENAI else function)
+
+
+def _flat(schema: Schema) -> Schema:
+    """The vendors refuse a whole request for one union at the top, and MCP hosts pass schemas on to them.
+
+    The union still holds when a call is checked.
+    """
+    flat = {keyword: value for keyword, value in schema.items() if keyword not in _NOT_AT_THE_TOP}
+    for keyword in _UNIONS:
+        for branch in schema.get(keyword, ()):
+            if isinstance(branch, dict):
+                flat["properties"] = _flat(branch).get("properties", {}) | flat.get("properties", {})
+    return flat
+
+
+def _for_mcp(tool: DialectTool) -> dict[str, Any]:
+    behind = [action.tool for action in tool.actions.values()]
+    only_reads = all(one.risk is Risk.READ for one in behind)
+    has_one_kind_of_data = not (
+        tool.selector or tool is openai.SHELL or any(map(paging.reads, tool.actions.values()))
+    )
+    return {
+        "title": tool.title,
+        "inputSchema": _flat(tool.schema),
+        "outputSchema": output_schema(behind[0]) if has_one_kind_of_data else _any_result(),
+        "annotations": {
+            "title": tool.title,
+            "readOnlyHint": only_reads,
+            "destructiveHint": not only_reads,
+            "idempotentHint": only_reads,
+            # A command may have a network, and an operator's tool may call anything.
+            "openWorldHint": any(one.risk is Risk.SHELL or one.name not in BUILT_IN for one in behind),
+        },
+    }
+
+
+@functools.cache
+def _any_result() -> Schema:
+    return plain(adapter(ToolResult).json_schema(mode="serialization"))

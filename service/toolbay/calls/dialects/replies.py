@@ -1,0 +1,57 @@
+"""A result as each API takes it back."""
+
+from typing import Any
+
+from toolbay.calls.dialects.commands import shell_output
+from toolbay.calls.dialects.models import ToolFormat
+from toolbay.calls.dialects.run import Answer
+from toolbay.calls.dialects.tables import openai
+from toolbay.schemas.results import ToolResult
+from toolbay_agent.text.budget import with_notices
+
+
+def reply(answer: Answer, format_: ToolFormat, id_: str | None = None) -> dict[str, Any]:
+    """`id_` is the one that the API gave the call."""
+    result = answer.result
+    fields = result.model_dump(mode="json")
+    is_read = answer.action is not None and answer.action.tool.name == "read"
+    image = fields["data"]["image"] if is_read and fields["data"] else None
+    match format_:
+        case ToolFormat.ANTHROPIC:
+            return _for_anthropic(result, image) | {"tool_use_id": id_}
+        case ToolFormat.OPENAI:
+            content = with_notices(result.output, image and "This API takes no image from a tool.")
+            return {"role": "tool", "tool_call_id": id_, "content": content}
+        case ToolFormat.OPENAI_RESPONSES:
+            return _for_responses(answer, image) | {"call_id": id_}
+        case ToolFormat.MCP:
+            content_blocks = [{"type": "text", "text": result.output}]
+            if image:
+                content_blocks.append(
+                    {"type": "image", "data": image["base64"], "mimeType": image["media_type"]}
+                )
+                # Some hosts show the structured result to the model as text.
+                fields["data"]["image"] = None
+            return {"content": content_blocks, "structuredContent": fields, "isError": not result.ok}
+
+
+def _for_anthropic(result: ToolResult, image: dict[str, str] | None) -> dict[str, Any]:
+    content: Any = result.output
+    if image:
+        source = {"type": "base64", "media_type": image["media_type"], "data": image["base64"]}
+        content = [{"type": "text", "text": result.output}, {"type": "image", "source": source}]
+    return {"type": "tool_result", "content": content, "is_error": not result.ok}
+
+
+def _for_responses(answer: Answer, image: dict[str, str] | None) -> dict[str, Any]:
+    result = answer.result
+    if answer.tool is openai.SHELL:
+        return {"type": "shell_call_output", **(result.data or {"output": [shell_output(result)]})}
+    if answer.tool is openai.APPLY_PATCH:
+        status = "completed" if result.ok else "failed"
+        return {"type": "apply_patch_call_output", "status": status, "output": result.output}
+    output: Any = result.output
+    if image:
+        url = f"data:{image['media_type']};base64,{image['base64']}"
+        output = [{"type": "input_text", "text": result.output}, {"type": "input_image", "image_url": url}]
+    return {"type": "function_call_output", "output": output}

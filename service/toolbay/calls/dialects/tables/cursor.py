@@ -1,0 +1,25 @@
+"""The names of Cursor's tools, as runvil's standard pack has them."""
+
+from toolbay.calls.dialects.mapping import action, same, simple
+from toolbay.calls.dialects.tables import shared
+
+TOOLS = (
+    simple("Read", shared.READ, action("read", same("path offset limit"))),
+    simple("Write", shared.WRITE, action("write", {"path": "path", "contents": shared.CONTENT})),
+    simple("StrReplace", shared.EDIT, action("edit", same("path old_string new_string replace_all"))),
+    simple(
+        "Delete",
+        "Delete a file, or a symbolic link and never its target.",
+        action("delete", {"path": shared.PATH}),
+    ),
+    simple(
+        "Glob", shared.GLOB, action("glob", {"glob_pattern": shared.GLOB_PATTERN, "target_directory": "path"})
+    ),
+    simple("Grep", shared.GREP, action("grep", shared.GREP_WITH_FLAGS)),
+    simple(
+        "ListDir",
+        "Show a directory and what is beneath it as a tree. … marks a directory that was left closed.",
+        action("tree", {"target_directory": "path", "ignore_globs": "ignore"}),
+    ),
+    simple("Shell", shared.SHELL, action("bash", {"command": "command", "working_directory": "cwd"})),
+)

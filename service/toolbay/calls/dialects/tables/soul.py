@@ -1,0 +1,49 @@
+"""The names of soul-coder."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from toolbay.calls.dialects.mapping import Argument, action, same, simple
+from toolbay.calls.dialects.tables import shared
+from toolbay_agent.policy import DEFAULTS, MAX_TIMEOUT_MS
+
+_MAX_TIMEOUT_S = MAX_TIMEOUT_MS // 1000
+
+_TIMEOUT = Argument(
+    "timeout_ms",
+    f"Seconds until the command is killed: {DEFAULTS.bash_timeout_ms // 1000} by default, "
+    f"{_MAX_TIMEOUT_S} at most.",
+    Annotated[float, Field(allow_inf_nan=False)],
+    lambda seconds: round(min(max(seconds, 0), _MAX_TIMEOUT_S) * 1000),
+)
+_ADDED = Argument("content", "The text to add. No newline is added to it.")
+_FILES = Argument("limit", f"The most files to show: {DEFAULTS.glob_limit} by default.")
+_ENTRIES = Argument("limit", f"The most entries to show: {DEFAULTS.ls_limit} by default.")
+_IN_SECONDS = {r"(?<=timed out after )(\d+) ms": lambda found: f"{int(found[1]) / 1000:g} s"}
+
+TOOLS = (
+    simple("read", shared.READ, action("read", same("path offset limit"))),
+    simple("write", shared.WRITE, action("write", {"path": "path", "content": shared.CONTENT})),
+    simple(
+        "append",
+        "Add text to the end of a file, which is made if it is missing.",
+        action("write", {"path": "path", "content": _ADDED}, defaults={"append": True}),
+    ),
+    simple("edit", shared.EDIT, action("edit", {"path": "path", "old": "old_string", "new": "new_string"})),
+    simple(
+        "bash", shared.SHELL, action("bash", {"command": "command", "timeout": _TIMEOUT}, advice=_IN_SECONDS)
+    ),
+    simple(
+        "grep",
+        shared.GREP,
+        action(
+            "grep",
+            {**same("pattern path glob ignore_case literal context"), "max_matches": shared.MOST_MATCHES},
+        ),
+    ),
+    simple(
+        "find", shared.GLOB, action("glob", {"pattern": shared.GLOB_PATTERN, "path": "path", "limit": _FILES})
+    ),
+    simple("ls", shared.LS, action("ls", {"path": "path", "limit": _ENTRIES})),
+)

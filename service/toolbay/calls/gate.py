@@ -1,0 +1,294 @@
+"""Decides whether a call may run: hooks first, then the policy on what they made of it."""
+
+import codecs
+import sys
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+
+from toolbay.backends.agent.channel import Channel
+from toolbay.calls.approvals import Approvals, ApprovalState
+from toolbay.calls.call import Call, CallFailed
+from toolbay.core.errors import Code, Problem
+from toolbay.core.pacing import SLICE, paced
+from toolbay.core.rights import Caller
+from toolbay.core.types import adapter
+from toolbay.policy.deadline import CannotJudge
+from toolbay.policy.evaluate import judge
+from toolbay.policy.hooks import BeforeAnswer, HookFailed, Hooks
+from toolbay.policy.layers import Context, Layers, OnCredential
+from toolbay.policy.path_rules import select, skips_files
+from toolbay.policy.presets import Preset
+from toolbay.policy.rules import Decision
+from toolbay.policy.secret_scan import added_credentials
+from toolbay.policy.subjects import Action
+from toolbay.policy.visibility import require_tool
+from toolbay.schemas.events import EventType
+from toolbay.schemas.sessions import CheckpointMode
+from toolbay.schemas.tools import CustomTool
+from toolbay.sessions.session import LiveSession
+from toolbay_agent.definition import Risk, Tool
+from toolbay_agent.errors import ErrorCode
+from toolbay_agent.grant import Grant
+from toolbay_agent.raw import control
+from toolbay_agent.tools import bash
+
+_INLINE_SCAN_CHARS = 64 * 1024
+
+
+def may_use(caller: Caller, policy: Layers, preset: Preset, context: Context, tool: Tool[Any, Any]) -> bool:
+    """Whether a call of this tool would get as far as the hooks and the rules."""
+    try:
+        require_tool(caller, policy, tool)
+        _check_offered(policy, preset, context, tool)
+    except (Problem, CallFailed):
+        return False
+    return True
+
+
+def grant_for(caller: Caller, session: LiveSession) -> Grant:
+    """What the agent needs to know of a caller's rights."""
+    spec = session.record.spec
+    return Grant(may_run_commands=may_use(caller, session.policy, spec.preset, spec.context, bash.TOOL))
+
+
+def denied(reason: str) -> CallFailed:
+    return CallFailed("denied", f"Denied by policy: {reason}")
+
+
+def require_safe_agent(call: Call, channel: Channel) -> None:
+    """Refuse what could leak or lose work in a sandbox that has been running since version 0.1."""
+    if channel.applies_grants:
+        return
+    definition = call.definition
+    meets_files = definition.access or definition.walk
+    if meets_files and skips_files(call.grant.path_rules):
+        fault = "can't apply rules on paths"
+    elif meets_files and isinstance(definition, Tool) and call.session.secrets:
+        fault = "can't mask secrets safely"
+    elif call.name in ("undo", "worktree"):
+        fault = "can lose ignored files"
+    else:
+        return
+    raise CallFailed(
+        ErrorCode.AGENT_OUTDATED,
+        f"This sandbox was started by an older Toolbay, whose `{call.name}` {fault}. "
+        "Stopping and starting the session brings it up to date, and keeps its files.",
+    )
+
+
+class Gate:
+    def __init__(self, hooks: Hooks, approvals: Approvals) -> None:
+        self._hooks = hooks
+        self._approvals = approvals
+        self._guards: dict[str, Callable[[Call], Awaitable[None]]] = {}
+
+    def guard(self, tool: Tool[Any, Any], check: Callable[[Call], Awaitable[None]]) -> None:
+        """Have each call of a tool checked as the hooks left it. The check refuses with CallFailed."""
+        self._guards[tool.name] = check
+
+    async def admit(self, call: Call) -> None:
+        """Raises CallFailed unless the call, whose arguments a hook may have changed, can go ahead."""
+        if isinstance(call.definition, Tool):
+            spec = call.session.record.spec
+            _check_offered(call.session.policy, spec.preset, spec.context, call.definition)
+        await self._pass_hooks(call)
+        if check := self._guards.get(call.name):
+            await check(call)
+        if isinstance(call.definition, Tool) and call.definition.risk is Risk.WRITE:
+            await _check_credentials(call)
+        if call.session.policy.rules:
+            with call.session.tenant.throttle.buffering() as hold:
+                arguments = call.plain_arguments()
+                if pieces := _process_input(call):
+                    arguments["input"] = await _as_text(pieces, hold)
+                approved = await self.apply_rules(call, call.name, arguments)
+                await _grant_path_rules(call, arguments, approved=approved)
+            if isinstance(call.definition, Tool) and call.definition.runs_commands_if_granted:
+                await _withhold_commands(call)
+
+    async def apply_rules(self, call: Call, name: str, arguments: dict[str, Any]) -> bool:
+        """Raises CallFailed unless the rules allow the call. Returns whether that took an approval."""
+        session = call.session
+        if (reason := await _reason_to_ask(call, name, arguments)) is not None:
+            policy = session.policy
+            approval = await self._approvals.ask(call, name, arguments, reason)
+            if approval.state is ApprovalState.WITHDRAWN:
+                session.require_usable()
+                raise Problem(Code.SHUTTING_DOWN, "The server is restarting. The held call did not run.")
+            if approval.state is ApprovalState.EXPIRED:
+                timeout_s = session.policy.approval_timeout_s
+                raise CallFailed("denied", f"{reason} Nobody approved it within {timeout_s:g} s.")
+            if approval.state is ApprovalState.REFUSED:
+                raise CallFailed(
+                    "denied", f"{reason} It was refused{f': {approval.note}' if approval.note else '.'}"
+                )
+            if session.policy is not policy:
+                # An approval answers an `ask`. It doesn't override a denial that has come since.
+                await _reason_to_ask(call, name, arguments)
+        return reason is not None
+
+    async def _pass_hooks(self, call: Call) -> None:
+        for hook in self._hooks.of("before", call.name):
+            original = call.plain_arguments()
+            message = {
+                "stage": "before",
+                "tenant": call.session.tenant.name,
+                "session_id": call.session.id,
+                "labels": call.session.record.spec.labels,
+                "actor": call.actor,
+                "call_id": call.id,
+                "tool": call.name,
+                "arguments": original,
+            }
+            try:
+                answer: BeforeAnswer = await hook.ask(message, BeforeAnswer)
+                if answer.cancel is not None:
+                    raise denied(answer.cancel)
+                if answer.arguments is not None and answer.arguments != original:
+                    call.arguments = adapter(call.definition.arguments).validate_python(answer.arguments)
+                    call.record(EventType.CALL_REWRITTEN, {"arguments": original})
+            except (HookFailed, ValidationError):
+                raise denied("a hook that has to see this call failed. Try again later.") from None
+
+
+async def _reason_to_ask(call: Call, name: str, arguments: dict[str, Any]) -> str | None:
+    """None if the rules allow the call. Raises CallFailed if they deny it."""
+    session, to_ask = call.session, None
+    for action in await _actions(call, name, arguments):
+        # A tenant's patterns may be slow, so they get a bounded share of threads and never the event loop.
+        verdict = await session.tenant.throttle.on_thread(judge, session.policy.rules, action)
+        reason = session.masker.text(verdict.reason)
+        if verdict.decision is Decision.DENY:
+            raise CallFailed("denied", reason)
+        if verdict.decision is Decision.ASK:
+            to_ask = reason
+    return to_ask
+
+
+async def _grant_path_rules(call: Call, arguments: dict[str, Any], *, approved: bool) -> None:
+    """Hand the agent the rules for what only it can see: where links lead, and what a walk meets."""
+    session, definition = call.session, call.definition
+    lists_changes = session.record.spec.checkpoints is CheckpointMode.AUTO
+    has_paths = any(rule.path for layer in session.policy.rules for rule in layer.rules)
+    if not (has_paths and (definition.access or definition.walk or lists_changes)):
+        return
+    actions = await _actions(call, call.name, arguments)
+    try:
+        layers = await session.tenant.throttle.on_thread(
+            select, session.policy.rules, actions, approved=approved
+        )
+    except CannotJudge as error:
+        raise denied(f"the rules can't judge this call, because {error}.") from None
+    if layers:
+        call.grant = replace(call.grant, path_rules=layers)
+
+
+async def _withhold_commands(call: Call) -> None:
+    """Rules can't see the commands that a tool runs by itself, so they must allow `bash` as such."""
+    session = call.session
+    any_command = Action(bash.TOOL.name, {}, session.cwd, session.home)
+    verdict = await session.tenant.throttle.on_thread(judge, session.policy.rules, any_command)
+    if verdict.decision is not Decision.ALLOW:
+        call.grant = replace(call.grant, may_run_commands=False)
+
+
+async def _actions(call: Call, name: str, arguments: dict[str, Any]) -> list[Action]:
+    """The call as rules see it, once for each starting point."""
+    definition, starts = call.definition, await _starting_points(call)
+    is_custom = isinstance(definition, CustomTool)
+    return [
+        Action(
+            name,
+            arguments,
+            cwd,
+            call.session.home,
+            is_custom,
+            definition.access,
+            definition.walk,
+            call.session.masker,
+        )
+        for cwd in starts
+    ]
+
+
+async def _starting_points(call: Call) -> list[str]:
+    """Where the call's relative paths may start. Those of a git diff may at the top of the repository."""
+    session = call.session
+    if session.link.ready is None:
+        # Only the agent knows the directories.
+        await session.channel(call.actor)
+    is_raw = call.name.startswith(("exec.", "processes.", "files.", "archive.", "watch.", "checkpoints."))
+    if is_raw or call.name == "undo" or (call.name == "diff" and not call.arguments.path):
+        return [session.record.spec.workspace]
+    cwd = session.cwd
+    if call.name != "patch" or "diff --git " not in call.arguments.patch:
+        return [cwd]
+    top = (await session.ask(control.REPOSITORY, control.NoArguments())).path
+    return [cwd] if top in (None, cwd) else [cwd, str(top)]
+
+
+def described(call: Call) -> dict[str, Any]:
+    """The call as the journal sees it: its arguments, and the start of what it writes to a process."""
+    arguments, room = call.plain_arguments(), call.session.max_field_chars
+    if pieces := _process_input(call):
+        # Enough for the widest characters, and for a secret that lies across the cut.
+        start, size = bytearray(), sum(map(len, pieces))
+        for piece in pieces:
+            start += piece
+            if len(start) >= 4 * room + SLICE:
+                break
+        text = start.decode(errors="replace")
+        if len(start) < size:
+            note = f"[cut from {size} bytes]"
+            text = call.session.masker.head(text, room - 2 * len(note)) + note
+        arguments["input"] = text
+    return arguments
+
+
+def _process_input(call: Call) -> Sequence[bytes] | None:
+    return call.input if call.name.startswith(("exec.", "processes.")) else None
+
+
+async def _as_text(pieces: Sequence[bytes], hold: Callable[[int], None]) -> str:
+    decoder, text, held = codecs.getincrementaldecoder("utf-8")("replace"), "", 0
+    async for piece in paced(pieces):
+        text += decoder.decode(piece)
+        hold(sys.getsizeof(text) - held)
+        held = sys.getsizeof(text)
+    text += decoder.decode(b"", final=True)
+    return text
+
+
+def _check_offered(policy: Layers, preset: Preset, context: Context, tool: Tool[Any, Any]) -> None:
+    if not preset.offers(tool.name):
+        raise denied(f"the `{preset}` preset does not offer `{tool.name}`.")
+    for access in policy.access(tool.name):
+        if access.contexts is not None and context not in access.contexts:
+            raise denied(f"`{tool.name}` is not offered in the `{context}` context.")
+
+
+async def _check_credentials(call: Call) -> None:
+    on_credential = call.session.policy.on_credential
+    if on_credential is OnCredential.ALLOW:
+        return
+    arguments = vars(call.arguments)
+    if sum(len(value) for value in arguments.values() if isinstance(value, str)) > _INLINE_SCAN_CHARS:
+        found = await call.session.tenant.throttle.on_thread(added_credentials, call.name, arguments)
+    else:
+        found = added_credentials(call.name, arguments)
+    if found and "path" in arguments:
+        texts = [credential.text for credential in found[: control.MAX_SOUGHT]]
+        sought = control.SeekArguments(path=arguments["path"], texts=texts)
+        await call.session.channel(call.actor)
+        present = set((await call.session.ask(control.SEEK, sought)).found)
+        found = [credential for place, credential in enumerate(found) if place not in present]
+    if not found:
+        return
+    kinds = ", ".join(sorted({credential.kind for credential in found}))
+    advice = "Read it from an environment variable instead."
+    if on_credential is OnCredential.DENY:
+        raise denied(f"this would add a credential ({kinds}) to a file. {advice}")
+    call.warn("credential", f"The new text holds what looks like a credential ({kinds}). {advice}")

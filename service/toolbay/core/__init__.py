@@ -1,0 +1,1 @@
+"""Errors, base types and rights, which every other package uses."""

@@ -1,0 +1,75 @@
+"""Writes large JSON data in pieces."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic_core import to_json
+
+from toolbay.core.pacing import SLICE, slices
+
+_VALUE_WEIGHT = 64
+"""A value takes about as long as this many characters."""
+
+
+def is_small(value: Any) -> bool:
+    """Whether JSON data can be handled in one go. Any other object counts as one value."""
+    return _weight(value) <= SLICE
+
+
+def json_pieces(value: Any, *, is_canonical: bool = False) -> Iterator[bytes]:
+    """Joined, they are what `to_json` gives, or what `json.dumps` gives with sorted keys."""
+    dump, comma, colon = (_canonical, b", ", b": ") if is_canonical else (to_json, b",", b":")
+    if is_small(value):
+        yield dump(value)
+    elif isinstance(value, str):
+        yield b'"'
+        yield from (dump(piece)[1:-1] for piece in slices(value))
+        yield b'"'
+    else:
+        if is_object := isinstance(value, dict):
+            value = sorted(value.items()) if is_canonical else value.items()
+        yield b"{" if is_object else b"["
+        for place, run in enumerate(_runs(value)):
+            if place:
+                yield comma
+            if len(run) > 1:
+                yield dump(dict(run) if is_object else run)[1:-1]
+                continue
+            if is_object:
+                yield from json_pieces(run[0][0], is_canonical=is_canonical)
+                yield colon
+            yield from json_pieces(run[0][1] if is_object else run[0], is_canonical=is_canonical)
+        yield b"}" if is_object else b"]"
+
+
+def _canonical(value: Any) -> bytes:
+    return json.dumps(value, sort_keys=True).encode()
+
+
+def _runs(members: Any) -> Iterator[list[Any]]:
+    """Members that are small together, or one that is not."""
+    run: list[Any] = []
+    total = 0
+    for member in members:
+        weight = _weight(member)
+        if run and total + weight > SLICE:
+            yield run
+            run, total = [], 0
+        run.append(member)
+        total += weight
+    yield run
+
+
+def _weight(value: Any) -> int:
+    """Stops counting soon after SLICE."""
+    total, pending = _VALUE_WEIGHT, [value]
+    while pending and total <= SLICE:
+        item = pending.pop()
+        if isinstance(item, str):
+            total += len(item)
+        elif isinstance(item, dict | list | tuple) and (total := total + _VALUE_WEIGHT * len(item)) <= SLICE:
+            pending += item
+            if isinstance(item, dict):
+                pending += item.values()
+    return total

@@ -1,0 +1,1 @@
+"""The proxy for traffic out of a sandbox."""

@@ -1,0 +1,66 @@
+"""The variables that show a session's commands the way out."""
+
+import re
+from collections.abc import Sequence
+
+from toolbay.core.hosts import Origin, pattern
+from toolbay.egress import environment
+from toolbay.schemas.credentials import Credential
+from toolbay.schemas.network import PROXY_PORT, Network
+from toolbay_agent.network.trust import APT_CONFIG, BUNDLE
+
+SANDBOX_ITSELF = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+_NAME_A_BUNDLE = (
+    *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
+    *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE"),
+)
+
+VARIABLE = "GIT_CONFIG_PARAMETERS"
+"""It holds what `git -c` is given. Users set `GIT_CONFIG_COUNT` themselves, and old versions ignore it."""
+
+_MAX_CHARS = 64 * 1024
+"""Linux starts no program with a variable of twice that."""
+_ENDPOINT = re.compile(r"(?<=\.git)/.*|/(info/refs|git-upload-pack|git-receive-pack)$")
+
+
+def variables(network: Network, credentials: Sequence[Credential], *, has_bundle: bool) -> dict[str, str]:
+    found = {credential.variable: credential.url for credential in credentials}
+    if credentials:
+        found[environment.VARIABLE] = environment.rewrites(network, credentials)
+    if network.has_proxy:
+        # Whoever lists a loopback host means the service's, not the sandbox's.
+        listed = {pattern(text).host for text in network.allow}
+        url = f"http://127.0.0.1:{PROXY_PORT}"
+        direct = ",".join(host for host in SANDBOX_ITSELF if host not in listed)
+        usual = {"http_proxy": url, "https_proxy": url, "no_proxy": direct}
+        found |= usual | {name.upper(): value for name, value in usual.items()} | {"NODE_USE_ENV_PROXY": "1"}
+        if has_bundle:
+            found |= dict.fromkeys(_NAME_A_BUNDLE, BUNDLE) | {"APT_CONFIG": APT_CONFIG}
+    return found
+
+
+def rewrites(network: Network, credentials: Sequence[Credential]) -> str:
+    """The variable's value. Git takes the longest start that matches, and compares text, not segments."""
+    granted = [(each, _start(path)) for each in credentials for path in each.paths]
+    # Where there is no other way, git had better be told what the credential does grant.
+    rest = [
+        (each, "/") for each in credentials if not network.reaches(Origin.split(each.origin)[0].destination)
+    ]
+    text = _quoted(granted + rest)
+    return text if len(text) <= _MAX_CHARS else _quoted([(each, "/") for each in credentials])
+
+
+def _start(path: str) -> str:
+    """An owner ends in a slash, so that `/acme` leaves `/acme-labs` alone. A repository's URL has none."""
+    start = _ENDPOINT.sub("", path, count=1)
+    is_repository = start != path or start.endswith(".git") or start.count("/") > 1
+    return start if is_repository and start else start.rstrip("/") + "/"
+
+
+def _quoted(starts: Sequence[tuple[Credential, str]]) -> str:
+    settings: dict[str, str] = {}
+    for credential, start in starts:
+        # The first = ends the key.
+        settings.setdefault(credential.origin + start, credential.url + start.replace("=", "%3D"))
+    pairs = (f"url.{ours}.insteadOf={real}".replace("'", "'\\''") for real, ours in settings.items())
+    return " ".join(f"'{pair}'" for pair in pairs)

@@ -1,1 +1,0 @@
-"""Traffic out of a sandbox and into it. All of it rides the session's channel."""

@@ -1,1 +1,0 @@
-"""Traffic out of a sandbox: who may reach what, and carrying it there."""

@@ -1,1 +1,0 @@
-"""Signed, expiring URLs that lead to a port in a sandbox."""

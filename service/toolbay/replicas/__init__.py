@@ -1,1 +1,0 @@
-"""Several processes of one service, on one PostgreSQL database."""

@@ -1,0 +1,101 @@
+"""A tool's JSON Schemas in the plain form that model APIs and MCP hosts take: no `$ref` and no titles."""
+
+import copy
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, cast
+
+from toolbay.core.types import adapter
+from toolbay.schemas.results import result_model
+from toolbay.schemas.tools import CustomTool
+from toolbay_agent.definition import Tool
+
+Schema = dict[str, Any]
+
+MAX_SUBSCHEMAS = 5000
+
+_HOLD_ONE = frozenset(
+    {"items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else"}
+    | {"additionalItems", "unevaluatedItems", "unevaluatedProperties", "contentSchema"}
+)
+_HOLD_A_LIST = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
+_HOLD_A_MAP = frozenset({"properties", "patternProperties", "dependentSchemas"})
+_DROPPED = frozenset({"$ref", "$defs", "definitions", "$schema", "$id", "title"})
+_ANNOTATIONS = frozenset({"description", "default", "examples", "deprecated", "$comment"})
+
+
+def input_schema(tool: Tool[Any, Any]) -> Schema:
+    """Of the arguments. It is the caller's own copy."""
+    if isinstance(tool, CustomTool):
+        return copy.deepcopy(dict(tool.schema))
+    return copy.deepcopy(_input_schema(cast(Hashable, tool.arguments)))
+
+
+def output_schema(tool: Tool[Any, Any]) -> Schema:
+    """Of the whole result, with this tool's `data`. It is the caller's own copy."""
+    return copy.deepcopy(_output_schema(cast(Hashable, result_model(tool))))
+
+
+def map_subschemas(schema: Schema, change: Callable[[Any], Any]) -> Schema:
+    """A copy with `change` applied to each schema directly inside. Names and data are left alone."""
+    changed = dict(schema)
+    for keyword, value in schema.items():
+        if keyword in _HOLD_ONE:
+            changed[keyword] = change(value)
+        elif keyword in _HOLD_A_LIST:
+            changed[keyword] = [change(one) for one in value]
+        elif keyword in _HOLD_A_MAP:
+            changed[keyword] = {name: change(one) for name, one in value.items()}
+    return changed
+
+
+def plain(root: Schema) -> Schema:
+    """Write out each `$ref`. Raises ValueError for one that is remote, leads nowhere or is recursive."""
+    count = 0
+
+    def write_out(schema: Any, inside: tuple[str, ...]) -> Any:
+        nonlocal count
+        if (count := count + 1) > MAX_SUBSCHEMAS:
+            raise ValueError(f"with each $ref written out it has more than {MAX_SUBSCHEMAS} parts")
+        if not isinstance(schema, dict):
+            return schema
+        if "$dynamicRef" in schema:
+            raise ValueError("$dynamicRef is not supported")
+        own = {keyword: value for keyword, value in schema.items() if keyword not in _DROPPED}
+        own = map_subschemas(own, lambda one: write_out(one, inside))
+        if (ref := schema.get("$ref")) is None:
+            return own
+        if ref in inside:
+            raise ValueError(f"the $ref {ref} is recursive, which model APIs don't all take")
+        target = write_out(_follow(root, ref), (*inside, ref))
+        if isinstance(target, dict) and own.keys() <= _ANNOTATIONS:
+            return target | own
+        return own | {"allOf": [target, *own.get("allOf", ())]}
+
+    return cast(Schema, write_out(root, ()))
+
+
+def _follow(root: Schema, ref: str) -> Any:
+    if ref != "#" and not ref.startswith("#/"):
+        raise ValueError(f"the $ref {ref} is not a path in this schema, such as #/$defs/name")
+    found: Any = root
+    try:
+        for step in ref.split("/")[1:]:
+            name = step.replace("~1", "/").replace("~0", "~")
+            found = found[int(name) if isinstance(found, list) else name]
+    except (LookupError, TypeError, ValueError):
+        raise ValueError(f"the $ref {ref} leads nowhere") from None
+    return found
+
+
+@functools.cache
+def _input_schema(arguments: type) -> Schema:
+    schema = plain(adapter(arguments).json_schema())
+    # The description of a class is for the reader of the source. The tool has its own.
+    schema.pop("description", None)
+    return {"type": "object", "properties": {}} | schema
+
+
+@functools.cache
+def _output_schema(result: type) -> Schema:
+    return plain(adapter(result).json_schema(mode="serialization"))

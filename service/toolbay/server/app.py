@@ -1,0 +1,102 @@
+"""The application: every router, and the OpenAPI document that describes them."""
+
+import asyncio
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from pydantic_core import to_json
+
+from toolbay._version import __version__
+from toolbay.server import errors
+from toolbay.server.console import routes as pages
+from toolbay.server.middleware import HeadAsGet
+from toolbay.server.openapi import DESCRIPTION, complete
+from toolbay.server.routes import (
+    approvals,
+    archive,
+    checkpoints,
+    credentials,
+    custom_tools,
+    dialects,
+    events,
+    files,
+    health,
+    identity,
+    journals,
+    keys,
+    mcp,
+    orphans,
+    ports,
+    processes,
+    resources,
+    sessions,
+    snapshots,
+    tenants,
+    terminal,
+    tools,
+    usage,
+)
+from toolbay.server.routes import exec as exec_
+
+# Routes are tried in order, so the busiest come first.
+_FRONTS = (
+    tools,
+    dialects,
+    mcp,
+    sessions,
+    files,
+    archive,
+    exec_,
+    processes,
+    terminal,
+    ports,
+    resources,
+    checkpoints,
+    snapshots,
+    events,
+    journals,
+    approvals,
+    identity,
+    keys,
+    credentials,
+    tenants,
+    usage,
+    orphans,
+    health,
+    custom_tools,
+)
+ROUTERS = tuple(front.router for front in _FRONTS)
+
+
+class _App(FastAPI):
+    _document: asyncio.Task[bytes] | None = None
+
+    def openapi(self) -> dict[str, Any]:
+        return complete(super().openapi())
+
+    async def send_document(self, request: Request) -> Response:
+        """It is made once, and on a thread: that takes about a second, and anyone may ask for it."""
+        if self._document is None:
+            self._document = asyncio.create_task(asyncio.to_thread(lambda: to_json(self.openapi())))
+        return Response(await asyncio.shield(self._document), media_type="application/json")
+
+
+def create_app(root_path: str = "") -> FastAPI:
+    app = _App(
+        title="Toolbay",
+        version=__version__,
+        description=DESCRIPTION,
+        license_info={"name": "Apache-2.0", "identifier": "Apache-2.0"},
+        servers=[{"url": root_path}] if root_path else None,
+        openapi_url=None,
+        docs_url=None,
+        redoc_url=None,
+        redirect_slashes=False,
+    )
+    errors.install(app)
+    app.add_middleware(HeadAsGet)
+    for router in (*ROUTERS, pages.router):
+        # `include_router` would build each route a second time, in the first request that passes it.
+        app.router.routes += router.routes
+    app.add_route("/openapi.json", app.send_document, include_in_schema=False)
+    return app

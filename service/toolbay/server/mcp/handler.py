@@ -1,0 +1,141 @@
+"""Answers one MCP message, with the SDK's server and its stateless HTTP transport."""
+
+import asyncio
+import sys
+from typing import Any
+
+from mcp import MCPError, types
+from mcp.server.context import ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from starlette.responses import Response
+from starlette.types import Message, Scope
+
+from toolbay._version import __version__
+from toolbay.calls.dialects.definitions import definition
+from toolbay.calls.dialects.models import Dialect, ToolFormat
+from toolbay.calls.dialects.registry import offered
+from toolbay.calls.dialects.replies import reply
+from toolbay.calls.dialects.run import Answer, answer
+from toolbay.calls.runner import CallRunner, not_run
+from toolbay.core.errors import Problem
+from toolbay.core.mcp_info import INSTRUCTIONS, NAME, SESSION_META, TITLE
+from toolbay.policy.presets import Preset
+from toolbay.server.mcp.binding import Binding
+from toolbay_agent.text.budget import with_notices
+
+_running: dict[tuple[str, str | None, Any], asyncio.Task[Any]] = {}
+"""By key, connection and request id. Before 2026-07-28, a cancellation is a request of its own."""
+
+
+def cancel(binding: Binding, request_id: str | int) -> None:
+    if task := _running.get((binding.caller.key_id, binding.connection, request_id)):
+        task.cancel()
+
+
+async def respond(
+    binding: Binding, dialect: Dialect, scope: Scope, body: bytes, arguments: dict[str, Any] | None
+) -> Response:
+    """The server lives as long as the request, so whatever ends a request also ends its call.
+
+    `arguments` stand in for those in the body.
+    """
+    handlers = _Handlers(binding, dialect, arguments)
+    server = Server(
+        NAME,
+        title=TITLE,
+        version=__version__,
+        instructions=INSTRUCTIONS,
+        # No tool takes an argument from a header, so the SDK need not list them for each call.
+        get_tool_input_schema=lambda name: None,
+        on_list_tools=handlers.list_tools,
+        on_call_tool=handlers.call_tool,
+    )
+    if binding.needs_connection:
+        server.add_request_handler("server/discover", types.RequestParams, _ask_for_a_handshake)
+    # The route has applied the limit on size.
+    manager = StreamableHTTPSessionManager(
+        server, json_response=True, stateless=True, max_request_body_size=sys.maxsize
+    )
+    incoming: asyncio.Queue[Message] = asyncio.Queue()
+    incoming.put_nowait({"type": "http.request", "body": body})
+    sent: list[Message] = []
+
+    async def send(message: Message) -> None:
+        sent.append(message)
+
+    async with manager.run():
+        await manager.handle_request(scope, incoming.get, send)
+    start, *parts = sent
+    response = Response(b"".join(part.get("body", b"") for part in parts), start["status"])
+    response.raw_headers = list(start["headers"])
+    return response
+
+
+async def _ask_for_a_handshake(
+    context: ServerRequestContext[Any], params: types.RequestParams
+) -> types.Result:
+    """From 2026-07-28 on, nothing tells one client from another. Those that can fall back then do."""
+    raise MCPError(
+        types.METHOD_NOT_FOUND,
+        "Put name or session_id in the URL, or connect with `initialize` to get a session of your own.",
+    )
+
+
+class _Handlers:
+    def __init__(self, binding: Binding, dialect: Dialect, arguments: dict[str, Any] | None) -> None:
+        self._arguments = arguments
+        self._binding = binding
+        self._dialect = dialect
+
+    async def list_tools(
+        self, context: ServerRequestContext[Any], params: types.PaginatedRequestParams | None
+    ) -> types.ListToolsResult:
+        binding = self._binding
+        service, caller = binding.service, binding.caller
+        if session := binding.find():
+            usable = service.pipeline.catalog.usable_in(caller, session)
+        else:
+            usable = service.pipeline.catalog.usable(
+                caller, service.tenants[caller.tenant], binding.preset or Preset.ALL
+            )
+        tools = [definition(tool, ToolFormat.MCP) for tool in offered(self._dialect, usable)]
+        return types.ListToolsResult.model_validate({"tools": tools})
+
+    async def call_tool(
+        self, context: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult:
+        # In a task of its own, which is cancelled once. The SDK's scopes would also cancel its clean-up.
+        task = self._binding.service.tasks.spawn(self._call(params), expected=Problem)
+        name = self._binding.caller.key_id, self._binding.connection, context.request_id
+        _running[name] = task
+        try:
+            await asyncio.wait([task])
+        finally:
+            task.cancel()
+            if _running.get(name) is task:
+                del _running[name]
+        try:
+            result = _failed("cancelled", "The call was cancelled.") if task.cancelled() else task.result()
+        except Problem as problem:
+            result = _failed(problem.code, problem.detail)
+        return types.CallToolResult.model_validate(result)
+
+    async def _call(self, params: types.CallToolRequestParams) -> dict[str, Any]:
+        binding = self._binding
+        session, warnings = await binding.take()
+        calls = CallRunner(binding.caller, session, binding.service.pipeline)
+        answered = await answer(calls, self._dialect, params.name, self._arguments or params.arguments)
+        if warnings:
+            result = answered.result
+            changes = {
+                "output": with_notices(result.output, *(warning.message for warning in warnings)),
+                "warnings": [*result.warnings, *warnings],
+            }
+            answered = Answer(result.model_copy(update=changes), answered.tool, answered.action)
+        return reply(answered, ToolFormat.MCP) | {"_meta": {SESSION_META: session.id}}
+
+
+def _failed(code: str, message: str) -> dict[str, Any]:
+    """A result and no protocol error, which hosts keep from the model."""
+    return reply(Answer(not_run(code, message)), ToolFormat.MCP)

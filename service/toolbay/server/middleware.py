@@ -1,0 +1,281 @@
+"""What every request passes first: its id, its key, its tenant's rate, and the watch on its caller."""
+
+import asyncio
+import contextlib
+import logging
+import re
+import secrets
+import time
+from typing import Protocol
+
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from toolbay.core import logs, pacing
+from toolbay.core.buffers import Buffers, request_buffers
+from toolbay.core.errors import Code, Problem
+from toolbay.core.rights import Caller, Right
+from toolbay.server.errors import render
+from toolbay.server.service import Service
+
+PUBLIC_PATHS = frozenset({"/healthz", "/readyz", "/openapi.json", "/docs", "/console"})
+PUBLIC_PREFIXES = ("/docs/", "/console/")
+"""The static files of the two pages."""
+WEBSOCKET_PROTOCOL = "toolbay"
+WEBSOCKET_KEY_PREFIX = "toolbay.key."
+"""Browsers can't set a WebSocket's headers, so they offer the subprotocol above, and this plus a key."""
+
+logger = logging.getLogger("toolbay.requests")
+
+_REQUEST_ID = re.compile(rb"[\w.:=/+-]{1,128}")
+_CONTROL_PATH = re.compile(r"/v1/(keys|approvals|sessions/[^/]+/(approvals|tokens))\b")
+_WATCH_AFTER_S = 0.02
+_CALLER_LEFT = 499
+_PIECE_BYTES = 64 * 1024
+
+
+def is_public(path: str) -> bool:
+    return path in PUBLIC_PATHS or path.startswith(PUBLIC_PREFIXES)
+
+
+class Edge:
+    """Plain ASGI middleware. A request is cancelled when its caller hangs up, or its key ends."""
+
+    def __init__(self, app: ASGIApp, service: Service, event_streams: "EventStreams") -> None:
+        self._app = app
+        self._service = service
+        self._event_streams = event_streams
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started = time.perf_counter()
+        headers: dict[bytes, bytes] = dict(scope["headers"])
+        given_id = headers.get(b"x-request-id", b"")
+        request_id = given_id.decode() if _REQUEST_ID.fullmatch(given_id) else f"req_{secrets.token_hex(10)}"
+        logs.request_id.set(request_id)
+        path = scope["path"].removeprefix(scope.get("root_path", ""))
+        needs_no_key = is_public(path)
+        scope["state"] = {"service": self._service}
+        # Starlette then leaves the watch on the caller to us. Its own ends in a reference cycle, which would
+        # keep an abandoned answer in memory, uncounted, until the next full collection.
+        scope["asgi"]["spec_version"] = "2.4"
+        exchange = _Exchange(scope, headers, receive, send, request_id, self._event_streams)
+        try:
+            if needs_no_key:
+                await exchange.run(self._app)
+            else:
+                await self._serve(exchange, scope, self._authenticate(scope, headers), path)
+        except Problem as problem:
+            await exchange.fail(problem)
+        except asyncio.CancelledError:
+            # Only the server cancels a request from outside, when it has waited long enough at a shutdown.
+            detail = "The server is stopping. The call may run on: repeat it with its Idempotency-Key."
+            await exchange.fail(Problem(Code.SHUTTING_DOWN, detail))
+        except Exception:
+            logger.exception("A request failed")
+            await exchange.fail(Problem(Code.INTERNAL_ERROR, "Toolbay failed. Its log has the cause."))
+        finally:
+            status, duration_ms = (
+                exchange.status or _CALLER_LEFT,
+                round((time.perf_counter() - started) * 1000, 2),
+            )
+            operation = getattr(scope.get("route"), "operation_id", None) or scope["state"].get(
+                "operation", "other"
+            )
+            self._service.metrics.count_request(operation, status, duration_ms)
+            caller = scope["state"].get("caller")
+            logger.log(
+                logging.DEBUG if needs_no_key else logging.INFO,
+                "request",
+                extra={
+                    "method": scope.get("method", "WEBSOCKET"),
+                    "path": scope["state"].get("mask", str)(path)[:500],
+                    "status": status,
+                    "duration_ms": duration_ms,
+                    "tenant": caller and caller.tenant,
+                    "key_id": caller and caller.key_id,
+                    "client": scope["client"] and scope["client"][0],
+                },
+            )
+
+    async def _serve(self, exchange: "_Exchange", scope: Scope, caller: Caller, path: str) -> None:
+        tenant = self._service.tenants[caller.tenant]
+        is_control = caller.rights & {Right.APPROVE, Right.MANAGE} and _CONTROL_PATH.match(path)
+        throttle = tenant.control_throttle if is_control else tenant.throttle
+        scope["state"] |= {"caller": caller}
+        with throttle.request(), Buffers(throttle) as buffers:
+            request_buffers.set(buffers)
+            pacing.turns.set(throttle.turns)
+            async with self._service.keys.while_valid(caller):
+                await exchange.run(self._app)
+
+    def _authenticate(self, scope: Scope, headers: dict[bytes, bytes]) -> Caller:
+        scheme, _, key = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
+        key = key.strip() if scheme.lower() == "bearer" else ""
+        for protocol in scope.get("subprotocols", ()):
+            if protocol.startswith(WEBSOCKET_KEY_PREFIX):
+                key = protocol.removeprefix(WEBSOCKET_KEY_PREFIX)
+        if not key:
+            raise Problem(Code.UNAUTHORIZED, "Send a key in the header `Authorization: Bearer KEY`.")
+        if (caller := self._service.keys.identify(key)) is None:
+            raise Problem(Code.UNAUTHORIZED, "The key is wrong, expired or revoked.")
+        return caller
+
+
+class _Cancellable(Protocol):
+    def cancel(self) -> None: ...
+
+
+class EventStreams:
+    """The responses that never end by themselves, and so would hold up a shutdown."""
+
+    def __init__(self) -> None:
+        self.open: set[_Cancellable] = set()
+
+    def end_all(self) -> None:
+        for exchange in list(self.open):
+            exchange.cancel()
+
+
+class _Exchange:
+    """One request and its response."""
+
+    def __init__(
+        self,
+        scope: Scope,
+        headers: dict[bytes, bytes],
+        receive: Receive,
+        send: Send,
+        request_id: str,
+        event_streams: EventStreams,
+    ) -> None:
+        self.status: int | None = None
+        self._scope = scope
+        self._receive_next = receive
+        self._send_next = send
+        self._request_id = request_id
+        self._bodiless = (
+            scope["type"] == "http"
+            and headers.get(b"content-length", b"0") == b"0"
+            and b"transfer-encoding" not in headers
+        )
+        self._event_streams = event_streams
+        self._cancel = asyncio.timeout(None)
+        self._watch: asyncio.TimerHandle | asyncio.Task[None] | None = None
+
+    async def run(self, app: ASGIApp) -> None:
+        try:
+            async with self._cancel:
+                if self._bodiless:
+                    self._watch_soon()
+                await app(self._scope, self._receive, self._send)
+        except TimeoutError:
+            if not self._cancel.expired():
+                raise
+        except ClientDisconnect:
+            pass
+        except RuntimeError as error:
+            # Starlette wraps a Problem that comes after the response has begun.
+            raise error.__cause__ if isinstance(error.__cause__, Problem) else error from None
+        finally:
+            self._stop_watching()
+            self._event_streams.open.discard(self)
+
+    def cancel(self) -> None:
+        """End the request with no answer."""
+        if not self._cancel.expired():
+            self._cancel.reschedule(0)
+
+    async def fail(self, problem: Problem) -> None:
+        """Answer with the problem. If a response has begun, returning without its end cuts the connection."""
+        if self.status is None:
+            await render(problem)(self._scope, self._receive_next, self._send)
+        else:
+            logger.warning("A response was cut short", extra={"code": problem.code})
+
+    async def _receive(self) -> Message:
+        if self._bodiless:
+            # The watch may already have taken the server's own empty body.
+            self._bodiless = False
+            return {"type": "http.request"}
+        message = await self._receive_next()
+        if message["type"] == "http.request" and not message.get("more_body") and self._watch is None:
+            self._watch_soon()
+        return message
+
+    async def _send(self, message: Message) -> None:
+        kind = message["type"]
+        if kind.endswith("http.response.start"):
+            self.status = message["status"]
+            if self._watch is None and self._scope["type"] == "http":
+                self._watch_soon()
+            message["headers"] = [*message.get("headers", ()), (b"x-request-id", self._request_id.encode())]
+            if dict(message["headers"]).get(b"content-type", b"").startswith(b"text/event-stream"):
+                self._event_streams.open.add(self)
+        elif kind == "http.response.body" and len(message.get("body", b"")) > pacing.SLICE:
+            return await self._send_in_pieces(message)
+        elif kind == "http.response.body" and not message.get("more_body"):
+            self._stop_watching()
+        elif kind == "websocket.accept":
+            self.status = 101
+            if WEBSOCKET_PROTOCOL in self._scope["subprotocols"]:
+                message["subprotocol"] = WEBSOCKET_PROTOCOL
+        return await self._send_next(message)
+
+    async def _send_in_pieces(self, message: Message) -> None:
+        """The server would take all of it at once, and the request would end with its answer still unread."""
+        body = message["body"]
+        with contextlib.ExitStack() as stack:
+            # A whole answer was counted by its route, which could still refuse it.
+            if message.get("more_body") and (buffers := request_buffers.get(None)):
+                stack.enter_context(Buffers(buffers.account)).add(len(body))
+            for start in range(0, len(body) - 1, _PIECE_BYTES):
+                piece = body[start : min(start + _PIECE_BYTES, len(body) - 1)]
+                await self._send_next({**message, "body": piece, "more_body": True})
+                if start % pacing.SLICE == 0:
+                    await pacing.pause()
+            await self._send({**message, "body": body[-1:]})
+
+    def _watch_soon(self) -> None:
+        """Most requests are over before a task to watch them would be worth its cost."""
+
+        def start() -> None:
+            self._watch = asyncio.create_task(self._cancel_on_hang_up())
+
+        self._watch = asyncio.get_running_loop().call_later(_WATCH_AFTER_S, start)
+
+    def _stop_watching(self) -> None:
+        if self._watch is not None:
+            self._watch.cancel()
+
+    async def _cancel_on_hang_up(self) -> None:
+        while (await self._receive_next())["type"] != "http.disconnect":
+            pass
+        self.cancel()
+
+
+class HeadAsGet:
+    """ASGI middleware. It runs the GET as far as its headers, so a download or a stream is never sent."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "HEAD":
+            return await self._app(scope, receive, send)
+        stop = asyncio.timeout(None)
+
+        async def send_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                await send(message)
+                await send({"type": "http.response.body"})
+            elif message.get("more_body") and not stop.expired():
+                stop.reschedule(0)
+                await asyncio.Event().wait()
+
+        try:
+            async with stop:
+                # A copy, since the server has to know that the answer has no body.
+                await self._app({**scope, "method": "GET"}, receive, send_headers)
+        except TimeoutError:
+            if not stop.expired():
+                raise

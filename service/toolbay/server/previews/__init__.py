@@ -1,0 +1,1 @@
+"""Proxies requests for preview URLs to a port in a sandbox."""

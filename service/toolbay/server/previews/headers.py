@@ -1,0 +1,129 @@
+"""What a request and a response look like on the other side of a preview."""
+
+import base64
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from urllib.parse import unquote_to_bytes
+
+from toolbay.core.headers import Headers, end_to_end, without
+
+_FRAMING = (b"transfer-encoding", b"sec-websocket-")
+_NOT_FOR_THE_APP = (b"host", b"expect", b"forwarded", b"x-real-ip", b"http2-settings")
+_NOT_FOR_THE_APP_PREFIXES = (b"x-forwarded-", b"x-original-")
+# The server has a Date of its own. The others would reach past this preview: into other previews' cookies,
+# or into the operator's reverse proxy.
+_NOT_FROM_THE_APP = (b"date", b"clear-site-data", b"alt-svc", b"x-sendfile", b"x-lighttpd-send-file")
+_NOT_FROM_THE_APP_PREFIXES = (b"x-accel-",)
+_NAME_A_PLACE = (b"location", b"content-location", b"refresh", b"link")
+
+GUARDS: Headers = [
+    (b"referrer-policy", b"same-origin"),
+    (b"origin-agent-cluster", b"?1"),
+    (b"x-robots-tag", b"noindex, nofollow"),
+    (b"x-accel-buffering", b"no"),
+]
+"""On every response. They keep the host name from other sites, and previews from scripting one another."""
+
+_GUARD_NAMES = frozenset(name for name, _ in GUARDS)
+_ORIGIN = re.compile(rb"(?i)https?://([^/?#]+)")
+_ISSUED_KEY = re.compile(rb"tb[kt]_[\w-]{43}|toolbay\.key\.")
+_LONG_WORD = re.compile(rb"""[^\s=:;,&?#/"']{16,}""")
+_CONTROL = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Translation:
+    """Between a preview's public address and the app's own, for one request."""
+
+    port: int
+    origin: bytes
+    """The preview's public one."""
+    rewrite_host: bool
+    client: str | None
+    is_key: Callable[[str], bool]
+    """Whether the text is one of Toolbay's keys."""
+    port_behind: Callable[[bytes], int | None]
+    """The port of a host that is a preview of the same session."""
+
+    def holds_key(self, value: bytes) -> bool:
+        """Alone, or as a word, as in `Bearer KEY`, `name=KEY` and `user:KEY`."""
+        scheme, _, credential = value.strip().partition(b" ")
+        if scheme.lower() == b"basic":
+            value = _from_base64(credential)
+        # The operator's own key may have punctuation in it, so the usual places are tried whole.
+        parts = {value, credential, value.partition(b"=")[2], *value.partition(b":")[::2]}
+        parts.update(_LONG_WORD.findall(value))
+        return bool(_ISSUED_KEY.search(value)) or any(
+            self.is_key(part.strip().decode("latin-1")) for part in parts if part
+        )
+
+    def target(self, path: bytes, query: bytes) -> bytes:
+        kept = b"&".join(pair for pair in query.split(b"&") if not self.holds_key(unquote_to_bytes(pair)))
+        return path + b"?" + kept if kept else path
+
+    def request(self, headers: Headers) -> Headers:
+        """Without framing, which is for whoever sends them to add."""
+        passed = self._addressing()
+        for name, value in _passed_on(headers, _NOT_FOR_THE_APP, _NOT_FOR_THE_APP_PREFIXES):
+            if name == b"cookie":
+                cookies = (cookie.strip() for cookie in value.split(b";"))
+                if value := b"; ".join(cookie for cookie in cookies if not self.holds_key(cookie)):
+                    passed.append((name, value))
+            elif not self.holds_key(value):
+                passed.append((name, self._inward(value) if name in (b"origin", b"referer") else value))
+        return passed
+
+    def response(self, headers: Headers, asking_origin: bytes | None) -> Headers:
+        """`asking_origin` is the request's Origin, as the visitor sent it."""
+        passed = list(GUARDS)
+        for name, value in _passed_on(headers, _NOT_FROM_THE_APP, _NOT_FROM_THE_APP_PREFIXES):
+            if name == b"set-cookie":
+                value = _for_one_host(value)
+            elif name in _NAME_A_PLACE:
+                value = self._outward(value)
+            elif name == b"access-control-allow-origin" and asking_origin:
+                value = asking_origin if value == self._inward(asking_origin) else value
+            if name not in _GUARD_NAMES and not _CONTROL.search(value):
+                passed.append((name, value))
+        return passed
+
+    def _addressing(self) -> Headers:
+        if self.rewrite_host:
+            # With no X-Forwarded-*, since frameworks compare those with Origin too.
+            return [(b"host", b"localhost:%d" % self.port)]
+        scheme, _, host = self.origin.partition(b"://")
+        headers = [(b"host", host), (b"x-forwarded-host", host), (b"x-forwarded-proto", scheme)]
+        return [*headers, (b"x-forwarded-for", self.client.encode())] if self.client else headers
+
+    def _inward(self, url: bytes) -> bytes:
+        """A foreign origin stays as it is, so that the app's own check still refuses it."""
+        origin = _ORIGIN.match(url) if self.rewrite_host else None
+        if origin is None or (port := self.port_behind(origin[1])) is None:
+            return url
+        return b"http://localhost:%d%b" % (port, url[origin.end() :])
+
+    def _outward(self, value: bytes) -> bytes:
+        port = rb"(?::80)?" if self.port == 80 else rb":%d" % self.port
+        own = rb"(?:https?:)?//(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1?\])%b(?=[/?#>']|$)" % port
+        # Only where a URL starts. One inside another's query is for that other site to read.
+        return re.sub(
+            rb"(?i)(^|<|^[\d.]+ *[;,] *url *= *'?)%b" % own, lambda found: found[1] + self.origin, value
+        )
+
+
+def _passed_on(headers: Headers, names: tuple[bytes, ...], prefixes: tuple[bytes, ...]) -> Headers:
+    lowered = ((name.lower(), value) for name, value in without(end_to_end(headers), names))
+    return [each for each in lowered if not each[0].replace(b"_", b"-").startswith(_FRAMING + prefixes)]
+
+
+def _for_one_host(cookie: bytes) -> bytes:
+    pair, *attributes = cookie.split(b";")
+    return b";".join([pair, *(it for it in attributes if it.partition(b"=")[0].strip().lower() != b"domain")])
+
+
+def _from_base64(text: bytes) -> bytes:
+    try:
+        return base64.b64decode(text)
+    except ValueError:
+        return text

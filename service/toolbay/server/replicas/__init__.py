@@ -1,0 +1,1 @@
+"""Forwards each request to the replica that owns its session."""

@@ -1,0 +1,69 @@
+"""Which session a request is about, before anything else has looked at it."""
+
+import contextlib
+import hashlib
+import re
+from urllib.parse import parse_qsl
+
+from starlette.types import Scope
+
+from toolbay.core.errors import Problem
+from toolbay.core.mcp_info import CONNECTION_HEADER
+from toolbay.core.rights import Caller
+from toolbay.schemas.sessions import SessionState
+from toolbay.server.mcp.binding import Binding
+from toolbay.server.service import Service
+from toolbay.sessions.mcp_labels import label_of
+
+_SESSION_PATH = re.compile(r"/v1/sessions/([^/]+)")
+_SNAPSHOTS = "/v1/snapshots/"
+_MCP = ("/mcp", "/mcp/")
+_NAME_IT_IN_THE_QUERY = ("/v1/tools", *_MCP)
+
+
+def address(scope: Scope, service: Service) -> tuple[str | None, str | None]:
+    """The session's id. For an MCP request that has no session yet, its binding's label in its place."""
+    headers, path = dict(scope["headers"]), scope["path"].removeprefix(scope.get("root_path", ""))
+    if (label := service.previews.hosts.label_in(headers.get(b"host", b""))) is not None:
+        with contextlib.suppress(Problem):
+            return service.previews.find(label).record.session_id, None
+    elif found := _SESSION_PATH.match(path):
+        return found[1], None
+    elif scope.get("method") == "DELETE" and path.startswith(_SNAPSHOTS):
+        # Its deletion goes in the journal of the session that it was taken of.
+        with contextlib.suppress(Problem):
+            if caller := _caller(headers, service):
+                return service.snapshots.find(caller, path.removeprefix(_SNAPSHOTS)).session_id, None
+    elif path in _NAME_IT_IN_THE_QUERY:
+        query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
+        if "session_id" in query:
+            return query["session_id"], None
+        if caller := _caller(headers, service):
+            if caller.session_id is not None or path not in _MCP:
+                return caller.session_id, None
+            connection = headers.get(CONNECTION_HEADER.lower().encode())
+            label = Binding(
+                service=service,
+                caller=caller,
+                session_id=None,
+                name=query.get("name"),
+                connection=connection.decode("latin-1") if connection else None,
+                image=None,
+                preset=None,
+            ).label
+            for record in service.sessions.records(caller.tenant):
+                if label_of(record.spec) == label and record.state is not SessionState.LOST:
+                    return record.id, None
+            return None, label
+    return None, None
+
+
+def _caller(headers: dict[bytes, bytes], service: Service) -> Caller | None:
+    return service.keys.identify(
+        headers.get(b"authorization", b"").decode("latin-1").partition(" ")[2].strip()
+    )
+
+
+def meeting_point(name: str, replica_ids: list[str]) -> str:
+    """The same one on every replica, so that first calls which race make one session."""
+    return max(replica_ids, key=lambda id_: hashlib.sha256(f"{id_}{name}".encode()).digest())

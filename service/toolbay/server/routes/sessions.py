@@ -1,0 +1,128 @@
+"""Routes for the life of a session."""
+
+import asyncio
+from typing import Annotated
+
+from fastapi import Depends, Query
+from pydantic import ConfigDict, Field
+
+from toolbay.backends.errors import backend_problems
+from toolbay.calls.runner import CallRunner
+from toolbay.core.errors import Problem
+from toolbay.core.rights import Caller, Right
+from toolbay.core.types import Input
+from toolbay.schemas.events import Actor
+from toolbay.schemas.sessions import Session, SessionPage, SessionRequest, SessionState, SessionUpdate
+from toolbay.server.dependencies import (
+    IDEMPOTENCY_KEY_PATTERN,
+    IdempotencyKey,
+    InSession,
+    Needs,
+    Reader,
+    SessionWriter,
+    TheService,
+)
+from toolbay.server.routing import DEFAULT_LIMIT, Cursor, Limit, new_router, page_of
+
+router = new_router("sessions")
+
+LabelFilter = Annotated[
+    list[str] | None,
+    Query(description="`name=value`, or `name` for any value. Repeat it to require several.", max_length=64),
+]
+
+
+@router.post("/sessions", status_code=201, operation_id="create_session", summary="Create a session")
+async def create_session(
+    caller: Annotated[Caller, Depends(Needs(Right.WRITE))],
+    service: TheService,
+    request: SessionRequest,
+    key: IdempotencyKey = None,
+) -> Session:
+    """Starts a private sandbox, and answers once it is ready for use."""
+    return await service.sessions.create(caller, request, key)
+
+
+@router.get("/sessions", operation_id="list_sessions", summary="List sessions")
+async def list_sessions(
+    caller: Reader,
+    service: TheService,
+    label: LabelFilter = None,
+    state: Annotated[SessionState | None, Query(description="Only sessions in this state.")] = None,
+    cursor: Cursor = None,
+    limit: Limit = DEFAULT_LIMIT,
+) -> SessionPage:
+    """Lists the sessions of the key's tenant, oldest first."""
+    matching = (
+        record
+        for record in service.sessions.records(caller.tenant)
+        if state in (None, record.state) and has_labels(record.spec.labels, label or [])
+    )
+    page, next_cursor = page_of(matching, lambda record: record.id, cursor, limit)
+    return SessionPage(items=await service.sessions.views(page), next_cursor=next_cursor)
+
+
+@router.get("/sessions/{session_id}", operation_id="get_session", summary="Get a session")
+async def get_session(
+    calls: Annotated[CallRunner, Depends(InSession(Right.READ, tokens=True))], service: TheService
+) -> Session:
+    """Returns the session as it is now. Looking is not activity, and wakes nothing."""
+    return service.sessions.view(calls.session)
+
+
+@router.patch("/sessions/{session_id}", operation_id="update_session", summary="Renew or change a session")
+async def update_session(calls: SessionWriter, service: TheService, update: SessionUpdate) -> Session:
+    """Once this has answered, the new deadlines hold, also over a restart of the service."""
+    await service.sessions.update(calls.session, update, Actor.of(calls.caller))
+    return service.sessions.view(calls.session)
+
+
+@router.delete(
+    "/sessions/{session_id}", status_code=204, operation_id="delete_session", summary="Delete a session"
+)
+async def delete_session(calls: SessionWriter, service: TheService) -> None:
+    """Ends the session's calls, and removes its sandbox with all its files. Its journal stays."""
+    with backend_problems():
+        await service.backend.check()
+    await service.sessions.delete(calls.session, "It was deleted on request.", Actor.of(calls.caller))
+
+
+@router.post("/sessions/{session_id}/stop", operation_id="stop_session", summary="Stop a session")
+async def stop_session(calls: SessionWriter, service: TheService) -> Session:
+    """Ends its processes and keeps its files. It then takes no memory or CPU, and any call wakes it."""
+    with backend_problems():
+        await service.backend.check()
+    stopping = calls.session.stop("The sandbox was stopped on request.", Actor.of(calls.caller))
+    await asyncio.shield(service.tasks.spawn(stopping, expected=Problem))
+    return service.sessions.view(calls.session)
+
+
+@router.post("/sessions/{session_id}/start", operation_id="start_session", summary="Start a session")
+async def start_session(calls: SessionWriter, service: TheService) -> Session:
+    """Wakes a stopped session ahead of its next call. A running one is left as it is."""
+    with calls.session.activity():
+        await calls.session.channel(Actor.of(calls.caller))
+    return service.sessions.view(calls.session)
+
+
+class CancelRequest(Input):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"idempotency_key": "run-tests-1"}]})
+
+    idempotency_key: Annotated[str, Field(pattern=IDEMPOTENCY_KEY_PATTERN)]
+    """The `Idempotency-Key` of the call, batch or raw operation."""
+
+
+@router.post(
+    "/sessions/{session_id}/cancel", status_code=204, operation_id="cancel_call", summary="Cancel a call"
+)
+async def cancel_call(
+    calls: Annotated[CallRunner, Depends(InSession(Right.READ, tokens=True))], request: CancelRequest
+) -> None:
+    """Stops the call that has this idempotency key, with all that it started, or keeps it from running if it
+    has not arrived yet. One that has finished keeps its result. The key needs the right to make that call."""
+    await calls.pipeline.cancellations.cancel(calls.caller, calls.session, request.idempotency_key)
+
+
+def has_labels(labels: dict[str, str], filters: list[str]) -> bool:
+    parts = (text.partition("=") for text in filters)
+    return all(labels.get(name) == value if equals else name in labels for name, equals, value in parts)

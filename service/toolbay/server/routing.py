@@ -1,0 +1,172 @@
+"""The router that every route is declared on. It checks queries, and reads JSON bodies within a limit."""
+
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from itertools import islice
+from typing import Annotated, Any, TypeVar
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter, Query, Request, Response, params
+from fastapi.dependencies.utils import get_flat_params
+from fastapi.routing import APIRoute
+from starlette.types import Scope
+
+from toolbay.core.buffers import NO_ROOM, request_buffers
+from toolbay.core.errors import Code, Problem, invalid
+from toolbay.core.json_parsing import MAX_JSON_VALUES, TooManyValues, parse_stream
+from toolbay.core.json_writing import is_small
+from toolbay.core.pacing import SLICE
+from toolbay.core.types import MAX_PAGE_ITEMS, NO_NUL
+from toolbay.schemas.tools import check_large
+from toolbay.server.errors import problems
+from toolbay_agent.errors import ErrorCode
+
+MIB = 1024 * 1024
+DEFAULT_BODY_BYTES = 2 * MIB
+MAX_QUERY_PARAMETERS = 256
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_LIMIT_ATTRIBUTE = "max_body_bytes"
+FOR_LARGE_FILES = "Send a large file with PUT /v1/sessions/{session_id}/files."
+
+T = TypeVar("T")
+
+DEFAULT_LIMIT = 100
+
+Cursor = Annotated[
+    str | None, Query(description="The `next_cursor` of the page before.", max_length=2048, pattern=NO_NUL)
+]
+Limit = Annotated[int, Query(description="The most items to return.", ge=1, le=MAX_PAGE_ITEMS)]
+
+
+def body_limit(max_bytes: int) -> Callable[[F], F]:
+    """Gives an endpoint its own limit for a JSON body. Goes under the route's decorator."""
+
+    def mark(endpoint: F) -> F:
+        setattr(endpoint, _LIMIT_ATTRIBUTE, max_bytes)
+        return endpoint
+
+    return mark
+
+
+def new_router(tag: str, prefix: str = "/v1") -> APIRouter:
+    return APIRouter(
+        prefix=prefix,
+        tags=[tag],
+        route_class=_Route,
+        responses=problems(401, 403, 404, 409, 413, 422, 429, 503),
+    )
+
+
+def session_router(tag: str) -> APIRouter:
+    return new_router(tag, "/v1/sessions/{session_id}")
+
+
+class _Route(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        known = {
+            field.alias
+            for field in get_flat_params(self.dependant)
+            if isinstance(field.field_info, params.Query)
+        }
+        max_bytes = getattr(self.endpoint, _LIMIT_ATTRIBUTE, DEFAULT_BODY_BYTES)
+
+        async def read_and_handle(request: Request) -> Response:
+            _check_query(request.scope["query_string"], known)
+            if self.body_field is not None:
+                value = await read_json(request, max_bytes, FOR_LARGE_FILES)
+                kind = self.body_field.field_info.annotation
+                if isinstance(value, dict) and "policy" in value:
+                    # Its globs and patterns are compiled, which is Python throughout and can take seconds.
+                    value = await request_buffers.get().account.on_thread(check_large, kind, value, ("body",))
+                elif not is_small(value):
+                    check_large(kind, value, ("body",))
+                # The body is JSON whatever its declared type, which curl gets wrong by default.
+                headers = [header for header in request.scope["headers"] if header[0] != b"content-type"]
+                request.scope["headers"] = [*headers, (b"content-type", b"application/json")]
+                request = _ParsedRequest(request, value)
+            response = await handle(request)
+            hold_answer(request.scope, len(getattr(response, "body", b"")))
+            return response
+
+        return read_and_handle
+
+
+def _check_query(query: bytes, known: set[str]) -> None:
+    """Starlette would ignore a mistyped name, and put U+FFFD into a path."""
+    if query.count(b"&") >= MAX_QUERY_PARAMETERS:
+        raise Problem(Code.URL_TOO_LONG, f"A query may have {MAX_QUERY_PARAMETERS} parameters.")
+    try:
+        given = parse_qsl(query.decode(), keep_blank_values=True, errors="strict") if query else []
+    except ValueError:
+        raise Problem(Code.INVALID_REQUEST, "The query is not valid UTF-8.") from None
+    if unknown := [name for name, _ in given if name not in known]:
+        raise invalid([{"loc": ("query", name), "type": "extra_forbidden"} for name in unknown])
+
+
+class _ParsedRequest(Request):
+    def __init__(self, request: Request, value: Any) -> None:
+        super().__init__(request.scope, request.receive)
+        self._value = value
+
+    async def body(self) -> bytes:
+        return b"parsed"
+
+    async def json(self) -> Any:
+        return self._value
+
+
+async def body_chunks(request: Request, max_bytes: int, advice: str) -> AsyncIterator[bytes]:
+    """`advice` is for a caller whose body is too large."""
+    size = int(request.headers.get("content-length") or 0)
+    if size <= max_bytes:
+        size = 0
+        async for chunk in request.stream():
+            if (size := size + len(chunk)) > max_bytes:
+                break
+            yield chunk
+    if size > max_bytes:
+        raise Problem(Code.BODY_TOO_LARGE, f"The body is over the limit of {max_bytes / MIB:g} MiB. {advice}")
+
+
+async def read_json(request: Request, max_bytes: int, advice: str) -> Any:
+    """No body is an empty object. A BOM and UTF-16, as Windows tools write them, are understood."""
+    try:
+        return await parse_stream(body_chunks(request, max_bytes, advice), request_buffers.get().hold, {})
+    except TooManyValues:
+        raise too_many_values() from None
+    except ValueError as error:
+        cause = str(error)
+        if "surrogate" in cause or "hex escape" in cause:
+            cause += " (a lone surrogate, \\ud800 to \\udfff, is not text)"
+        raise Problem(Code.INVALID_JSON, f"The body is not valid JSON: {cause}.") from None
+
+
+def too_many_values() -> Problem:
+    return Problem(Code.BODY_TOO_LARGE, f"The body is over the limit of {MAX_JSON_VALUES} JSON values.")
+
+
+def hold_answer(scope: Scope, size: int) -> None:
+    """Count a large answer toward its tenant's memory, or refuse it.
+
+    A 429 invites a repeat, so it is only for a request that a repeat would not run again.
+    """
+    if size <= SLICE:
+        return
+    buffers = request_buffers.get()
+    is_repeatable = scope["method"] == "GET" or b"idempotency-key" in dict(scope["headers"])
+    if not (is_repeatable or buffers.has_room(size)):
+        raise Problem(
+            ErrorCode.RESULT_NOT_KEPT,
+            f"This request ran, but its answer was dropped. {NO_ROOM} The journal has each call's output.",
+        )
+    buffers.hold(size)
+
+
+def page_of(
+    items: Iterable[T], key: Callable[[T], str], cursor: str | None, limit: int
+) -> tuple[list[T], str | None]:
+    """One page of items that are sorted by `key`, and the cursor of the next."""
+    page = list(islice((item for item in items if cursor is None or key(item) > cursor), limit + 1))
+    return page[:limit], key(page[limit - 1]) if len(page) > limit else None

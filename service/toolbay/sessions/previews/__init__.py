@@ -1,0 +1,1 @@
+"""The previews of sessions: their records, host names and traffic limits."""

@@ -1,0 +1,365 @@
+"""Takes, finds and deletes snapshots, and removes from the back end those that nothing needs."""
+
+import asyncio
+import contextlib
+import logging
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Collection
+from dataclasses import dataclass
+
+from toolbay.access.idempotency import Idempotency, fingerprint, fingerprint_of
+from toolbay.access.tenants import LiveTenant
+from toolbay.backends.base import Backend, BackendError, Capability, SandboxGone
+from toolbay.backends.errors import backend_problems
+from toolbay.core.cluster import ADMISSION
+from toolbay.core.errors import Code, Problem
+from toolbay.core.rights import Caller, Right
+from toolbay.core.types import new_id
+from toolbay.policy.layers import Policy
+from toolbay.policy.rules import Decision
+from toolbay.schemas.events import Actor, EventType
+from toolbay.schemas.records import IdempotencyRecord
+from toolbay.schemas.sandboxes import SnapshotKey
+from toolbay.schemas.sessions import DEFAULT_WORKSPACE, SessionRequest, SessionSpec
+from toolbay.schemas.snapshots import DeletedSnapshot, Snapshot, SnapshotRecord, SnapshotRequest
+from toolbay.sessions.disk import DiskWatchdog
+from toolbay.sessions.session import LiveSession, SessionDeps
+from toolbay.store import tables
+from toolbay.store.database import Database
+from toolbay.store.rows import Rows
+
+logger = logging.getLogger(__name__)
+
+_RETRY_AFTER_S = 30
+
+
+@dataclass(frozen=True)
+class Origin:
+    snapshot: SnapshotRecord
+    is_fork: bool = False
+    """A fork's snapshot is not on record, and goes once the fork is made."""
+
+    def check(self, request: SessionRequest) -> None:
+        """The files lie in one image and workspace and belong to one user, so a request can name no other."""
+        # Generated clients send the default workspace whether or not it was asked for.
+        workspace = None if request.workspace == DEFAULT_WORKSPACE else request.workspace
+        for name, asked in (("image", request.image), ("user", request.user), ("workspace", workspace)):
+            if asked not in (None, getattr(self.snapshot, name)):
+                fault = f"A session from a snapshot has that snapshot's {name}. Leave this field out"
+                raise Problem(Code.INVALID_REQUEST, f"body.{name}: {fault}.", fields={f"body.{name}": fault})
+
+    def applied_to(self, spec: SessionSpec, backend: Backend, caller: Caller) -> SessionSpec:
+        snapshot = self.snapshot
+        if Capability.LIMITS in backend.capabilities and snapshot.size_mb > spec.limits.disk_mb:
+            way_out = "Take a snapshot, and start from it with" if self.is_fork else "Ask for"
+            raise Problem(
+                Code.INVALID_REQUEST,
+                f"The files take {snapshot.size_mb} MiB, and the new session may have {spec.limits.disk_mb}. "
+                f"{way_out} a higher limits.disk_mb.",
+            )
+        fixed = {name: getattr(snapshot, name) for name in ("image", "image_id", "workspace", "user")}
+        source = {"forked_from": snapshot.session_id} if self.is_fork else {"snapshot": snapshot.id}
+        policy = self._policy_for(caller, spec.policy)
+        return spec.model_copy(update=fixed | source | {"snapshot_key": snapshot.key, "policy": policy})
+
+    def _policy_for(self, caller: Caller, asked: Policy) -> Policy:
+        """A key that only the policy kept from a file must not get at it by way of a snapshot."""
+        original = self.snapshot.policy
+        if original is None or caller.rights & {Right.SHELL, Right.RAW}:
+            return asked
+        if asked not in (Policy(), original):
+            raise Problem(
+                Code.FORBIDDEN,
+                "The policy of this snapshot's session hid some of its files, and a key without the `shell` "
+                "or `raw` right can't replace it. Leave `policy` out to keep it.",
+            )
+        return original
+
+
+class Snapshots:
+    """The back end keeps a snapshot's files while it is on record or a request holds them.
+
+    A snapshot goes on record only once it is whole, and is provisional until then, so whatever a crash
+    leaves is swept away.
+    """
+
+    def __init__(
+        self,
+        shared: SessionDeps,
+        live: dict[str, LiveSession],
+        database: Database,
+        idempotency: Idempotency,
+        disk: DiskWatchdog,
+    ) -> None:
+        self._shared = shared
+        self._live = live
+        self._rows = Rows(database, tables.snapshots, SnapshotRecord)
+        self._deletions = Rows(database, tables.deleted_snapshots, DeletedSnapshot)
+        self._idempotency = idempotency
+        self._disk = disk
+        self._records: dict[SnapshotKey, SnapshotRecord] = {}
+        self._unfinished: dict[SnapshotKey, asyncio.Task[Snapshot]] = {}
+        """Those of the records that count toward a quota, but can't be seen yet."""
+        self._next_for_forks: dict[str, tuple[SnapshotRecord, asyncio.Task[int]]] = {}
+        self._holds: Counter[SnapshotKey] = Counter()
+        shared.admission.snapshot_sizes_mb = self._sizes_mb
+
+    async def open(self) -> None:
+        await self.reload(None)
+
+    async def reload(self, ids: Collection[str] | None) -> None:
+        known = {
+            key for key, it in self._records.items() if ids is None or it.id in ids
+        } - self._unfinished.keys()
+        stored = {record.key: record for record in await self._rows.load_each(self._rows.c.id, ids)}
+        self._records = {key: record for key, record in self._records.items() if key not in known} | stored
+
+    @property
+    def in_use(self) -> set[SnapshotKey]:
+        return {*self._records, *self._holds}
+
+    @property
+    def given(self) -> set[SnapshotKey]:
+        """Those that are whole and on record."""
+        return self._records.keys() - self._unfinished.keys()
+
+    async def deleted(self) -> set[SnapshotKey]:
+        """Those whose deletion is on record, for as long as the back end may still have their files."""
+        return {deletion.key for deletion in await self._deletions.load()}
+
+    async def forget_deleted(self, keys: Collection[SnapshotKey]) -> None:
+        await self._deletions.remove(*map(DeletedSnapshot, keys))
+
+    async def adopt(self, record: SnapshotRecord) -> None:
+        """Put on record a snapshot that the back end has."""
+        await self._rows.add(record)
+        self._records[record.key] = record
+
+    def all(self, tenant: str) -> list[SnapshotRecord]:
+        """Oldest first."""
+        own = (record for record in self._records.values() if record.tenant == tenant)
+        return sorted((it for it in own if it.key not in self._unfinished), key=lambda record: record.id)
+
+    def find(self, caller: Caller, snapshot_id: str) -> SnapshotRecord:
+        for record in self.all(caller.tenant):
+            if record.id == snapshot_id:
+                return record
+        raise Problem(Code.SNAPSHOT_NOT_FOUND, f"There is no snapshot {snapshot_id}.")
+
+    async def create(
+        self, caller: Caller, session: LiveSession, request: SnapshotRequest, key: str | None
+    ) -> Snapshot:
+        """Once begun, it is finished even if the caller hangs up."""
+        if key is None:
+            return await self._create(caller, session, request, None)
+
+        async def work(claim: IdempotencyRecord) -> bytes:
+            return (await self._create(caller, session, request, claim)).model_dump_json().encode()
+
+        asked = fingerprint([b"snapshot", fingerprint_of(request).encode()])
+        claim = IdempotencyRecord(scope=session.id, key=key, fingerprint=asked)
+        return Snapshot.model_validate_json(await self._idempotency.once(claim, work))
+
+    async def delete(self, record: SnapshotRecord, actor: Actor | None) -> None:
+        """If the back end is away, the files are left to the sweep."""
+        await asyncio.shield(self._shared.tasks.spawn(self._delete(record, actor), expected=Problem))
+
+    async def forget_tenant(self, tenant: str) -> None:
+        """A later tenant of the same name inherits nothing."""
+        if tasks := [task for key, task in self._unfinished.items() if self._records[key].tenant == tenant]:
+            await asyncio.wait(tasks)
+        for record in self.all(tenant):
+            await self.delete(record, None)
+
+    @contextlib.asynccontextmanager
+    async def named_in(self, caller: Caller, request: SessionRequest) -> AsyncIterator[Origin | None]:
+        """The snapshot that a request starts from, if any. Its files outlast the block, even if deleted."""
+        if request.snapshot is None:
+            yield None
+            return
+        self._require_support()
+        origin = Origin(record := self.find(caller, request.snapshot))
+        origin.check(request)
+        if record.backend != self._shared.backend.name:
+            raise Problem(
+                Code.SNAPSHOT_LOST,
+                f"The snapshot is on the {record.backend} back end, and this server now uses another.",
+            )
+        async with self._holding(record.key):
+            yield origin
+
+    @contextlib.asynccontextmanager
+    async def for_fork(self, session: LiveSession) -> AsyncIterator[Origin]:
+        """A snapshot that lasts as long as the block. Forks that wait for their turn together share one."""
+        record = self._draft(session, SnapshotRequest(keep_history=True))
+        if session.id not in self._next_for_forks:
+            # One that has begun may lack what the caller has done since, so nobody joins it any more.
+            work = self._take(session, record.key, on_turn=lambda: self._next_for_forks.pop(session.id))
+            self._next_for_forks[session.id] = record, self._shared.tasks.spawn(work, expected=Problem)
+        record, taking = self._next_for_forks[session.id]
+        async with self._holding(record.key):
+            # The back end can't be interrupted, and the sandbox must count as paused until it is done.
+            record.size_bytes = await asyncio.shield(taking)
+            yield Origin(record, is_fork=True)
+
+    async def _create(
+        self, caller: Caller, session: LiveSession, request: SnapshotRequest, claim: IdempotencyRecord | None
+    ) -> Snapshot:
+        record = self._draft(session, request)
+        self._admit(session.tenant, 1, 1)
+        self._records[record.key] = record
+        work = self._finish(caller, session, record, claim)
+        task = self._unfinished[record.key] = self._shared.tasks.spawn(work, expected=Problem)
+        return await asyncio.shield(task)
+
+    async def _finish(
+        self, caller: Caller, session: LiveSession, record: SnapshotRecord, claim: IdempotencyRecord | None
+    ) -> Snapshot:
+        async with self._holding(record.key):
+            try:
+                size_bytes = await self._take(session, record.key)
+                async with self._shared.cluster.lock(ADMISSION):
+                    # Its size is known only now. No await comes between this check and its being counted.
+                    # Other replicas may have filled the quota meanwhile, so it is counted anew as well.
+                    del self._records[record.key]
+                    self._admit(session.tenant, 1, -(-size_bytes >> 20))
+                    self._records[record.key] = record
+                    session.require_usable()
+                    record.size_bytes = size_bytes
+                    view = record.view()
+                    result = (
+                        self._idempotency.storing(claim, view.model_dump_json().encode()) if claim else []
+                    )
+                    await session.record_event(
+                        EventType.SNAPSHOT_CREATED,
+                        {"snapshot_id": record.id}
+                        | view.model_dump(include={"name", "labels", "size_bytes"}),
+                        actor=Actor.of(caller),
+                        also=[self._rows.adding(record), *result],
+                    )
+            except Exception:
+                # Not on a cancellation: at shutdown, the row may be on its way to the store.
+                self._records.pop(record.key, None)
+                raise
+            finally:
+                del self._unfinished[record.key]
+            # After a failure the sweep does it.
+            with contextlib.suppress(BackendError):
+                await self._shared.backend.confirm(record.key)
+        return view
+
+    async def _take(
+        self, session: LiveSession, key: SnapshotKey, on_turn: Callable[[], object] = bool
+    ) -> int:
+        with session.activity():
+            async with self._holding(key), session.tenant.throttle.snapshotting, session.lock:
+                on_turn()
+                session.require_usable()
+                with backend_problems():
+                    try:
+                        async with session.link.paused():
+                            size_bytes = await self._shared.backend.snapshot(session.record.sandbox, key)
+                    except SandboxGone:
+                        await session.lose()
+                        session.require_usable()
+                        raise
+        session.require_usable()
+        return size_bytes
+
+    async def _delete(self, record: SnapshotRecord, actor: Actor | None) -> None:
+        async with self._holding(record.key):
+            if self._records.pop(record.key, None) is None:
+                return
+            changes = [self._rows.removing(record), self._deletions.adding(DeletedSnapshot(record.key))]
+            try:
+                if session := self._live.get(record.session_id):
+                    await session.record_event(
+                        EventType.SNAPSHOT_DELETED,
+                        {"snapshot_id": record.id},
+                        actor=actor,
+                        also=changes,
+                    )
+                else:
+                    await self._rows.apply(*changes)
+            except BaseException:
+                self._records[record.key] = record
+                raise
+            logger.info(
+                "Deleted a snapshot", extra={"snapshot_id": record.id, "key_id": actor and actor.key_id}
+            )
+
+    def _draft(self, session: LiveSession, request: SnapshotRequest) -> SnapshotRecord:
+        self._require_support()
+        session.require_usable()
+        if self._disk.is_below_floor:
+            raise Problem(
+                Code.AT_CAPACITY,
+                "The host is almost out of disk space. Delete what you don't need, or try later.",
+                retry_after_s=_RETRY_AFTER_S,
+            )
+        spec = session.record.spec
+        return SnapshotRecord(
+            id=self._shared.cluster.mark(new_id("snap")),
+            tenant=session.tenant.name,
+            backend=self._shared.backend.name,
+            session_id=session.id,
+            name=request.name,
+            labels=request.labels,
+            image=spec.image,
+            image_id=spec.image_id,
+            workspace=spec.workspace,
+            user=spec.user,
+            keep_history=request.keep_history,
+            policy=spec.policy if hides_files(spec.policy) else None,
+        )
+
+    def _admit(self, tenant: LiveTenant, count: int, size_mb: int) -> None:
+        quota, held = tenant.record.quota, self._shared.admission.held(tenant.name)
+        for what, limit, used, wanted in (
+            ("snapshots", quota.snapshots, held.snapshots, count),
+            ("MiB of disk", quota.disk_mb, held.disk_mb, size_mb),
+        ):
+            if wanted and limit is not None and used + wanted > limit:
+                advice = "Delete snapshots that you don't need."
+                if what != "snapshots":
+                    advice += f" {self._shared.admission.how_to_free(tenant.name)}"
+                raise Problem(
+                    Code.QUOTA_EXCEEDED,
+                    f"This tenant's quota is {limit} {what}. It uses {used}, "
+                    f"and has no room for {wanted} more. {advice}",
+                    retry_after_s=_RETRY_AFTER_S,
+                )
+
+    def _sizes_mb(self, tenant: str | None) -> list[int]:
+        return [record.size_mb for record in self._records.values() if tenant in (None, record.tenant)]
+
+    def _require_support(self) -> None:
+        backend = self._shared.backend
+        if Capability.SNAPSHOTS not in backend.capabilities:
+            raise Problem(Code.UNSUPPORTED, f"The {backend.name} back end can't take snapshots or fork.")
+
+    @contextlib.asynccontextmanager
+    async def _holding(self, key: SnapshotKey) -> AsyncIterator[None]:
+        self._holds[key] += 1
+        try:
+            yield
+        finally:
+            self._holds -= Counter([key])
+            await asyncio.shield(self._shared.tasks.spawn(self._remove_unless_needed(key)))
+
+    async def _remove_unless_needed(self, key: SnapshotKey) -> None:
+        if key in self._records or key in self._holds:
+            return
+        try:
+            await self._shared.backend.remove_snapshot(key)
+        except BackendError as error:
+            logger.warning(
+                "A snapshot's files are left to the sweep", extra={"key": key, "cause": str(error)}
+            )
+
+
+def hides_files(policy: Policy) -> bool:
+    """Whether it may keep a file from the file tools. A rule on commands does not."""
+    decisions = {policy.default_decision, *(rule.decision for rule in policy.rules or () if not rule.command)}
+    has_paths = policy.roots is not None or bool(policy.blocked_paths or policy.blocked_paths_add)
+    return has_paths or bool(decisions & {Decision.DENY, Decision.ASK})

@@ -1,0 +1,195 @@
+"""What happens with no request: deadlines pass, and the records are reconciled with the back end."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Awaitable, Callable
+from datetime import datetime, timedelta
+
+from toolbay.access.idempotency import Idempotency
+from toolbay.backends.agent.channel import ChannelClosed
+from toolbay.backends.agent.link import ask
+from toolbay.backends.base import BackendError, SandboxGone, SandboxState
+from toolbay.core.errors import Problem
+from toolbay.core.types import now
+from toolbay.schemas.sandboxes import SandboxId
+from toolbay.schemas.sessions import SessionState, SessionUpdate
+from toolbay.sessions.manager import Sessions, retention_end
+from toolbay.sessions.orphans import Orphans
+from toolbay.sessions.session import LiveSession, SessionDeps
+from toolbay.store.database import Database
+from toolbay.store.journal_reader import purge_journals
+from toolbay_agent.raw import control
+
+logger = logging.getLogger(__name__)
+
+_TICK_S = 0.25
+_RETRY_S = 2.0
+_CHORES_AT_ONCE = 8
+_RESTART = timedelta(minutes=1)
+"""A deadline that passed no longer than this before the start was missed by a mere restart."""
+_GRACE_S = 24 * 3600
+
+
+class Sweeper:
+    """A chore that fails because the back end or the store is away changes nothing, and is tried again."""
+
+    def __init__(
+        self,
+        shared: SessionDeps,
+        sessions: Sessions,
+        orphans: Orphans,
+        idempotency: Idempotency,
+        database: Database,
+    ) -> None:
+        self._shared = shared
+        self._sessions = sessions
+        self._orphans = orphans
+        self._idempotency = idempotency
+        self._database = database
+        self._lifetimes = shared.settings.lifetimes
+        self._started_at = now()
+        self._under_way: set[str] = set()
+        self._slots = asyncio.Semaphore(_CHORES_AT_ONCE)
+
+    async def run(self) -> None:
+        next_sweep = 0.0
+        while True:
+            if time.monotonic() >= next_sweep:
+                next_sweep = time.monotonic() + self._lifetimes.sweep_interval_s
+                self._start("sweep", self._sweep)
+            moment = now()
+            for session in self._sessions.held():
+                if self._reason_to_delete(session, moment):
+                    self._start(f"delete {session.id}", self._delete, session)
+                elif _is_idle(session, moment):
+                    self._start(f"stop {session.id}", self._stop_if_idle, session)
+            await asyncio.sleep(_TICK_S)
+
+    def _start(self, name: str, chore: Callable[..., Awaitable[None]], *arguments: object) -> None:
+        async def attempt() -> None:
+            try:
+                async with self._slots:
+                    await chore(*arguments)
+            except (BackendError, ChannelClosed, Problem) as error:
+                logger.warning("A chore is put off", extra={"chore": name, "cause": str(error)})
+                await asyncio.sleep(_RETRY_S)
+            finally:
+                self._under_way.discard(name)
+
+        if name not in self._under_way:
+            self._under_way.add(name)
+            self._shared.tasks.spawn(attempt())
+
+    def _reason_to_delete(self, session: LiveSession, moment: datetime) -> str | None:
+        record = session.record
+        if record.state in (SessionState.CREATING, SessionState.DELETED):
+            return None
+        if record.expires_at is not None and record.expires_at <= moment:
+            return "It reached the end of its lifetime."
+        end = retention_end(record, self._lifetimes)
+        if end is not None and end <= moment and not session.is_busy:
+            retention_s = self._lifetimes.retention(record.spec.stopped_retention_s)
+            return f"It was {record.state} for {retention_s:g} s."
+        return None
+
+    async def _delete(self, session: LiveSession) -> None:
+        await self._shared.backend.check()
+        # Asked again, with no await before the deletion, in case a renewal came meanwhile.
+        if not (reason := self._reason_to_delete(session, now())):
+            return
+        if self._deserves_grace(session):
+            await self._grant_grace(session)
+        else:
+            await self._sessions.delete(session, reason, None)
+
+    def _deserves_grace(self, session: LiveSession) -> bool:
+        """Whether the deadline passed long before this start. Nobody could renew the session then, or the
+        database is a restored backup that lacks the renewal."""
+        record = session.record
+        latest_end = self._lifetimes.end(record.created_at, None)
+        if record.state is SessionState.LOST or (latest_end and latest_end <= now()):
+            return False
+        return self._reason_to_delete(session, self._started_at - _RESTART) is not None
+
+    async def _grant_grace(self, session: LiveSession) -> None:
+        """Any update starts a retention again."""
+        has_expired = session.record.expires_at is not None and session.record.expires_at <= now()
+        update = SessionUpdate(max_lifetime_s=_GRACE_S if has_expired else None)
+        await self._sessions.update(session, update, None)
+        logger.warning("A deadline passed before this start, and is put off", extra={"session": session.id})
+        if has_expired:
+            await session.stop("The sandbox was stopped at the end of its lifetime.", None)
+
+    async def _stop_if_idle(self, session: LiveSession) -> None:
+        if not _is_idle(session, now()):
+            return
+        record, patience_s = session.record, self._shared.settings.agent_patience_s
+        try:
+            activity = await ask(
+                await session.link.channel(), control.ACTIVITY, control.NoArguments(), patience_s
+            )
+            if activity.idle_ms is not None:
+                record.active_at = max(record.active_at, now() - timedelta(milliseconds=activity.idle_ms))
+        except (ChannelClosed, SandboxGone):
+            # No answer is not an answer of "idle", unless nothing can be running at all.
+            if (await self._shared.backend.survey()).get(record.sandbox) is SandboxState.RUNNING:
+                raise
+        reason = f"The sandbox was stopped after {session.record.spec.idle_timeout_s:g} s with no activity."
+        await session.stop(reason, None, unless=lambda: not _is_idle(session, now()))
+
+    async def _sweep(self) -> None:
+        settings = self._shared.settings
+        await self._idempotency.forget_older_than(self._lifetimes.idempotency_retention_s)
+        deleted_before = now() - timedelta(seconds=settings.journal.retention_s)
+        survey = await self._orphans.survey()
+        found = survey.sandboxes
+        for name in survey.disposable:
+            self._start(f"remove {name}", self._orphans.discard, name, survey)
+        for name in survey.unconfirmed:
+            self._start(f"confirm {name}", self._shared.backend.confirm, name)
+        if any(found.get(SandboxId(name)) is SandboxState.RUNNING for name in survey.orphans):
+            self._start("stop orphans", self._orphans.stop_running)
+        for session in self._sessions.held():
+            if session.record.state in (SessionState.STOPPED, SessionState.LOST):
+                self._shared.recover(session, None)
+            state = found.get(session.record.sandbox)
+            if _is_at_odds(session, state):
+                self._start(f"mend {session.id}", self._mend, session)
+        await purge_journals(self._database, deleted_before, found)
+        await self._shared.backend.tidy()
+
+    async def _mend(self, session: LiveSession) -> None:
+        """The survey may be out of date by now, so only the back end's answer here counts."""
+        try:
+            if session.record.state is SessionState.RUNNING:
+                await session.link.channel()
+                return
+            async with session.lock:
+                session.require_held()
+                if session.record.state in (SessionState.STOPPED, SessionState.LOST):
+                    await self._shared.backend.stop(session.record.sandbox)
+                if session.record.state is SessionState.LOST:
+                    reason = "The sandbox was out of reach for a time."
+                    await session.save(session.enter(SessionState.STOPPED, reason), {"reason": reason}, None)
+        except SandboxGone:
+            await session.lose()
+
+
+def _is_idle(session: LiveSession, moment: datetime) -> bool:
+    record = session.record
+    if record.state is not SessionState.RUNNING or session.is_busy:
+        return False
+    return record.active_at + timedelta(seconds=record.spec.idle_timeout_s) <= moment
+
+
+def _is_at_odds(session: LiveSession, found: SandboxState | None) -> bool:
+    match session.record.state:
+        case SessionState.RUNNING:
+            return session.link.ready is None
+        case SessionState.STOPPED:
+            return found is not SandboxState.STOPPED
+        case SessionState.LOST:
+            return found is not None
+        case _:
+            return False

@@ -1,1 +1,0 @@
-"""Snapshots of whole sandboxes, and the sessions that start from them."""

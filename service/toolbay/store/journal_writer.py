@@ -1,0 +1,247 @@
+"""Appends to journals. Entries that arrive while one transaction commits share the next."""
+
+import asyncio
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from typing import Any
+from weakref import WeakValueDictionary
+
+from sqlalchemy import bindparam, insert, select, update
+
+from toolbay.core.cluster import session_moved
+from toolbay.core.errors import Code, Problem
+from toolbay.core.types import now
+from toolbay.policy.hooks import HookFailed, Hooks, PersistAnswer
+from toolbay.schemas.events import FORMAT, Actor, EventType, seal
+from toolbay.store.database import Database, are_small
+from toolbay.store.statements import Change, Prepared, Step, Transaction
+from toolbay.store.tables import events, sessions
+
+_SHARE_BYTES = 1024 * 1024
+_WITHHELD = {"withheld": "A persist hook failed."}
+
+_SYNCED_EVENTS = ("session.", "snapshot.")
+"""These are committed with the records of what exists, which a power cut must not take back."""
+
+SESSION_COLUMNS = (
+    "cwd",
+    "notice",
+    "calls",
+    "command_ms",
+    "active_at",
+    "journal_bytes",
+    "is_unchanged",
+    "open_calls",
+)
+"""What calls change in a session's row."""
+
+_IS_SESSION = sessions.c.id == bindparam("session")
+_READ_HEAD = Prepared(
+    select(sessions.c.journal_seq, sessions.c.journal_hash, sessions.c.owner)
+    .where(_IS_SESSION)
+    .with_for_update()
+)
+_MOVE_HEAD = Prepared(update(sessions).where(_IS_SESSION), (*SESSION_COLUMNS, "journal_seq", "journal_hash"))
+_APPEND = Prepared(insert(events), ("session_id", "seq", "call_id", "line"))
+
+
+@dataclass(kw_only=True)
+class Entry:
+    """An event before it has a place in the chain, and the changes that are stored with it or not at all."""
+
+    session_id: str
+    tenant: str
+    owner: str | None
+    """The replica that writes it. It is refused if the session has passed to another."""
+    type: EventType
+    data: dict[str, Any]
+    actor: Actor | None = None
+    call_id: str | None = None
+    tool: str | None = None
+    columns: dict[str, Any]
+    """The values of SESSION_COLUMNS."""
+    size_bytes: int
+    """An estimate."""
+    also: Sequence[Change] = ()
+    time: datetime = field(default_factory=now)
+
+    def fields(self) -> dict[str, Any]:
+        return {
+            "time": self.time,
+            "type": self.type,
+            "actor": self.actor,
+            "call_id": self.call_id,
+            "tool": self.tool,
+            "data": self.data,
+        }
+
+
+_Batch = list[tuple[Entry, asyncio.Future[None]]]
+
+
+class JournalWriter:
+    def __init__(self, database: Database, hooks: Hooks) -> None:
+        self._database = database
+        self._hooks = hooks
+        self._waiting: _Batch = []
+        self._flushing: asyncio.Task[None] | None = None
+        self._last_hooked: dict[str, asyncio.Task[None]] = {}
+        self._growth: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
+
+    def append(self, entry: Entry) -> asyncio.Future[None]:
+        """Done once the entry is committed. Entries keep their order, and a cancelled wait stops none."""
+        before = self._last_hooked.get(entry.session_id)
+        if before is None and not self._hooks.of("persist", entry.tool):
+            return self._enqueue(entry)
+        stored: asyncio.Future[asyncio.Future[None]] = asyncio.get_running_loop().create_future()
+        self._last_hooked[entry.session_id] = asyncio.create_task(self._pass_hooks(entry, before, stored))
+        return asyncio.shield(_quiet(asyncio.create_task(_unwrap(stored))))
+
+    def refuse(self, problem: Problem) -> asyncio.Future[None]:
+        """What `append` gives for an entry that can't be stored."""
+        refused = _quiet(asyncio.get_running_loop().create_future())
+        refused.set_exception(problem)
+        return refused
+
+    def growth(self, session_id: str) -> asyncio.Event:
+        """Set by the next commit to this journal."""
+        return self._growth.setdefault(session_id, asyncio.Event())
+
+    async def close(self) -> None:
+        self._flush()
+        while tasks := [*self._last_hooked.values(), *filter(None, [self._flushing])]:
+            await asyncio.wait(tasks)
+            self._flush()
+
+    async def _pass_hooks(
+        self, entry: Entry, before: asyncio.Task[None] | None, stored: asyncio.Future[asyncio.Future[None]]
+    ) -> None:
+        try:
+            for hook in self._hooks.of("persist", entry.tool):
+                message = {"stage": "persist", "tenant": entry.tenant, "session_id": entry.session_id}
+                answer = await hook.ask(message | entry.fields(), PersistAnswer)
+                entry.data = entry.data if answer.data is None else answer.data
+        except HookFailed:
+            # Such a hook exists to keep something out of the store.
+            entry.data = _WITHHELD
+        if before is not None:
+            await before
+        stored.set_result(self._enqueue(entry))
+        if self._last_hooked[entry.session_id] is asyncio.current_task():
+            del self._last_hooked[entry.session_id]
+
+    def _enqueue(self, entry: Entry) -> asyncio.Future[None]:
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._flush)
+        self._waiting.append((entry, done := loop.create_future()))
+        return done
+
+    def _flush(self) -> None:
+        if self._flushing is not None or not (batch := self._waiting):
+            return
+        changes = [change for entry, _ in batch for change in entry.also]
+        try:
+            is_small = are_small(changes, sum(entry.size_bytes for entry, _ in batch))
+            is_quick = is_small and not _needs_sync(batch)
+            written = self._database.try_now(partial(_write, batch)) if is_quick else None
+        except Exception:
+            written = None  # The slow way finds the entry that is to blame.
+        if written is None:
+            self._flushing = asyncio.create_task(self._flush_slowly())
+        else:
+            self._waiting = []
+            self._finish(batch, written[0])
+
+    async def _flush_slowly(self) -> None:
+        batch, self._waiting = _fair_share(self._waiting)
+        await self._commit(batch)
+        self._flushing = None
+        self._flush()
+
+    async def _commit(self, batch: _Batch) -> None:
+        try:
+            lines = await self._database.transact(
+                partial(_write, batch), is_small=False, is_synced=_needs_sync(batch)
+            )
+        except Exception as error:
+            # In an outage the commit may have gone through unheard, and must not be repeated.
+            outage = (
+                error.detail if isinstance(error, Problem) and error.has(Code.STORE_UNAVAILABLE) else None
+            )
+            for entry, done in batch:
+                if len(batch) > 1 and not outage:
+                    # One bad entry must not fail its neighbours.
+                    await self._commit([(entry, done)])
+                elif not done.cancelled():
+                    # Each gets a Problem of its own, since callers add to its detail.
+                    _quiet(done).set_exception(Problem(Code.STORE_UNAVAILABLE, outage) if outage else error)
+        else:
+            self._finish(batch, lines)
+
+    def _finish(self, batch: _Batch, lines: list[str]) -> None:
+        for (entry, done), line in zip(batch, lines, strict=True):
+            if not done.cancelled():
+                done.set_result(None)
+            self._announce(entry, line)
+
+    def _announce(self, entry: Entry, line: str) -> None:
+        if grown := self._growth.pop(entry.session_id, None):
+            grown.set()
+        self._hooks.observe(
+            entry.tool, lambda: {"stage": "observe", "tenant": entry.tenant} | json.loads(line)
+        )
+
+
+def _needs_sync(batch: _Batch) -> bool:
+    return any(entry.type.startswith(_SYNCED_EVENTS) for entry, _ in batch)
+
+
+def _fair_share(waiting: _Batch) -> tuple[_Batch, _Batch]:
+    """The entries for the next commit, and the rest. Others wait for a tenant's large ones one at a time."""
+    taken: _Batch = []
+    rest: _Batch = []
+    sizes: Counter[str] = Counter()
+    for entry, done in waiting:
+        (taken if sizes[entry.tenant] < _SHARE_BYTES else rest).append((entry, done))
+        sizes[entry.tenant] += entry.size_bytes
+    return taken, rest
+
+
+def _write(batch: _Batch, transaction: Transaction) -> list[str]:
+    heads: dict[str, dict[str, Any]] = {}
+    lines = []
+    for entry, _ in batch:
+        id_ = entry.session_id
+        if id_ not in heads:
+            row = transaction.execute(Step(_READ_HEAD, {"session": id_})).fetchone()
+            if row is None or row[2] != entry.owner:
+                raise session_moved()
+            heads[id_] = {"session": id_, "journal_seq": row[0], "journal_hash": row[1]}
+        for change in entry.also:
+            transaction.execute(change)
+        head = heads[id_]
+        seq = head["journal_seq"] + 1
+        fields = {"format": FORMAT, "session_id": id_, "seq": seq, **entry.fields()}
+        line, digest = seal(fields | {"previous_hash": head["journal_hash"]})
+        head.update(entry.columns, journal_seq=seq, journal_hash=digest)
+        values = {"session_id": id_, "seq": seq, "call_id": entry.call_id, "line": line}
+        transaction.execute(Step(_APPEND, values))
+        lines.append(line)
+    for head in heads.values():
+        transaction.execute(Step(_MOVE_HEAD, head))
+    return lines
+
+
+async def _unwrap(stored: asyncio.Future[asyncio.Future[None]]) -> None:
+    await (await stored)
+
+
+def _quiet(future: asyncio.Future[None]) -> asyncio.Future[None]:
+    """The store has logged any failure, so one that nobody awaits needs no second report."""
+    future.add_done_callback(lambda done: done.cancelled() or done.exception())
+    return future

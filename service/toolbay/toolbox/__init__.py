@@ -1,1 +1,0 @@
-"""Which tools there are, who may call them, and those that are not the agent's."""
