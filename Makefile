@@ -41,7 +41,7 @@ lock: ## Pin the dependencies again, as in make lock ARGS=--upgrade
 
 openapi: install ## Generate openapi/openapi.json, and the client from it
 	@mkdir -p openapi
-	$(PYTHON) -m toolbay.server.openapi > .venv/openapi.json
+	$(PYTHON) -m scripts.dump_openapi > .venv/openapi.json
 	@mv .venv/openapi.json openapi/openapi.json
 	$(PYTHON) -m scripts.generate_client
 

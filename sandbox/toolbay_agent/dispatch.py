@@ -1,13 +1,12 @@
 """Runs one request and renders its result."""
 
-import functools
-import importlib.util
-from typing import Any, cast
+from typing import Any
 
-from toolbay_agent import tools, wire
+from toolbay_agent import wire
 from toolbay_agent.call import Call
-from toolbay_agent.definition import Operation, Outcome, Tool
+from toolbay_agent.definition import Outcome, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.registry import find
 from toolbay_agent.text.budget import first_bytes, keep_head, with_notices
 
 _MAX_MESSAGE_BYTES = 8192
@@ -16,9 +15,14 @@ _MAX_MESSAGE_BYTES = 8192
 def answer(request: dict[str, Any], call: Call) -> bytes:
     """The payload of the call's RESULT. Never raises."""
     if call.session.setup.auto_checkpoints:
-        from toolbay_agent.checkpoints.auto import observed
+        from toolbay_agent.checkpoints.auto import with_checkpoints
 
-        return observed(request, call, _answer)
+        try:
+            definition = find(request["operation"])
+        except LookupError:
+            pass
+        else:
+            return with_checkpoints(definition, request["arguments"], call, lambda: _answer(request, call))
     return _answer(request, call)
 
 
@@ -67,17 +71,6 @@ def render(outcome: Outcome[Any], call: Call, trace: str | None = None) -> bytes
             "trace": trace,
         }
     )
-
-
-@functools.cache
-def find(name: str) -> Tool[Any, Any] | Operation[Any, Any]:
-    """Raises LookupError if this agent has no tool or operation of that name."""
-    if name in tools.NAMES:
-        return tools.load(name)
-    module, _, attribute = name.partition(".")
-    if importlib.util.find_spec(path := f"toolbay_agent.raw.{module}") is None:
-        raise LookupError(name)
-    return cast(Operation[Any, Any], vars(importlib.import_module(path))[attribute.upper()])
 
 
 def _run(name: str, given: dict[str, Any], call: Call) -> Outcome[Any]:

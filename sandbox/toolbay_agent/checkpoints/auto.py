@@ -12,40 +12,23 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from toolbay_agent import dispatch, wire
+from toolbay_agent import wire
 from toolbay_agent.call import Call
 from toolbay_agent.checkpoints.history import Saved
 from toolbay_agent.checkpoints.manager import CheckpointManager, Explained, Sight
 from toolbay_agent.checkpoints.models import AUTO_SCAN_S, Changes
 from toolbay_agent.checkpoints.report import policy_of, real_of, report, rules_of
 from toolbay_agent.checkpoints.state_diff import Differences, differences
-from toolbay_agent.checkpoints.targets import (
-    Targets,
-    command_targets,
-    directory_targets,
-    file_targets,
-    named_paths,
-)
+from toolbay_agent.checkpoints.targets import Targets, named_paths, targets_of
 from toolbay_agent.checkpoints.tree_diff import Change
 from toolbay_agent.checkpoints.trees import Entry
-from toolbay_agent.definition import Risk, Tool
+from toolbay_agent.definition import AnyDefinition, InputKind, Risk, Tool, Writes
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.paths import is_under
 from toolbay_agent.processes.jobs import Jobs
 from toolbay_agent.rules.access import Access
 from toolbay_agent.session import Session
 
-_CHANGING_OPERATIONS = {
-    *("files.upload", "files.mkdir", "files.move", "files.remove", "archive.unpack", "exec.run"),
-    *("processes.start", "processes.input", "processes.signal", "processes.remove"),
-}
-_HARMLESS_TOOLS = {"history"}
-_RESTORING = {"undo", "checkpoints.restore"}
-"""These take their own checkpoints."""
-_QUICK = {"write", "edit", "patch", "delete", "files.mkdir", "files.move", "files.remove"}
-"""These take turns, so that each gets a checkpoint of its own."""
-_NAMING = _QUICK - {"patch"} | {"files.upload"}
-_UNPACKING = "archive.unpack"
 _AFTER_CANCEL_S = 1.0
 _REST_PER_FAILURE = 10
 """After a scan has found no room, none is tried for this many times as long as it took."""
@@ -53,32 +36,27 @@ _WORTH_A_RETRY = 0.01
 """Unless the workspace has shrunk, or the room has grown, by this share of its size."""
 
 
-def observed(request: dict[str, Any], call: Call, answer: Callable[[dict[str, Any], Call], bytes]) -> bytes:
-    """What `answer` gives, with the call's changes. The call runs, and is answered, whatever fails here."""
-    name = request["operation"]
-    if name in _RESTORING:
-        result = answer(request, call)
+def with_checkpoints(
+    definition: AnyDefinition, arguments: dict[str, Any], call: Call, answer: Callable[[], bytes]
+) -> bytes:
+    """Add the call's changes to what `answer` gives. The call runs, and is answered, whatever fails here."""
+    if definition.risk is Risk.READ or definition.writes is Writes.NOTHING:
+        return answer()
+    if definition.writes is Writes.CHECKPOINT:
+        result = answer()
         return _with(result, changes=(wire.load(result)["data"] or {}).get("changes"))
-    try:
-        definition = dispatch.find(name)
-    except LookupError:
-        return answer(request, call)
-    is_tool = isinstance(definition, Tool)
-    is_changing_tool = isinstance(definition, Tool) and definition.risk is not Risk.READ
-    if name in _HARMLESS_TOOLS or not (is_changing_tool or name in _CHANGING_OPERATIONS):
-        return answer(request, call)
     observer, watch, changes, fault = call.session.part(Observer), None, None, None
     with contextlib.ExitStack() as stack:
         try:
-            watch = observer.begin(call, name, request["arguments"], stack, is_tool=is_tool)
+            watch = observer.begin(call, definition, arguments, stack)
         except Exception as error:
             fault = _fault(error)
             # A call that is cancelled by now does not run.
             if not call.cancelled:
                 observer.note_gap()
-        result = answer(request, call)
+        result = answer()
         try:
-            changes = watch and observer.end(call, watch, is_tool=is_tool)
+            changes = watch and observer.end(call, watch, is_tool=isinstance(definition, Tool))
         except Exception as error:
             fault = _fault(error)
     return _with(result, changes=changes, checkpoint_fault=fault)
@@ -109,44 +87,40 @@ class _Overflow(NamedTuple):
 
 class Observer:
     def __init__(self, session: Session) -> None:
-        self._keeper = session.part(CheckpointManager)
+        self._manager = session.part(CheckpointManager)
         self._watches: list[_Watch] = []
         self._overflow: _Overflow | None = None
 
     def begin(
-        self, call: Call, name: str, arguments: dict[str, Any], stack: contextlib.ExitStack, *, is_tool: bool
+        self, call: Call, definition: AnyDefinition, arguments: dict[str, Any], stack: contextlib.ExitStack
     ) -> _Watch:
-        manager, check = self._keeper, _patience(call, 0)
+        manager, check = self._manager, _patience(call, 0)
         manager.just_undone = {}
         is_busy = call.session.part(Jobs).idle_s() == 0
         with contextlib.ExitStack() as turn:
             turn.enter_context(manager.using(check))
-            named, targets = [], Targets()
-            if name in _NAMING or name in _QUICK:
-                named = named_paths(arguments, call, is_tool=is_tool)
-                targets = file_targets(named, arguments, manager.workspace)
-            elif name == _UNPACKING:
-                targets = directory_targets(named_paths(arguments, call, is_tool=False), manager.workspace)
-            elif is_tool:
-                targets = command_targets(call.session, manager.workspace)
+            named = named_paths(arguments, call, is_tool=isinstance(definition, Tool))
+            names_all = definition.writes is Writes.NAMED_PATHS
+            targets = targets_of(definition, named, arguments, call.session, manager.workspace)
             manager.targets.append(targets.paths)
             stack.callback(manager.targets.remove, targets.paths)
             sight = self._look(check)
             before = manager.mark(sight, "found", call)
             stack.enter_context(manager.pinned(sight, before))
             overlapped = is_busy or bool(self._watches)
-            watch = _Watch(sight, before, named if name in _NAMING else [], targets, overlapped)
+            watch = _Watch(sight, before, named if names_all else [], targets, overlapped)
             for other in list(self._watches):
                 other.overlapped = True
             self._watches.append(watch)
             stack.callback(self._watches.remove, watch)
-            if name in _QUICK:
+            if names_all and definition.input is InputKind.NONE:
+                # Such calls are quick, so they take turns, and each gets a checkpoint of its own.
                 stack.push(turn.pop_all())
         return watch
 
     def end(self, call: Call, watch: _Watch, *, is_tool: bool) -> Changes | None:
         check, targets = _patience(call, _AFTER_CANCEL_S), watch.targets
-        with self._keeper.using(check) as manager:
+        with self._manager.using(check) as manager:
             is_explained = targets.are_all and not watch.overlapped
             try:
                 sight = self._look(check, Explained(watch.sight, targets.paths) if is_explained else None)
@@ -179,10 +153,10 @@ class Observer:
 
     def note_gap(self) -> None:
         """The workspace is in a state that no checkpoint holds, which `undo` must not jump over."""
-        self._keeper.history.step_to(None)
+        self._manager.history.step_to(None)
 
     def _look(self, check: Callable[[], None], explained: Explained | None = None) -> Sight:
-        manager, began, last = self._keeper, time.monotonic(), self._overflow
+        manager, began, last = self._manager, time.monotonic(), self._overflow
         if last and began < last.retry_at:
             gained = last.size_bytes - manager.weigh(check) + self._room_bytes() - last.room_bytes
             if gained < last.size_bytes * _WORTH_A_RETRY:
@@ -197,7 +171,7 @@ class Observer:
             raise
 
     def _room_bytes(self) -> int:
-        return self._keeper.max_bytes - self._keeper.store.size_bytes
+        return self._manager.max_bytes - self._manager.store.size_bytes
 
 
 def _note_step(manager: CheckpointManager, watch: _Watch, found: Differences) -> None:

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 
 from toolbay_agent.call import Call
 from toolbay_agent.checkpoints.scan import NEVER_ENTERED
+from toolbay_agent.definition import PATH_ARGUMENTS, AnyDefinition, Tool, Writes
 from toolbay_agent.errors import ToolError
 from toolbay_agent.files.remove import bottom_up
 from toolbay_agent.paths import is_under, real_path
+from toolbay_agent.rules.access import Access
 from toolbay_agent.session import Session
 from toolbay_agent.worktrees.stack import Stack
 
 MAX_TREE_ENTRIES = 2000
-
-_PATH_ARGUMENTS = ("path", "source", "destination")
 
 
 class Targets(NamedTuple):
@@ -31,7 +31,7 @@ def named_paths(arguments: dict[str, Any], call: Call, *, is_tool: bool) -> list
     paths = call.session.paths()
     if not is_tool:
         paths.cwd = call.session.setup.workspace
-    given, named = list(filter(None, map(arguments.get, _PATH_ARGUMENTS))), []
+    given, named = list(filter(None, map(arguments.get, PATH_ARGUMENTS))), []
     with contextlib.suppress(ToolError):
         if patch := arguments.get("patch"):
             from toolbay_agent.patches.base_dir import anchored
@@ -45,7 +45,19 @@ def named_paths(arguments: dict[str, Any], call: Call, *, is_tool: bool) -> list
     return [path for path in dict.fromkeys(named) if not (is_tool and paths.denial(path))]
 
 
-def file_targets(named: list[str], arguments: dict[str, Any], workspace: bytes) -> Targets:
+def targets_of(
+    definition: AnyDefinition, named: list[str], arguments: dict[str, Any], session: Session, workspace: bytes
+) -> Targets:
+    if definition.writes is Writes.NAMED_PATHS:
+        return _file_targets(named, arguments, workspace)
+    if definition.writes is Writes.DIRECTORY:
+        return _directory_targets(named, workspace)
+    if definition.access & Access.WRITE:
+        return _file_targets(named, arguments, workspace)._replace(are_all=False)
+    return _command_targets(session, workspace) if isinstance(definition, Tool) else Targets()
+
+
+def _file_targets(named: list[str], arguments: dict[str, Any], workspace: bytes) -> Targets:
     """The named paths, the directories that are missing above them, and all in a tree that goes or moves."""
     paths, are_all = set(named), True
     for path in named:
@@ -63,16 +75,16 @@ def file_targets(named: list[str], arguments: dict[str, Any], workspace: bytes) 
     return Targets(keys, are_all and len(keys) == len(paths))
 
 
-def directory_targets(named: list[str], workspace: bytes) -> Targets:
+def _directory_targets(named: list[str], workspace: bytes) -> Targets:
     """Only watch these directories: what an archive or a command will change there is not known ahead."""
     return Targets(_keys({path + "/" for path in named}, workspace))
 
 
-def command_targets(session: Session, workspace: bytes) -> Targets:
+def _command_targets(session: Session, workspace: bytes) -> Targets:
     """Watch the working directory, unless it lies in a worktree, which each scan covers anyway."""
     cwd, stack = real_path(session.cwd), session.part(Stack)
     is_scanned = any(is_under(cwd, each.path) for each in (*stack.entries, *stack.left))
-    return directory_targets([] if is_scanned else [cwd], workspace)
+    return _directory_targets([] if is_scanned else [cwd], workspace)
 
 
 def _keys(paths: set[str], workspace: bytes) -> frozenset[bytes]:

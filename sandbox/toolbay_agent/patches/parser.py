@@ -11,6 +11,7 @@ from toolbay_agent.text.encodings import BOM, line_ending, uses_bare_cr
 
 MAX_FILES = 10_000
 
+_PIECE_CHARS = 256 * 1024
 _FIRST_HEADER = r"(?m)^(?:(\*\*\* (?:Begin Patch|(?:Add|Update|Delete) File:))|diff --git |--- .*\n\+\+\+ )"
 
 
@@ -52,3 +53,15 @@ def touched_paths(patch: str, access: Access = Access.ALL) -> list[str]:
         use for each in changes for use in ((each.source, each.source_access), (each.target, Access.WRITE))
     )
     return list(dict.fromkeys(path for path, how in uses if path is not None and how & access))
+
+
+def side(patch: str, mark: str) -> str:
+    """Get the lines after (`+`) or before (`-`) a patch. Context is in both."""
+    kept, start = [], 0
+    # In pieces, since a list of all the lines could take thirty times the memory of the patch.
+    while start < len(patch):
+        end = patch.find("\n", start + _PIECE_CHARS) + 1 or len(patch)
+        lines = patch[start:end].split("\n")
+        kept.append("\n".join([line[1:] for line in lines if line.startswith((mark, " "))]))
+        start = end
+    return "\n".join(kept)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from toolbay_agent.archives.pack import Packing, gathered, gzipped
 from toolbay_agent.archives.unpack import Unpacking
 from toolbay_agent.call import Call
-from toolbay_agent.definition import Operation
+from toolbay_agent.definition import InputKind, Operation, Writes
 from toolbay_agent.raw.files import MAX_UPLOAD_BYTES, PathArguments, Transferred, send_download
 from toolbay_agent.raw.paths import locate
 from toolbay_agent.rules.access import Access
@@ -68,6 +68,8 @@ UNPACK = Operation(
     run=_unpack,
     access=Access.WRITE,
     walk=Access.READ | Access.WRITE,
+    writes=Writes.DIRECTORY,
+    input=InputKind.FILE,
 )
 PACK = Operation(
     name="archive.pack",

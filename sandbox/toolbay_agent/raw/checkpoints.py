@@ -23,7 +23,7 @@ from toolbay_agent.checkpoints.restore import restore
 from toolbay_agent.checkpoints.state_diff import is_incidental
 from toolbay_agent.checkpoints.tree_diff import Change
 from toolbay_agent.checkpoints.unrestored import first_of
-from toolbay_agent.definition import Operation, Risk
+from toolbay_agent.definition import Operation, Risk, Writes
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.raw.files import DownloadStart, Transferred
 from toolbay_agent.rules.access import Access
@@ -224,6 +224,7 @@ RESTORE = Operation(
     data=CheckpointRestored,
     run=_restore,
     walk=Access.REMOVE,
+    writes=Writes.CHECKPOINT,
 )
 REMOVE = Operation(
     name="checkpoints.remove", arguments=CheckpointArguments, data=Checkpoint, run=_remove, risk=Risk.WRITE

@@ -135,4 +135,7 @@ RUN = Tool(
     data=CustomData,
     example={},
     run=_run,
+    starts_command=True,
+    waits_for_command=True,
+    process_id_field="process_id",
 )

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Operation
+from toolbay_agent.definition import PATH, InputKind, Operation, Writes
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.policy import MIB
 from toolbay_agent.processes.job import JobMonitor
@@ -139,4 +139,8 @@ RUN = Operation(
     data=Ending,
     run=_run,
     time_limit_ms=lambda arguments, _: arguments.timeout_ms or DEFAULT_TIMEOUT_MS,
+    writes=Writes.ANYTHING,
+    input=InputKind.STDIN,
+    starts_command=True,
+    waits_for_command=True,
 )

@@ -5,10 +5,10 @@ import os
 import stat
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Operation
+from toolbay_agent.definition import PATH, InputKind, Operation, Writes
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files import move, remove
 from toolbay_agent.files.atomic_write import Steps, save, translated
@@ -363,25 +363,19 @@ def _operation(
     data: type[D],
     run: Callable[[A, Call], D],
     access: Access = Access.NAME,
-    walk: Access = Access.NONE,
-    is_rescue: bool = False,
+    **declared: Any,
 ) -> Operation[A, D]:
     def run_as_user(given: A, call: Call) -> D:
         with acting_as(given.user, call.session):
             return run(given, call)
 
+    writes = Writes.NAMED_PATHS if access & Access.WRITE else Writes.NOTHING
     return Operation(
-        name=name,
-        arguments=arguments,
-        data=data,
-        run=run_as_user,
-        is_rescue=is_rescue,
-        access=access,
-        walk=walk,
+        name=name, arguments=arguments, data=data, run=run_as_user, access=access, writes=writes, **declared
     )
 
 
-UPLOAD = _operation("files.upload", UploadArguments, Transferred, _upload, Access.WRITE)
+UPLOAD = _operation("files.upload", UploadArguments, Transferred, _upload, Access.WRITE, input=InputKind.FILE)
 DOWNLOAD = _operation("files.download", FileArguments, Transferred, _download, Access.READ, is_rescue=True)
 STAT = _operation("files.stat", StatArguments, FileEntry, _stat, is_rescue=True)
 REALPATH = _operation("files.realpath", FileArguments, RealPath, _realpath)

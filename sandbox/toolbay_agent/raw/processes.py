@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import Operation
+from toolbay_agent.definition import InputKind, Operation, Writes
 from toolbay_agent.policy import MAX_TIMEOUT_MS
 from toolbay_agent.poller import wait
 from toolbay_agent.processes.job import Job
@@ -162,10 +162,30 @@ def _job(arguments: IdArguments, call: Call) -> Job:
     return call.session.part(Jobs).get(arguments.id)
 
 
-START = Operation(name="processes.start", arguments=CommandArguments, data=ProcessInfo, run=_start)
+START = Operation(
+    name="processes.start",
+    arguments=CommandArguments,
+    data=ProcessInfo,
+    run=_start,
+    writes=Writes.ANYTHING,
+    input=InputKind.STDIN,
+    starts_command=True,
+    process_id_field="id",
+)
 LIST = Operation(name="processes.list", arguments=ListProcessesArguments, data=ProcessList, run=_list)
 GET = Operation(name="processes.get", arguments=IdArguments, data=ProcessInfo, run=_get)
-INPUT = Operation(name="processes.input", arguments=InputArguments, data=InputWritten, run=_input)
-SIGNAL = Operation(name="processes.signal", arguments=SignalArguments, data=ProcessInfo, run=_signal)
-REMOVE = Operation(name="processes.remove", arguments=IdArguments, data=ProcessInfo, run=_remove)
+INPUT = Operation(
+    name="processes.input",
+    arguments=InputArguments,
+    data=InputWritten,
+    run=_input,
+    writes=Writes.ANYTHING,
+    input=InputKind.STDIN,
+)
+SIGNAL = Operation(
+    name="processes.signal", arguments=SignalArguments, data=ProcessInfo, run=_signal, writes=Writes.ANYTHING
+)
+REMOVE = Operation(
+    name="processes.remove", arguments=IdArguments, data=ProcessInfo, run=_remove, writes=Writes.ANYTHING
+)
 FOLLOW = Operation(name="processes.follow", arguments=FollowArguments, data=ProcessInfo, run=_follow)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import Operation
+from toolbay_agent.definition import InputKind, Operation, PathBase
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.poller import wait
 from toolbay_agent.processes.launch import bash_argv, command_environment
@@ -202,7 +202,22 @@ def _end(arguments: EndArguments, call: Call) -> TerminalInfo:
     return _describe(terminal)
 
 
-OPEN = Operation(name="terminal.open", arguments=OpenArguments, data=TerminalExit, run=_open)
-JOIN = Operation(name="terminal.join", arguments=JoinArguments, data=TerminalExit, run=_join)
+OPEN = Operation(
+    name="terminal.open",
+    arguments=OpenArguments,
+    data=TerminalExit,
+    run=_open,
+    input=InputKind.KEYSTROKES,
+    starts_command=True,
+    path_base=lambda arguments: PathBase.CWD,
+)
+JOIN = Operation(
+    name="terminal.join",
+    arguments=JoinArguments,
+    data=TerminalExit,
+    run=_join,
+    input=InputKind.KEYSTROKES,
+    path_base=lambda arguments: PathBase.CWD,
+)
 LIST = Operation(name="terminal.list", arguments=NoArguments, data=TerminalPage, run=_list)
 END = Operation(name="terminal.end", arguments=EndArguments, data=TerminalInfo, run=_end)

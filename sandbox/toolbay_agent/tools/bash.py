@@ -212,4 +212,7 @@ TOOL = Tool(
     example={"command": "python -m pytest -q", "timeout_ms": 300_000},
     run=_run,
     time_limit_ms=_timeout_ms,
+    starts_command=True,
+    waits_for_command=True,
+    process_id_field="process_id",
 )

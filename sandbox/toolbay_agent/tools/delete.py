@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Outcome, Risk, Tool
+from toolbay_agent.definition import PATH, Outcome, Risk, Tool, Writes
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files import suggestions
 from toolbay_agent.files.locks import locked
@@ -135,4 +135,5 @@ TOOL = Tool(
     walk=Access.REMOVE,
     untrusted=False,
     time_limit_ms=lambda arguments, limits: MAX_TIMEOUT_MS,
+    writes=Writes.NAMED_PATHS,
 )

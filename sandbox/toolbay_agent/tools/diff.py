@@ -19,7 +19,7 @@ from toolbay_agent.checkpoints.store import Store
 from toolbay_agent.checkpoints.tree_diff import Change
 from toolbay_agent.checkpoints.trees import Entry, Reason
 from toolbay_agent.checkpoints.unrestored import first_of, sentences
-from toolbay_agent.definition import PATH, Outcome, Risk, Tool
+from toolbay_agent.definition import PATH, Outcome, PathBase, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.paths import is_under
 from toolbay_agent.policy import MAX_TIMEOUT_MS
@@ -283,4 +283,5 @@ TOOL = Tool(
     access=Access.READ,
     walk=Access.READ,
     time_limit_ms=lambda arguments, limits: MAX_TIMEOUT_MS,
+    path_base=lambda arguments: PathBase.CWD if arguments.path else PathBase.WORKSPACE,
 )

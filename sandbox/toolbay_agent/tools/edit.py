@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Outcome, Risk, Tool
+from toolbay_agent.definition import PATH, Outcome, Risk, TextChange, Tool, Writes
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files import CONTENT, suggestions
 from toolbay_agent.files.atomic_write import save
@@ -273,4 +273,6 @@ TOOL = Tool(
     example={"path": "src/app.py", "old_string": "retries = 1", "new_string": "retries = 3"},
     run=_run,
     access=Access.READ | Access.WRITE,
+    writes=Writes.NAMED_PATHS,
+    text_change=lambda arguments: TextChange(arguments.new_string, arguments.old_string),
 )

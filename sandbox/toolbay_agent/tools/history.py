@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import Outcome, Risk, Tool
+from toolbay_agent.definition import Outcome, Risk, Tool, Writes
 from toolbay_agent.policy import DEFAULTS
 from toolbay_agent.processes.history import MAX_COMMANDS, History
 from toolbay_agent.processes.status import ProcessStatus, fate, headline
@@ -68,4 +68,5 @@ TOOL = Tool(
     data=HistoryData,
     example={"action": "view", "limit": 10},
     run=_run,
+    writes=Writes.NOTHING,
 )

@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import Outcome, Risk, Tool
+from toolbay_agent.definition import Outcome, PathBase, Risk, TextChange, Tool, Writes
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files import CONTENT
 from toolbay_agent.files.locks import locked
@@ -14,7 +14,7 @@ from toolbay_agent.files.read_tracker import ReadTracker
 from toolbay_agent.patches.base_dir import anchored
 from toolbay_agent.patches.changes import Batch
 from toolbay_agent.patches.commit import commit, prune
-from toolbay_agent.patches.parser import parse
+from toolbay_agent.patches.parser import parse, side
 from toolbay_agent.patches.plan import Action, Effect, Plan
 from toolbay_agent.paths import Paths, real_path
 from toolbay_agent.rules.access import Access
@@ -146,4 +146,9 @@ TOOL = Tool(
     example={"patch": "--- a/app.py\n+++ b/app.py\n@@ -1 +1 @@\n-retries = 1\n+retries = 3\n"},
     run=_run,
     access=Access.ALL,
+    writes=Writes.NAMED_PATHS,
+    text_change=lambda arguments: TextChange(side(arguments.patch, "+"), side(arguments.patch, "-")),
+    path_base=lambda arguments: (
+        PathBase.CWD_OR_REPOSITORY if "diff --git " in arguments.patch else PathBase.CWD
+    ),
 )

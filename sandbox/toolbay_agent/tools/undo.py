@@ -10,7 +10,7 @@ from toolbay_agent.checkpoints.report import in_words, policy_of
 from toolbay_agent.checkpoints.restore import Restored, restore
 from toolbay_agent.checkpoints.steps import Step, last_step
 from toolbay_agent.checkpoints.unrestored import first_of, joined, sentences
-from toolbay_agent.definition import Outcome, Risk, Tool
+from toolbay_agent.definition import Outcome, PathBase, Risk, Tool, Writes
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.policy import MAX_TIMEOUT_MS
 from toolbay_agent.rules.access import Access
@@ -133,4 +133,6 @@ TOOL = Tool(
     run=_run,
     walk=Access.REMOVE,
     time_limit_ms=lambda arguments, limits: MAX_TIMEOUT_MS,
+    writes=Writes.CHECKPOINT,
+    path_base=lambda arguments: PathBase.WORKSPACE,
 )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
-from toolbay_agent.definition import PATH, Outcome, Risk, Tool
+from toolbay_agent.definition import PATH, Outcome, Risk, TextChange, Tool, Writes
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files import CONTENT, atomic_write
 from toolbay_agent.files.locks import locked
@@ -88,4 +88,6 @@ TOOL = Tool(
     run=_run,
     access=Access.WRITE,
     untrusted=False,
+    writes=Writes.NAMED_PATHS,
+    text_change=lambda arguments: TextChange(arguments.content),
 )

@@ -159,6 +159,9 @@ class Approvals:
             if session_id in (None, held.approval.session_id):
                 self._settle(held, ApprovalState.WITHDRAWN)
 
+    async def forget_tenant(self, tenant: str) -> None:
+        await self.rows.remove_where(approvals.c.tenant == tenant)
+
     def _settle(
         self, held: _Held, state: ApprovalState, actor: Actor | None = None, note: str | None = None
     ) -> asyncio.Future[None]:
@@ -167,7 +170,7 @@ class Approvals:
             del self._held[held.approval.id]
             changes = {"state": state, "decided_by": actor, "note": note, "decided_at": now()}
             approval = held.approval = held.approval.model_copy(update=changes)
-            held.stored = held.call.session.record_event(
+            held.stored = held.call.session.journal.append(
                 EventType.APPROVAL_DECIDED,
                 {"approval_id": approval.id, "state": state, "note": note},
                 actor=actor,

@@ -64,7 +64,7 @@ async def run_batch(calls: CallRunner, request: BatchRequest, key: str | None) -
     """Each call's result as JSON. They count toward the tenant's memory until the request has its answer."""
     if key is None:
         return await _run_all(calls, request, None)
-    idempotency, is_own = calls.pipeline.idempotency, False
+    idempotency, is_own = calls.idempotency, False
 
     async def work(claim: IdempotencyRecord) -> list[bytes]:
         nonlocal is_own
@@ -122,9 +122,7 @@ async def _run_all(calls: CallRunner, request: BatchRequest, key: str | None) ->
         async with slots:
             if is_large:
                 await pause()
-            if skipping and not (
-                own_key and await calls.pipeline.idempotency.is_used(calls.session.id, own_key)
-            ):
+            if skipping and not (own_key and await calls.idempotency.is_used(calls.session.id, own_key)):
                 return to_json(not_run("skipped", f"This call was not run, because {skipping}."))
             result = await _run_one(calls, call, own_key)
             if not is_small(result.output):

@@ -9,7 +9,7 @@ from typing import Any
 
 from toolbay.backends.agent.channel import Exchange
 from toolbay.core.json_writing import is_small, json_pieces
-from toolbay.core.pacing import paced
+from toolbay.core.pacing import SLICE, paced
 from toolbay.core.types import adapter, new_id
 from toolbay.policy.budgets import Meter
 from toolbay.policy.masking import marked_arguments
@@ -20,7 +20,7 @@ from toolbay.schemas.tools import CustomTool
 from toolbay.sessions.session import LiveSession
 from toolbay.store.statements import Change
 from toolbay_agent import wire
-from toolbay_agent.definition import Operation, Tool
+from toolbay_agent.definition import AnyDefinition, InputKind
 from toolbay_agent.grant import ORDINARY, Grant
 from toolbay_agent.raw import custom
 
@@ -39,7 +39,7 @@ class CallFailed(Exception):
 @dataclass(kw_only=True, eq=False)
 class Call:
     session: LiveSession
-    definition: Tool[Any, Any] | Operation[Any, Any]
+    definition: AnyDefinition
     arguments: Any
     """None for a call that was made before the service restarted."""
     actor: Actor | None
@@ -73,11 +73,32 @@ class Call:
     def wire_id(self) -> bytes:
         return bytes.fromhex(self.id.removeprefix("call_"))
 
+    @property
+    def stdin(self) -> Sequence[bytes] | None:
+        return self.input if self.definition.input is InputKind.STDIN else None
+
     def plain_arguments(self) -> dict[str, Any]:
         """As JSON data, without those that are null."""
         kind = self.definition.arguments
         plain = dict(adapter(kind).dump_python(self.arguments, mode="json", exclude_none=True))
         return marked_arguments(plain, kind) if self.session.masker else plain
+
+    def journalled_arguments(self) -> dict[str, Any]:
+        """Get the arguments, with the start of what the call writes to a process."""
+        arguments, room = self.plain_arguments(), self.session.journal.max_field_chars
+        if pieces := self.stdin:
+            # Enough for the widest characters, and for a secret that lies across the cut.
+            start, size = bytearray(), sum(map(len, pieces))
+            for piece in pieces:
+                start += piece
+                if len(start) >= 4 * room + SLICE:
+                    break
+            text = start.decode(errors="replace")
+            if len(start) < size:
+                note = f"[cut from {size} bytes]"
+                text = self.session.masker.head(text, room - 2 * len(note)) + note
+            arguments["input"] = text
+        return arguments
 
     def json_arguments(self) -> bytes:
         """Without default values, so that an older agent understands whatever uses nothing new."""
@@ -114,6 +135,12 @@ class Call:
         if self._admitting is not None and not self._admitting.expired():
             self._admitting.reschedule(0)
 
+    def abandon(self) -> None:
+        """Stop a call whose caller has left. At a shutdown it runs on, for the next process to collect."""
+        self.is_awaited = False
+        if not self.session.is_closing:
+            self.stop(CallFailed("cancelled", "The call was cancelled: its caller hung up or lost its key."))
+
     def require_wanted(self) -> None:
         """Raise CallFailed if the call has been stopped. Only for one that has not been sent."""
         if self.stopped:
@@ -135,6 +162,6 @@ class Call:
     def record(
         self, kind: EventType, data: dict[str, Any], also: Sequence[Change] = ()
     ) -> asyncio.Future[None]:
-        return self.session.record_event(
+        return self.session.journal.append(
             kind, data, actor=self.actor, call_id=self.id, tool=self.name, also=also
         )

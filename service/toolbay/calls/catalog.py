@@ -16,7 +16,7 @@ from toolbay.policy.visibility import Visibility
 from toolbay.schemas.built_in import BUILT_IN
 from toolbay.schemas.settings.root import Settings
 from toolbay.sessions.session import LiveSession
-from toolbay_agent import dispatch
+from toolbay_agent import registry
 from toolbay_agent.definition import A, Operation, Tool
 from toolbay_agent.raw import custom
 
@@ -72,7 +72,7 @@ class Catalog:
     def running_in_agent(self, name: str) -> Tool[Any, Any] | Operation[Any, Any]:
         """The definition for a call that an agent still holds, by the name that the journal has."""
         if name in BUILT_IN or "." in name:
-            return dispatch.find(name)
+            return registry.find(name)
         # A `shell` tool, which the configuration may have lost since.
         return replace(custom.RUN, name=name)
 

@@ -12,7 +12,8 @@ from toolbay.backends.agent.channel import Channel
 from toolbay.calls.approvals import Approvals, ApprovalState
 from toolbay.calls.call import Call, CallFailed
 from toolbay.core.errors import Code, Problem
-from toolbay.core.pacing import SLICE, paced
+from toolbay.core.json_writing import is_small
+from toolbay.core.pacing import paced
 from toolbay.core.rights import Caller
 from toolbay.core.types import adapter
 from toolbay.policy.deadline import CannotJudge
@@ -29,13 +30,12 @@ from toolbay.schemas.events import EventType
 from toolbay.schemas.sessions import CheckpointMode
 from toolbay.schemas.tools import CustomTool
 from toolbay.sessions.session import LiveSession
-from toolbay_agent.definition import Risk, Tool
+from toolbay_agent.definition import PathBase, Risk, Tool, Writes
 from toolbay_agent.errors import ErrorCode
 from toolbay_agent.grant import Grant
 from toolbay_agent.raw import control
+from toolbay_agent.rules.access import Access
 from toolbay_agent.tools import bash
-
-_INLINE_SCAN_CHARS = 64 * 1024
 
 
 def may_use(caller: Caller, policy: Layers, preset: Preset, context: Context, tool: Tool[Any, Any]) -> bool:
@@ -68,7 +68,11 @@ def require_safe_agent(call: Call, channel: Channel) -> None:
         fault = "can't apply rules on paths"
     elif meets_files and isinstance(definition, Tool) and call.session.secrets:
         fault = "can't mask secrets safely"
-    elif call.name in ("undo", "worktree"):
+    elif (
+        isinstance(definition, Tool)
+        and definition.walk & Access.DELETE
+        and definition.writes is not Writes.NAMED_PATHS
+    ):
         fault = "can lose ignored files"
     else:
         return
@@ -98,11 +102,11 @@ class Gate:
         if check := self._guards.get(call.name):
             await check(call)
         if isinstance(call.definition, Tool) and call.definition.risk is Risk.WRITE:
-            await _check_credentials(call)
+            await _check_credentials(call, call.definition)
         if call.session.policy.rules:
             with call.session.tenant.throttle.buffering() as hold:
                 arguments = call.plain_arguments()
-                if pieces := _process_input(call):
+                if pieces := call.stdin:
                     arguments["input"] = await _as_text(pieces, hold)
                 approved = await self.apply_rules(call, call.name, arguments)
                 await _grant_path_rules(call, arguments, approved=approved)
@@ -219,37 +223,12 @@ async def _starting_points(call: Call) -> list[str]:
     session = call.session
     if session.link.ready is None:
         # Only the agent knows the directories.
-        await session.channel(call.actor)
-    is_raw = call.name.startswith(("exec.", "processes.", "files.", "archive.", "watch.", "checkpoints."))
-    if is_raw or call.name == "undo" or (call.name == "diff" and not call.arguments.path):
-        return [session.record.spec.workspace]
-    cwd = session.cwd
-    if call.name != "patch" or "diff --git " not in call.arguments.patch:
-        return [cwd]
+        await session.acquire_channel(call.actor)
+    base, cwd = call.definition.path_base(call.arguments), session.cwd
+    if base is not PathBase.CWD_OR_REPOSITORY:
+        return [cwd if base is PathBase.CWD else session.record.spec.workspace]
     top = (await session.ask(control.REPOSITORY, control.NoArguments())).path
     return [cwd] if top in (None, cwd) else [cwd, str(top)]
-
-
-def described(call: Call) -> dict[str, Any]:
-    """The call as the journal sees it: its arguments, and the start of what it writes to a process."""
-    arguments, room = call.plain_arguments(), call.session.max_field_chars
-    if pieces := _process_input(call):
-        # Enough for the widest characters, and for a secret that lies across the cut.
-        start, size = bytearray(), sum(map(len, pieces))
-        for piece in pieces:
-            start += piece
-            if len(start) >= 4 * room + SLICE:
-                break
-        text = start.decode(errors="replace")
-        if len(start) < size:
-            note = f"[cut from {size} bytes]"
-            text = call.session.masker.head(text, room - 2 * len(note)) + note
-        arguments["input"] = text
-    return arguments
-
-
-def _process_input(call: Call) -> Sequence[bytes] | None:
-    return call.input if call.name.startswith(("exec.", "processes.")) else None
 
 
 async def _as_text(pieces: Sequence[bytes], hold: Callable[[int], None]) -> str:
@@ -270,19 +249,19 @@ def _check_offered(policy: Layers, preset: Preset, context: Context, tool: Tool[
             raise denied(f"`{tool.name}` is not offered in the `{context}` context.")
 
 
-async def _check_credentials(call: Call) -> None:
+async def _check_credentials(call: Call, tool: Tool[Any, Any]) -> None:
     on_credential = call.session.policy.on_credential
     if on_credential is OnCredential.ALLOW:
         return
     arguments = vars(call.arguments)
-    if sum(len(value) for value in arguments.values() if isinstance(value, str)) > _INLINE_SCAN_CHARS:
-        found = await call.session.tenant.throttle.on_thread(added_credentials, call.name, arguments)
+    if not is_small(arguments):
+        found = await call.session.tenant.throttle.on_thread(added_credentials, tool, call.arguments)
     else:
-        found = added_credentials(call.name, arguments)
+        found = added_credentials(tool, call.arguments)
     if found and "path" in arguments:
         texts = [credential.text for credential in found[: control.MAX_SOUGHT]]
         sought = control.SeekArguments(path=arguments["path"], texts=texts)
-        await call.session.channel(call.actor)
+        await call.session.acquire_channel(call.actor)
         present = set((await call.session.ask(control.SEEK, sought)).found)
         found = [credential for place, credential in enumerate(found) if place not in present]
     if not found:

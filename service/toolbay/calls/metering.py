@@ -1,16 +1,50 @@
-"""Holds a command that runs on after its call to the budgets of that call."""
+"""Applies budgets: counts calls and command time, and kills a command whose time has run out."""
 
 import asyncio
 import contextlib
+from collections.abc import Iterator
 
-from toolbay.calls.call import Call
+from toolbay.calls.call import Call, CallFailed
 from toolbay.core.errors import Problem
 from toolbay_agent.raw import processes
 
 _CHECK_S = 0.5
 
 
-async def meter_process(call: Call, process_id: str) -> None:
+def check_budget(call: Call) -> None:
+    for meter in call.meters:
+        if reason := meter.refusal(is_command=call.definition.starts_command):
+            raise CallFailed("budget_exceeded", f"{reason} Nothing was run.")
+
+
+def charge_budget(call: Call) -> None:
+    """Check and count a call with no await in between, so that racing calls can't overdraw."""
+    check_budget(call)
+    for meter in call.meters:
+        meter.calls += 1
+
+
+@contextlib.contextmanager
+def meter_command(call: Call) -> Iterator[None]:
+    """Count the block as command time, if the call waits for a command."""
+
+    def kill(why: str) -> None:
+        call.stop(CallFailed("budget_exceeded", f"{why} The command was killed."))
+
+    with contextlib.ExitStack() as stack:
+        for meter in call.meters if call.definition.waits_for_command else ():
+            stack.enter_context(meter.timing(kill))
+        yield
+
+
+def meter_background(call: Call, data: object) -> None:
+    """Meter a process that outlives its call. Only under a budget, since it polls twice a second."""
+    process_id = getattr(data, call.definition.process_id_field or "", None)
+    if process_id and any(meter.budget.command_ms is not None for meter in call.meters):
+        call.session.spawn(_meter_process(call, process_id))
+
+
+async def _meter_process(call: Call, process_id: str) -> None:
     """Count command time for as long as anything of it lives, and kill it when a budget runs out."""
     session, exhausted = call.session, asyncio.Event()
     with contextlib.ExitStack() as stack:

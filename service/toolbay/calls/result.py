@@ -1,19 +1,79 @@
-"""What an automatic checkpoint adds to a call's result."""
+"""Builds the result that a caller gets: masks the reply, and adds warnings and checkpointed changes."""
 
+import time
 from dataclasses import replace
 from typing import Any
 
 from toolbay.backends.agent.replies import Reply
-from toolbay.calls.call import Call
-from toolbay.policy.masking import masked_json
+from toolbay.calls.call import Call, CallFailed
+from toolbay.calls.delivery import Delivered, outcome_unknown
+from toolbay.policy.masking import masked_data, masked_json
+from toolbay.schemas.results import CallError, CallResult, ToolResult
 from toolbay_agent.checkpoints.models import Changes
 from toolbay_agent.checkpoints.report import in_words
-from toolbay_agent.definition import Tool
+from toolbay_agent.definition import Tool, Writes
+from toolbay_agent.errors import ErrorCode
 from toolbay_agent.text.budget import with_notices
 
+_INLINE_MASKING_CHARS = 64 * 1024
 
-def add_changes(fields: dict[str, Any], call: Call, reply: Reply[Any]) -> None:
-    """`fields` are those of the call's ToolResult. A call that failed may still have changed files."""
+
+async def mask_large_data(call: Call, delivered: Delivered) -> None:
+    """Mask a long reply's data on a thread, ahead of `build_result`."""
+    session, reply = call.session, delivered.reply
+    if session.masker and len(reply.output) > _INLINE_MASKING_CHARS:
+        delivered.masked_data = await session.tenant.throttle.on_thread(
+            masked_data, reply.data, session.masker
+        )
+
+
+def build_result(call: Call, end: Delivered | CallFailed) -> CallResult:
+    reply = end.reply if isinstance(end, Delivered) else None
+    if reply is not None:
+        call.session.note_cwd(reply.cwd)
+        if reply.error and reply.error.code is ErrorCode.CANCELLED:
+            end = call.stopped or outcome_unknown("The connection to the sandbox broke")
+    fields: dict[str, Any]
+    if isinstance(end, CallFailed):
+        error = CallError(code=end.code, message=end.message)
+        fields = {"output": end.message, "error": error, "truncated": False, "untrusted": False, "data": None}
+    else:
+        fields = _masked_fields(call, end)
+    if reply is not None and (reply.changes or reply.checkpoint_fault):
+        _add_changes(fields, call, reply)
+    if isinstance(call.definition, Tool):
+        if call.is_awaited and (notice := call.session.take_notice()):
+            call.warn("sandbox_restarted", notice)
+        for meter in call.meters if not isinstance(end, CallFailed) else ():
+            for warning in meter.warnings():
+                call.warn("budget", warning)
+        fields["output"] = with_notices(fields["output"], *(warning.message for warning in call.warnings))
+    result = ToolResult.model_construct(
+        **fields,
+        ok=fields["error"] is None,
+        warnings=call.warnings,
+        call_id=call.id,
+        duration_ms=round((time.perf_counter() - call.began) * 1000, 3),
+    )
+    return CallResult(result, end.items if isinstance(end, Delivered) else [])
+
+
+def _masked_fields(call: Call, delivered: Delivered) -> dict[str, Any]:
+    reply, masker, definition = delivered.reply, call.session.masker, call.definition
+    is_tool = isinstance(definition, Tool)
+    return {
+        "output": masker.text(reply.output),
+        "error": reply.error and CallError(code=reply.error.code, message=masker.text(reply.error.message)),
+        "truncated": reply.truncated,
+        "untrusted": not isinstance(definition, Tool) or definition.untrusted or reply.error is not None,
+        "data": (delivered.masked_data or masked_data(reply.data, masker))
+        if is_tool and masker
+        else reply.data,
+    }
+
+
+def _add_changes(fields: dict[str, Any], call: Call, reply: Reply[Any]) -> None:
+    """Add what an automatic checkpoint found. A call that failed may still have changed files."""
     masker = call.session.masker
     if reply.checkpoint_fault:
         cause = masker.text(reply.checkpoint_fault)
@@ -26,7 +86,7 @@ def add_changes(fields: dict[str, Any], call: Call, reply: Reply[Any]) -> None:
                 name: masked_json(getattr(changes, name), masker) for name in ("added", "changed", "removed")
             }
             changes = replace(changes, **lists)
-        if is_tool and call.name != "undo":
+        if is_tool and call.definition.writes is not Writes.CHECKPOINT:
             fields["output"] = with_notices(fields["output"], _notice(changes))
         fields |= {"changes": changes, "untrusted": True}
 

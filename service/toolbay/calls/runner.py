@@ -6,10 +6,13 @@ from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from toolbay.access.idempotency import large_fingerprint
+from toolbay.access.idempotency import Idempotency, large_fingerprint
+from toolbay.access.keys import Keys
 from toolbay.calls.call import Call, CallFailed
+from toolbay.calls.catalog import Catalog
 from toolbay.calls.gate import grant_for
 from toolbay.calls.pipeline import Pipeline
+from toolbay.calls.recovery import Recovery
 from toolbay.calls.streams import Recording, Stream
 from toolbay.core.errors import Problem, problem_named
 from toolbay.core.rights import Caller, Right
@@ -32,6 +35,10 @@ class CallRunner:
     caller: Caller
     session: LiveSession
     pipeline: Pipeline
+    recovery: Recovery
+    catalog: Catalog
+    keys: Keys
+    idempotency: Idempotency
 
     async def permit(self, what: Right | Tool[Any, Any], *, tokens: bool = True) -> None:
         """Refuse, on record, a caller whose key does not reach a right or a tool."""
@@ -43,8 +50,8 @@ class CallRunner:
             else:
                 require_tool(self.caller, self.session.policy, what)
         except Problem as problem:
-            if self.session.has_journal and not self.session.is_journal_full:
-                await self.session.record_event(
+            if self.session.journal.has_begun and not self.session.journal.is_full:
+                await self.session.journal.append(
                     EventType.REQUEST_FORBIDDEN,
                     {"reason": problem.detail},
                     actor=Actor.of(self.caller),
@@ -75,11 +82,11 @@ class CallRunner:
         """Start a raw operation whose bytes pass as they come. It is cancelled when the block ends."""
         await self.permit(right_for(operation))
         call = self._new_call(operation, arguments)
-        with self.session.activity():
+        with self.session.calls.activity():
             try:
                 channel = await self.pipeline.admit(call)
             except CallFailed as refusal:
-                await self.pipeline.refuse(call, refusal)
+                await self.pipeline.record_denied(call, refusal)
                 raise problem_named(refusal.code, refusal.message) from None
             stream: Stream[D] = Stream(call, channel, self.pipeline)
             try:
@@ -91,13 +98,13 @@ class CallRunner:
     def replay_scope(self, names: Iterable[str]) -> bytes:
         """What a fingerprint takes in, so that an idempotency key replays no result that this caller may not
         see. It is empty if the caller sees every call of these tools."""
-        visibility = self.pipeline.catalog.visibility(self.caller, self.session.policy)
+        visibility = self.catalog.visibility(self.caller, self.session.policy)
         hides_approved = self.session.policy.may_ask and not visibility.sees_approved_results
         sees_all = not hides_approved and all(map(visibility.may_see, names))
         return b"" if sees_all else self.caller.key_id.encode()
 
     def _new_call(self, definition: Tool[A, Any] | Operation[A, Any], arguments: A) -> Call:
-        meters = [self.session.meter, *filter(None, [self.pipeline.keys.meter(self.caller)])]
+        meters = [self.session.meter, *filter(None, [self.keys.meter(self.caller)])]
         return Call(
             session=self.session,
             definition=definition,
@@ -119,21 +126,21 @@ class CallRunner:
 
         async def work(claim: IdempotencyRecord) -> CallResult:
             # It outlives its request, but not its key.
-            async with self.pipeline.keys.while_valid(self.caller):
-                return await self.pipeline.run_claimed(call, claim)
+            async with self.keys.while_valid(self.caller):
+                return await self.recovery.run_keyed(call, claim)
 
-        outcome = await self.pipeline.idempotency.once(claim, work)
-        conclusion = CallResult.unpack(outcome) if isinstance(outcome, bytes) else outcome
-        if call.exchange is None and conclusion.items:
+        outcome = await self.idempotency.once(claim, work)
+        result = CallResult.unpack(outcome) if isinstance(outcome, bytes) else outcome
+        if call.exchange is None and result.items:
             # An earlier request collected this output, and its count ends with that request.
-            buffers, size = self.session.tenant.throttle.buffers(), conclusion.streamed_bytes
+            buffers, size = self.session.tenant.throttle.buffers(), result.streamed_bytes
             (buffers.hold if isinstance(outcome, bytes) else buffers.add)(size)
-        return conclusion
+        return result
 
 
 async def call_by_name(calls: CallRunner, name: str, given: Any, key: str | None = None) -> ToolResult:
     """A wrong name or argument is a failed result. Raises a Problem where the tool's own route would."""
-    catalog, session = calls.pipeline.catalog, calls.session
+    catalog, session = calls.catalog, calls.session
     if (tool := catalog.of(session.tenant.name).get(name)) is None:
         return unknown_tool(name, (tool.name for tool in catalog.usable_in(calls.caller, session)))
     await calls.permit(tool)

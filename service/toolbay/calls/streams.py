@@ -12,14 +12,15 @@ from toolbay.backends.agent.channel import AgentFault, Channel, ChannelClosed, E
 from toolbay.backends.agent.replies import parse_reply
 from toolbay.calls.call import Call, CallFailed
 from toolbay.calls.delivery import Delivered
-from toolbay.calls.pipeline import Pipeline
+from toolbay.calls.pipeline import Pipeline, acknowledge
+from toolbay.calls.result import build_result
 from toolbay.core.errors import Code, Problem, problem_named
 from toolbay.core.types import adapter
 from toolbay.schemas.events import EventType
 from toolbay.schemas.results import CallResult, ToolResult
 from toolbay_agent import wire
 from toolbay_agent.checkpoints.models import Changes
-from toolbay_agent.definition import D
+from toolbay_agent.definition import D, InputKind
 from toolbay_agent.wire import Frame, Kind, Streams
 
 E = TypeVar("E")
@@ -48,10 +49,10 @@ def _item(frame: Frame, events: type[E] | None) -> bytes | E | None:
 class Recording(Generic[D]):
     """An operation that has succeeded, with all that it streamed."""
 
-    def __init__(self, conclusion: CallResult, data: type[D]) -> None:
-        self.data = _data_of(conclusion.result, data)
-        self.changes = conclusion.result.changes
-        self._frames = conclusion.items
+    def __init__(self, result: CallResult, data: type[D]) -> None:
+        self.data = _data_of(result.result, data)
+        self.changes = result.result.changes
+        self._frames = result.items
 
     def items(self, events: type[E]) -> Iterator[bytes | E]:
         for frame in self._frames:
@@ -73,7 +74,7 @@ class Stream(Generic[D]):
         self._call = call
         self._channel = channel
         self._pipeline = pipeline
-        self._typed = b"" if call.name.startswith("terminal.") else None
+        self._typed = b"" if call.definition.input is InputKind.KEYSTROKES else None
         self._end: tuple[CallResult, asyncio.Future[None]] | None = None
 
     @property
@@ -149,9 +150,9 @@ class Stream(Generic[D]):
         kind: type[D] = self._call.definition.data
         with self._channel_problems():
             reply = parse_reply(await self._exchange.result(), kind, self._channel)
-        conclusion, stored = self._finish(Delivered(reply, []))
+        result, stored = self._finish(Delivered(reply, []))
         await asyncio.shield(stored)
-        return _data_of(conclusion.result, kind)
+        return _data_of(result.result, kind)
 
     def broken(self, reason: str) -> Problem:
         """What to raise when the agent sent what no sound agent would. Its sandbox will be restarted."""
@@ -159,14 +160,14 @@ class Stream(Generic[D]):
 
     def close(self) -> None:
         self._finish(CallFailed("cancelled", "The stream was closed."))
-        if self._call.exchange is not None:
-            self._call.exchange.close()
+        acknowledge(self._call)
 
     def _finish(self, end: Delivered | CallFailed) -> tuple[CallResult, asyncio.Future[None]]:
         if self._end is None:
             if self._typed:
                 self._call.record(EventType.CALL_INPUT, {"input": self._typed.decode(errors="replace")})
-            self._end = self._pipeline.record_end(self._call, end)
+            result = build_result(self._call, end)
+            self._end = result, self._pipeline.record_finished(self._call, result)
         return self._end
 
     async def _watch_typing(self, typed: bytes, data: bytes) -> None:

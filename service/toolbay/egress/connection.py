@@ -4,26 +4,25 @@ import asyncio
 import contextlib
 import time
 from http import HTTPStatus
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 from urllib.parse import quote_from_bytes
 
 import h11
 
+from toolbay.access.credentials import LiveCredential
 from toolbay.backends.agent.tunnel import Tunnel, TunnelBroken
 from toolbay.core.errors import Problem
 from toolbay.core.headers import MAX_HEAD_BYTES, end_to_end, without
 from toolbay.core.hosts import Destination, Origin
 from toolbay.egress.decisions import Cause, Passage, Refusal
-from toolbay.egress.dialer import Line
+from toolbay.egress.dialer import Dialer, Line
 from toolbay.egress.environment import SANDBOX_ITSELF
 from toolbay.egress.inject import Use
 from toolbay.egress.messages import Peer, forward, together
+from toolbay.egress.resolver import SessionResolver
 from toolbay.schemas.events import EventType
 from toolbay.schemas.network import PROXY_PORT
 from toolbay_agent.raw.egress import Arrival
-
-if TYPE_CHECKING:
-    from toolbay.egress.gateway import Gateway
 
 _SILENT_CLIENT_S = 60
 """For a client that has said nothing yet, or all that it will. It may well be gone."""
@@ -33,8 +32,29 @@ _REUSE_S = 2
 """Servers close a waiting connection after as little as this, and a request sent just then is lost."""
 
 
+class ConnectionOwner(Protocol):
+    """What a connection needs of its gateway, which documents each member."""
+
+    dialer: Dialer
+
+    @property
+    def resolve(self) -> SessionResolver: ...
+
+    def credential_at(self, port: int) -> LiveCredential | None: ...
+
+    def check(self, passage: Passage) -> None: ...
+
+    def record(self, kind: EventType, data: dict[str, Any]) -> asyncio.Future[None]: ...
+
+    async def record_denial(self, passage: Passage | None, refusal: Refusal) -> None: ...
+
+    async def explain(self, arrival: Arrival, reason: str) -> None: ...
+
+
 class Connection:
-    def __init__(self, gateway: "Gateway", arrival: Arrival, tunnel: Tunnel, excess: Refusal | None) -> None:
+    def __init__(
+        self, gateway: ConnectionOwner, arrival: Arrival, tunnel: Tunnel, excess: Refusal | None
+    ) -> None:
         """With `excess`, it is over a limit, and is read only to be told so."""
         self.tunnel = tunnel
         self.passage: Passage | None = None

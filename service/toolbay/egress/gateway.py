@@ -1,10 +1,10 @@
-"""One session's way out, and what the ways out of all sessions share."""
+"""The outbound proxy of one session, and what the proxies of all sessions share."""
 
 import asyncio
 import contextlib
 import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from pydantic import ValidationError
 
@@ -25,17 +25,36 @@ from toolbay.egress.inject import check_grant
 from toolbay.egress.resolver import SessionResolver
 from toolbay.schemas.events import EventType
 from toolbay.schemas.network import PROXY_PORT, Network, NetworkMode
+from toolbay.schemas.records import SessionRecord
 from toolbay.schemas.settings.network import EgressSettings
 from toolbay_agent.raw import egress
-
-if TYPE_CHECKING:
-    from toolbay.sessions.session import LiveSession
+from toolbay_agent.text.masking import Masker
 
 _REFUSED_AT_ONCE = 4
 """Connections over the limit that are being told so. Any more wait in the sandbox."""
 _TICK_S = 0.25
 _RECONNECT_AFTER_S = 1
 _EXPLAINING_S = 5
+
+
+class EventSink(Protocol):
+    @property
+    def is_full(self) -> bool: ...
+
+    def append(self, kind: EventType, data: dict[str, Any]) -> asyncio.Future[None]: ...
+
+
+class GatewayOwner(Protocol):
+    """What a gateway needs of its session."""
+
+    record: SessionRecord
+    tenant: LiveTenant
+    masker: Masker
+
+    @property
+    def journal(self) -> EventSink: ...
+
+    def restart_soon(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -63,10 +82,10 @@ class Egress:
 class Gateway:
     """Does nothing, in the service or in the sandbox, for a session that has no way out."""
 
-    def __init__(self, session: "LiveSession", shared: Egress) -> None:
-        self.dialer = shared.dialer
+    def __init__(self, session: GatewayOwner, deps: Egress) -> None:
+        self.dialer = deps.dialer
         self._session = session
-        self._shared = shared
+        self._deps = deps
         self._channel: Channel | None = None
         self._listening: asyncio.Task[None] | None = None
         self._supervising: asyncio.Task[None] | None = None
@@ -136,18 +155,18 @@ class Gateway:
 
     def check(self, passage: Passage) -> None:
         """Raises a Refusal."""
-        if self._session.is_journal_full:
+        if self._session.journal.is_full:
             raise Refusal(Cause.LIMIT_REACHED, "This session's journal is full, so it has no network.")
         self._check_allowed(passage)
 
     def record(self, kind: EventType, data: dict[str, Any]) -> asyncio.Future[None]:
         if path := data.get("path"):
             data = data | {"path": self._session.masker.head(path, MAX_FIELD_CHARS)}
-        return self._session.record_event(kind, data)
+        return self._session.journal.append(kind, data)
 
     async def record_denial(self, passage: Passage | None, refusal: Refusal) -> None:
         """Waits for the store, so that a flood of requests can't outrun it."""
-        if not self._session.is_journal_full:
+        if not self._session.journal.is_full:
             facts = (passage.described() if passage else {}) | {
                 "code": refusal.code,
                 "reason": refusal.reason,
@@ -175,7 +194,7 @@ class Gateway:
         return bool(self._listening and self._channel and self._channel.failure is None)
 
     def _credentials(self) -> list[LiveCredential]:
-        known = self._shared.credentials.of(self._session.tenant.name)
+        known = self._deps.credentials.of(self._session.tenant.name)
         return [known[name] for name in dict.fromkeys(self._network.credentials) if name in known]
 
     def _check_allowed(self, passage: Passage) -> None:
@@ -188,11 +207,11 @@ class Gateway:
             check_grant(now, passage.method, passage.target or "")
         else:
             permissions.check(self._network, passage.to)
-        self._shared.ceiling(self._session.tenant).check(passage.to)
+        self._deps.ceiling(self._session.tenant).check(passage.to)
 
     def _listen_if_needed(self) -> None:
         if self._channel and not self._listening and (self._network.has_proxy or self._credentials()):
-            self._listening = self._shared.tasks.spawn(self._listen(self._channel))
+            self._listening = self._deps.tasks.spawn(self._listen(self._channel))
 
     async def _listen(self, channel: Channel) -> None:
         with contextlib.suppress(ChannelClosed):
@@ -214,7 +233,7 @@ class Gateway:
                 except ValidationError:
                     raise channel.fail_protocol("it sent a malformed event") from None
                 await self._slots.acquire()
-                serving = self._shared.tasks.spawn(self._serve(channel, arrival))
+                serving = self._deps.tasks.spawn(self._serve(channel, arrival))
                 serving.add_done_callback(lambda _: self._slots.release())
         finally:
             exchange.close()
@@ -224,9 +243,7 @@ class Gateway:
         return asyncio.Semaphore(self._max_connections() + _REFUSED_AT_ONCE)
 
     def _max_connections(self) -> int:
-        return most_tunnels(
-            self._shared.settings.egress_max_connections, self._session.record.spec.limits.pids
-        )
+        return most_tunnels(self._deps.settings.egress_max_connections, self._session.record.spec.limits.pids)
 
     async def _serve(self, channel: Channel, arrival: egress.Arrival) -> None:
         try:
@@ -243,7 +260,7 @@ class Gateway:
             excess = Refusal(Cause.LIMIT_REACHED, f"This session may have {limit} connections open at once.")
         self._connections.add(connection := Connection(self, arrival, tunnel, excess))
         if self._supervising is None or self._supervising.done():
-            self._supervising = self._shared.tasks.spawn(self._supervise())
+            self._supervising = self._deps.tasks.spawn(self._supervise())
         try:
             await connection.run()
         finally:
@@ -253,7 +270,7 @@ class Gateway:
 
     async def _supervise(self) -> None:
         """Ends the connections that are idle, and the fullest while too much is buffered."""
-        settings = self._shared.settings
+        settings = self._deps.settings
         too_full = (
             f"This session's uploads had more than {settings.egress_max_buffered_mb} MiB waiting to go out. "
             "Run fewer at once."

@@ -9,6 +9,7 @@ from toolbay.policy.rules import RuleSet
 from toolbay.policy.shell.commands import Command
 from toolbay.policy.shell.options import Options, parse_options, without_global_options
 from toolbay.policy.subjects import Action, Subject
+from toolbay_agent.rules.access import Access
 
 RULE_SET_PRIORITY = 0
 """The priority of a set's rules. Only a layer's own rules above it can overrule them."""
@@ -50,9 +51,9 @@ def _destructive(action: Action, subject: Subject) -> Objection | None:
         overwrites = subject.redirection.writes and any(map(_DISK.match, subject.paths))
         return Objection("it overwrites a disk") if overwrites else None
     given = action.arguments
-    if action.tool in ("delete", "files.remove") and given.get("recursive"):
+    if action.access & Access.DELETE and given.get("recursive"):
         return Objection("it deletes a directory with all that is in it")
-    if action.tool == "worktree" and given.get("cleanup") and given.get("force"):
+    if action.walk & Access.DELETE and given.get("cleanup") and given.get("force"):
         return Objection("it removes a worktree even if that loses work")
     return None
 

@@ -1,9 +1,11 @@
 """Finds the well-known shapes of credentials that a call would newly put into a file."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple
+
+from toolbay_agent.definition import A, Risk, Tool
 
 MAX_CREDENTIALS = 100
 
@@ -66,43 +68,24 @@ _PLACEHOLDER = (
 )
 
 
-def added_credentials(tool: str, arguments: Mapping[str, Any]) -> list[Credential]:
-    """Those in the new text of a `write`, `edit` or `patch` call that its own old text lacks.
+def added_credentials(tool: Tool[A, Any], arguments: A) -> list[Credential]:
+    """Find the credentials in a call's new text that its own old text lacks.
 
     Each is given once, and no more than MAX_CREDENTIALS in all. The time is linear in the text.
     """
-    new: str | None
-    old: str | None
-    if tool == "write":
-        new, old = arguments.get("content"), ""
-    elif tool == "edit":
-        new, old = arguments.get("new_string"), arguments.get("old_string")
-    elif tool == "patch":
-        new, old = (_side(arguments.get("patch") or "", mark) for mark in "+-")
-    else:
+    if tool.risk is not Risk.WRITE:
         return []
+    new, old = tool.text_change(arguments)
     added: dict[Credential, None] = {}
     known: set[str] | None = None
-    for credential, identity in _credentials_in(new or ""):
+    for credential, identity in _credentials_in(new):
         if known is None:
-            known = {identity for _, identity in _credentials_in(old or "")}
+            known = {identity for _, identity in _credentials_in(old)}
         if identity not in known:
             added[credential] = None
             if len(added) == MAX_CREDENTIALS:
                 break
     return list(added)
-
-
-def _side(patch: str, mark: str) -> str:
-    """The lines after (`+`) or before (`-`) a patch. Context is in both, as a key may span it."""
-    kept, start = [], 0
-    # In pieces, since a list of all the lines could take thirty times the memory of the patch.
-    while start < len(patch):
-        end = patch.find("\n", start + _PIECE_CHARS) + 1 or len(patch)
-        lines = patch[start:end].split("\n")
-        kept.append("\n".join([line[1:] for line in lines if line.startswith((mark, " "))]))
-        start = end
-    return "\n".join(kept)
 
 
 @cache

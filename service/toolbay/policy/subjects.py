@@ -13,6 +13,7 @@ from toolbay.policy.paths import Places, absolute
 from toolbay.policy.shell.commands import Command, Redirection, Script
 from toolbay.policy.shell.parser import MAX_INPUT_CHARS, read_argv, read_input, read_line
 from toolbay.policy.shell.parts import MAX_TOKENS
+from toolbay_agent.definition import PATH_ARGUMENTS
 from toolbay_agent.errors import ToolError
 from toolbay_agent.patches.parser import touched_paths
 from toolbay_agent.rules.access import Access
@@ -21,9 +22,6 @@ from toolbay_agent.text.masking import Masker
 MAX_PATCH_CHARS = 8 * 1024 * 1024
 
 _MAX_SHOWN_CHARS = 200
-_PATH_ARGUMENTS = ("path", "source", "destination")
-_WALKS = ("ls", "tree", "glob", "grep", "diff", "undo", "checkpoints.restore", "checkpoints.patch")
-"""With no path, these cover the directory that their paths would start from."""
 # With nothing that a prompt would edit, complete or take from its history.
 _WHOLE_LINES = re.compile(r"[^\x00-\x09\x0b\x0c\x0e-\x1f\x7f!]*(?<!\\)[\r\n]")
 
@@ -136,8 +134,8 @@ class Subjects:
 
     @cached_property
     def _paths(self) -> list[Subject]:
-        names = [name for argument in _PATH_ARGUMENTS if (name := self._text(argument))]
-        if not names and self._action.tool in _WALKS:
+        names = [name for argument in PATH_ARGUMENTS if (name := self._text(argument))]
+        if not names and self._action.walk:
             names = ["."]
         if patch := self._text("patch"):
             names += _patched_paths(patch, Access.ALL)
@@ -146,7 +144,7 @@ class Subjects:
     def paths_for(self, access: Access) -> list[Subject]:
         """The paths that the call names and does this with."""
         if access not in self._by_access:
-            arguments = (each for each in _PATH_ARGUMENTS if each != "destination" or access is Access.WRITE)
+            arguments = (each for each in PATH_ARGUMENTS if each != "destination" or access is Access.WRITE)
             names = [name for argument in arguments if (name := self._text(argument))]
             self._by_access[access] = self._on_paths(
                 names + _patched_paths(self._text("patch") or "", access)

@@ -8,7 +8,7 @@ from typing import Any, Self
 from toolbay.core.errors import Code, Problem
 from toolbay.core.rights import Caller, Right, Role
 from toolbay.policy.layers import Layers
-from toolbay_agent import dispatch
+from toolbay_agent import registry
 from toolbay_agent.definition import Operation, Tool
 
 
@@ -92,7 +92,7 @@ class Visibility:
 @functools.cache
 def _right_for_name(name: str) -> Right:
     try:
-        definition = dispatch.find(name)
+        definition = registry.find(name)
     except LookupError:
         return Right.RAW
     return right_for(definition) if isinstance(definition, Operation) else Right.RAW

@@ -37,11 +37,11 @@ class CustomTool(ServiceTool[Any, CustomData]):
     """What the agent is sent for a `shell` tool, but for the arguments. Any other has a handler."""
 
 
-def parse_arguments(tool: Tool[Any, Any], given: Any) -> Any:
-    """Raises the Problem `invalid_request`, which names the first faults."""
+def parse_arguments(tool: Tool[Any, Any], given: Any, place: tuple[str, ...] = ()) -> Any:
+    """Validate a call's arguments. Raises the Problem `invalid_request`, which names the first faults."""
     if not (is_small(given) or isinstance(tool, CustomTool)):
-        return check_large(tool.arguments, given)
-    return _validated(tool.arguments, given, ())
+        return check_large(tool.arguments, given, place)
+    return _validated(tool.arguments, given, place)
 
 
 def check_large(kind: Any, given: Any, place: tuple[str, ...] = ()) -> Any:

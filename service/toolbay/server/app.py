@@ -4,7 +4,10 @@ import asyncio
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
+from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
 from pydantic_core import to_json
+from starlette.middleware.exceptions import ExceptionMiddleware
+from starlette.types import ASGIApp
 
 from toolbay._version import __version__
 from toolbay.server import errors
@@ -16,7 +19,6 @@ from toolbay.server.routes import (
     archive,
     checkpoints,
     credentials,
-    custom_tools,
     dialects,
     events,
     files,
@@ -63,13 +65,16 @@ _FRONTS = (
     usage,
     orphans,
     health,
-    custom_tools,
 )
-ROUTERS = tuple(front.router for front in _FRONTS)
+ROUTERS = (*(front.router for front in _FRONTS), tools.custom_router)
 
 
 class _App(FastAPI):
     _document: asyncio.Task[bytes] | None = None
+
+    def build_middleware_stack(self) -> ASGIApp:
+        """Leave out FastAPI's answer to a bug, its body limit and its telemetry. Toolbay has its own."""
+        return HeadAsGet(ExceptionMiddleware(AsyncExitStackMiddleware(self.router), self.exception_handlers))
 
     def openapi(self) -> dict[str, Any]:
         return complete(super().openapi())
@@ -94,7 +99,6 @@ def create_app(root_path: str = "") -> FastAPI:
         redirect_slashes=False,
     )
     errors.install(app)
-    app.add_middleware(HeadAsGet)
     for router in (*ROUTERS, pages.router):
         # `include_router` would build each route a second time, in the first request that passes it.
         app.router.routes += router.routes

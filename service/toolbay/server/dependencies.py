@@ -1,6 +1,7 @@
 """How a route declares who may call it. Every route but the public ones depends on exactly one Guard."""
 
 import contextlib
+import re
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, cast
@@ -10,6 +11,7 @@ from starlette.requests import HTTPConnection
 
 from toolbay.calls.runner import CallRunner
 from toolbay.calls.streams import Recording, Stream
+from toolbay.core.errors import invalid
 from toolbay.core.rights import Caller, Right
 from toolbay.policy.layers import Layers, Policy
 from toolbay.policy.visibility import Visibility
@@ -30,6 +32,15 @@ IdempotencyKey = Annotated[
         pattern=IDEMPOTENCY_KEY_PATTERN,
     ),
 ]
+
+
+def idempotency_key_of(connection: HTTPConnection) -> str | None:
+    """Read the header, for a route that has no dependency injection."""
+    key = connection.headers.get("idempotency-key")
+    if key is not None and not re.fullmatch(IDEMPOTENCY_KEY_PATTERN, key):
+        message = f"String should match pattern '{IDEMPOTENCY_KEY_PATTERN}'"
+        raise invalid([{"loc": ("header", "Idempotency-Key"), "type": "value_error", "msg": message}])
+    return key
 
 
 def service_of(connection: HTTPConnection) -> Service:
@@ -81,7 +92,7 @@ class InSession(Guard):
 
     async def __call__(self, connection: HTTPConnection, session_id: SessionId) -> CallRunner:
         caller, service = caller_of(connection), service_of(connection)
-        calls = CallRunner(caller, service.sessions.find(caller, session_id), service.pipeline)
+        calls = service.runner(caller, service.sessions.find(caller, session_id))
         connection.scope["state"]["mask"] = calls.session.masker.text
         await calls.permit(self.tool or self.right, tokens=self.tokens)
         return calls
@@ -114,7 +125,7 @@ def visibility_in(service: Service, caller: Caller, record: SessionRecord) -> Ca
         policy = tenant.record.policy
         if known is None or known[0] is not policy:
             layers = Layers(service.settings.policy, policy, spec.policy, spec.workspace)
-            known = policy, service.pipeline.catalog.visibility(caller, layers)
+            known = policy, service.catalog.visibility(caller, layers)
         return known[1]
 
     return current

@@ -84,12 +84,6 @@ def render(problem: Problem) -> Response:
 def install(app: FastAPI) -> None:
     for kind in (Problem, RequestValidationError, WebSocketRequestValidationError, HTTPException):
         app.add_exception_handler(kind, _handle)
-    app.add_exception_handler(Exception, _leave_to_the_edge)
-
-
-async def _leave_to_the_edge(request: HTTPConnection, error: Exception) -> Response:
-    """Starlette would answer with a 500 in plain text."""
-    raise error
 
 
 async def _handle(request: HTTPConnection, error: Exception) -> Response:

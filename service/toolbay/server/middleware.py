@@ -78,9 +78,7 @@ class Edge:
                 exchange.status or _CALLER_LEFT,
                 round((time.perf_counter() - started) * 1000, 2),
             )
-            operation = getattr(scope.get("route"), "operation_id", None) or scope["state"].get(
-                "operation", "other"
-            )
+            operation = getattr(scope.get("route"), "operation_id", None) or "other"
             self._service.metrics.count_request(operation, status, duration_ms)
             caller = scope["state"].get("caller")
             logger.log(

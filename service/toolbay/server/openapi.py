@@ -88,14 +88,3 @@ def _referenced(value: object, schemas: dict[str, Any]) -> set[str]:
         found |= names
         pending += [schemas[name] for name in names]
     return found
-
-
-def render() -> str:
-    """The text of `openapi/openapi.json`."""
-    from toolbay.server.app import create_app
-
-    return json.dumps(create_app().openapi(), indent=2, ensure_ascii=False) + "\n"
-
-
-if __name__ == "__main__":
-    print(render(), end="")

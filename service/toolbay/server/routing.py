@@ -73,7 +73,7 @@ class _Route(APIRoute):
         max_bytes = getattr(self.endpoint, _LIMIT_ATTRIBUTE, DEFAULT_BODY_BYTES)
 
         async def read_and_handle(request: Request) -> Response:
-            _check_query(request.scope["query_string"], known)
+            check_query(request.scope["query_string"], known)
             if self.body_field is not None:
                 value = await read_json(request, max_bytes, FOR_LARGE_FILES)
                 kind = self.body_field.field_info.annotation
@@ -93,8 +93,8 @@ class _Route(APIRoute):
         return read_and_handle
 
 
-def _check_query(query: bytes, known: set[str]) -> None:
-    """Starlette would ignore a mistyped name, and put U+FFFD into a path."""
+def check_query(query: bytes, known: set[str]) -> None:
+    """Refuse a bad query. Starlette would ignore a mistyped name, and put U+FFFD into a path."""
     if query.count(b"&") >= MAX_QUERY_PARAMETERS:
         raise Problem(Code.URL_TOO_LONG, f"A query may have {MAX_QUERY_PARAMETERS} parameters.")
     try:

@@ -24,7 +24,6 @@ from toolbay.server.connections import HttpConnection, WebSocketConnection, enfo
 from toolbay.server.middleware import Edge, EventStreams
 from toolbay.server.previews.gateway import PreviewGateway
 from toolbay.server.service import Service, open_service
-from toolbay.server.shortcut import Shortcut
 
 _MAX_WEBSOCKET_MESSAGE_BYTES = 1024 * 1024
 _MAX_UNSENT_BYTES = 256 * 1024
@@ -67,7 +66,7 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
         # Uvicorn waits for requests only, and work under an idempotency key may have none.
         if not self.force_exit:
-            await self._service.pipeline.idempotency.drain(deadline - time.monotonic())
+            await self._service.idempotency.drain(deadline - time.monotonic())
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -111,7 +110,7 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
 
 def _uvicorn_config(service: Service, event_streams: EventStreams) -> uvicorn.Config:
     settings = service.settings
-    api = Shortcut(create_app(service.settings.root_path))
+    api = create_app(settings.root_path)
     app: ASGIApp = PreviewGateway(Edge(api, service, event_streams), service)
     if service.replica:
         from toolbay.server.replicas.forwarder import Forwarder

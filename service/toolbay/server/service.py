@@ -5,7 +5,7 @@ import contextlib
 import fcntl
 import os
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ from toolbay.access.idempotency import Idempotency
 from toolbay.access.keys import Keys, new_secret
 from toolbay.access.tenants import Tenants
 from toolbay.access.vault import API_KEY_FILE, ENCRYPTION_KEY_FILE, Vault, WrongKey, read_key, write_key
-from toolbay.backends.base import Backend, BackendError, BackendUnavailable, Progress
+from toolbay.backends.base import Backend, BackendError, BackendUnavailable, Capability, Progress
 from toolbay.backends.factory import choose_backend
 from toolbay.calls.approvals import Approvals
 from toolbay.calls.cancellations import Cancellations
@@ -24,17 +24,22 @@ from toolbay.calls.gate import Gate
 from toolbay.calls.metrics import Metrics
 from toolbay.calls.pipeline import Pipeline
 from toolbay.calls.recall.search import Recall
+from toolbay.calls.recovery import Recovery
+from toolbay.calls.runner import CallRunner
 from toolbay.core.cluster import ACCESS, Cluster
 from toolbay.core.errors import Problem, StartupError
+from toolbay.core.rights import Caller
 from toolbay.core.tasks import Tasks
 from toolbay.egress.dialer import Dialer
 from toolbay.egress.gateway import Egress
 from toolbay.policy.hooks import Hooks
+from toolbay.schemas.events import EventType
 from toolbay.schemas.records import IdempotencyRecord, KeyRecord, PullRecord, SessionRecord, TenantRecord
 from toolbay.schemas.sandboxes import Host
 from toolbay.schemas.sessions import SessionState
 from toolbay.schemas.settings.root import Settings
 from toolbay.sessions.admission import Admission
+from toolbay.sessions.deps import SessionDeps
 from toolbay.sessions.disk import DiskAdmission, DiskWatchdog
 from toolbay.sessions.forks import Forks
 from toolbay.sessions.images import Images
@@ -44,10 +49,11 @@ from toolbay.sessions.manager import Sessions
 from toolbay.sessions.orphans import Orphans
 from toolbay.sessions.pool import Pool
 from toolbay.sessions.previews.manager import Previews
-from toolbay.sessions.session import LiveSession, SessionDeps
+from toolbay.sessions.session import LiveSession
 from toolbay.sessions.snapshots import Snapshots
 from toolbay.sessions.spec import Planner
 from toolbay.sessions.sweeper import Sweeper
+from toolbay.sessions.table import SessionTable
 from toolbay.store import tables
 from toolbay.store.database import Database
 from toolbay.store.factory import open_store
@@ -81,15 +87,24 @@ class Service:
     egress: Egress
     previews: Previews
     recall: Recall
+    catalog: Catalog
+    idempotency: Idempotency
+    cancellations: Cancellations
     pipeline: Pipeline
+    recovery: Recovery
     journal: JournalReader
-    journals: JournalQuota
+    journal_quota: JournalQuota
     journal_filter: JournalFilter
     metrics: Metrics
     orphans: Orphans
     sweeper: Sweeper
     disk: DiskWatchdog
     tasks: Tasks
+
+    def runner(self, caller: Caller, session: LiveSession) -> CallRunner:
+        return CallRunner(
+            caller, session, self.pipeline, self.recovery, self.catalog, self.keys, self.idempotency
+        )
 
     async def prepare(self, progress: Progress, port: int) -> None:
         """The slow part of the start, during which the server already answers `/healthz`."""
@@ -98,14 +113,15 @@ class Service:
             await self.disk.start()
             await self.sessions.open(host)
             if self.replica:
-                await self.replica.start(self, port)
+                await self.replica.advertise(self.settings, port)
+                self.tasks.spawn(self.replica.leases.keep_adopting())
         except (BackendError, Problem) as error:
             raise StartupError(str(error)) from None
         self.tasks.spawn(self.sweeper.run())
         self.tasks.spawn(self.recall.prune_indexes(self.settings.lifetimes.sweep_interval_s))
 
     async def _prepare_backend(self, progress: Progress) -> Host:
-        """With sessions on record, an engine that is away is an outage to sit out, not a mistake."""
+        """With sessions on record, wait for an unreachable engine: that is an outage, not a mistake."""
         said = None
         while True:
             try:
@@ -125,7 +141,7 @@ async def open_service(settings: Settings, say: Progress) -> AsyncIterator[Servi
         try:
             service = await _assemble(settings, say, stack)
             if service.replica:
-                await service.replica.follow(service)
+                await _follow_replicas(service, service.replica)
         except OSError as error:
             raise StartupError(
                 f"Can't use the data directory {settings.data_dir}: {error.strerror}."
@@ -133,6 +149,39 @@ async def open_service(settings: Settings, say: Progress) -> AsyncIterator[Servi
         except Problem as problem:
             raise StartupError(problem.detail) from None
         yield service
+
+
+async def _follow_replicas(service: Service, replica: "Replica") -> None:
+    """Keep what the service has in memory in step with the other replicas."""
+    if replica.membership.urls and Capability.OUTLIVES_SERVICE not in service.backend.capabilities:
+        raise StartupError(
+            f"Another Toolbay uses this database. The {service.backend.name} back end has no replicas."
+        )
+
+    async def reload_tenants(names: Collection[str] | None) -> None:
+        for tenant, has_new_policy in await service.tenants.reload(names):
+            for session in service.sessions.owned(tenant.name):
+                session.apply_policy()
+                if has_new_policy and session.journal.has_begun:
+                    session.journal.append(EventType.SESSION_UPDATED, {"tenant_policy": tenant.record.policy})
+
+    async def reload_credentials(tenants: Collection[str] | None) -> None:
+        await service.egress.credentials.reload(tenants)
+        for session in service.sessions.owned():
+            if session.record.spec.network.credentials and (
+                tenants is None or session.tenant.name in tenants
+            ):
+                session.apply_policy()
+
+    await replica.leases.reload(None)
+    replica.membership.on_loss.append(replica.leases.drop_all)
+    replica.membership.watch("tenants", reload_tenants)
+    replica.membership.watch("keys", service.keys.reload)
+    replica.membership.watch("credentials", reload_credentials)
+    replica.membership.watch("pulls", service.images.reload)
+    replica.membership.watch("snapshots", service.snapshots.reload)
+    replica.membership.watch("sessions", replica.leases.reload)
+    replica.membership.watch("previews", service.previews.reload)
 
 
 async def _assemble(settings: Settings, say: Progress, stack: contextlib.AsyncExitStack) -> Service:
@@ -159,51 +208,46 @@ async def _assemble(settings: Settings, say: Progress, stack: contextlib.AsyncEx
         for part in (tenants, credentials, images):
             await part.open()
 
-    live: dict[str, LiveSession] = {}
-    elsewhere: dict[str, SessionRecord] = {}
-
-    def records() -> list[SessionRecord]:
-        return [session.record for session in live.values()]
-
-    tasks = Tasks()
-    disk = DiskWatchdog(settings.disk, backend, live, tasks)
-    admission = DiskAdmission(settings.capacity, lambda: [*records(), *elsewhere.values()], disk)
+    table, tasks = SessionTable(), Tasks()
+    disk = DiskWatchdog(settings.disk, backend, table.owned, tasks)
+    admission = DiskAdmission(settings.capacity, table.records, disk)
     pool = Pool(settings, backend, admission, cluster, tasks)
     stack.push_async_callback(pool.close)
-    metrics = Metrics(records, pool.counts)
+    metrics = Metrics(table.owned_records, pool.counts)
     idempotency = Idempotency(Rows(database, tables.claims, IdempotencyRecord), vault, cluster, tasks)
     journal = JournalReader(database, writer)
     catalog = Catalog(settings)
     cancellations = Cancellations(idempotency, settings.lifetimes.idempotency_retention_s)
-    pipeline = Pipeline(Gate(hooks, approvals), idempotency, cancellations, keys, journal, metrics, catalog)
+    gate = Gate(hooks, approvals)
+    pipeline = Pipeline(gate, catalog, idempotency, keys, metrics)
+    recovery = Recovery(pipeline, catalog, idempotency, cancellations, journal, table)
     egress = Egress(settings, Dialer(settings), credentials, tasks)
     stack.callback(egress.dialer.system.close)
-    shared = SessionDeps(
+    deps = SessionDeps(
         egress=egress,
         settings=settings,
         backend=backend,
         cluster=cluster,
-        elsewhere=elsewhere,
         rows=rows,
-        journal=writer,
-        journals=JournalQuota(database),
+        writer=writer,
+        journal_quota=JournalQuota(database),
         vault=vault,
         admission=admission,
         pool=pool,
         tasks=tasks,
-        recover=pipeline.recover,
+        recover=recovery.recover,
     )
-    snapshots = Snapshots(shared, live, database, idempotency, disk)
+    snapshots = Snapshots(deps, table, database, idempotency, disk)
     await snapshots.open()
     planner = Planner(backend, images, pool, settings)
-    sessions = Sessions(shared, live, planner, tenants, keys, approvals, idempotency, snapshots)
-    orphans = Orphans(shared, sessions, snapshots, tenants)
+    sessions = Sessions(deps, table, planner, tenants, keys, approvals, idempotency, snapshots)
+    orphans = Orphans(deps, sessions, snapshots, tenants)
     replica = None
     if cluster.is_shared:
         from toolbay.server.replicas.replica import Replica
 
         replica = await Replica.open(
-            shared, Leases(shared, live, database, tenants, keys, approvals), database
+            deps, table, Leases(deps, table, database, tenants, keys, approvals), database
         )
         stack.push_async_callback(replica.relay.close)
     stack.push_async_callback(sessions.close)
@@ -220,19 +264,23 @@ async def _assemble(settings: Settings, say: Progress, stack: contextlib.AsyncEx
         keys=keys,
         sessions=sessions,
         snapshots=snapshots,
-        forks=Forks(shared, sessions, snapshots, idempotency),
+        forks=Forks(deps, sessions, snapshots, idempotency),
         admission=admission,
         approvals=approvals,
         egress=egress,
-        previews=await Previews.open(settings.previews, database, vault, live, elsewhere, keys),
-        recall=await Recall(settings.recall, database, pipeline, live, elsewhere).open(),
+        previews=await Previews.open(settings.previews, database, vault, table, keys),
+        recall=await Recall(settings.recall, database, catalog, gate, journal, keys, table).open(),
+        catalog=catalog,
+        idempotency=idempotency,
+        cancellations=cancellations,
         pipeline=pipeline,
+        recovery=recovery,
         journal=journal,
-        journals=shared.journals,
+        journal_quota=deps.journal_quota,
         journal_filter=JournalFilter(journal),
         metrics=metrics,
         orphans=orphans,
-        sweeper=Sweeper(shared, sessions, orphans, idempotency, database),
+        sweeper=Sweeper(deps, sessions, orphans, idempotency, database),
         disk=disk,
         tasks=tasks,
     )

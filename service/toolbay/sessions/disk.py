@@ -265,13 +265,13 @@ async def ask_if_running(session: LiveSession, operation: Operation[A, D], argum
 async def _is_at_work(session: LiveSession) -> bool:
     if session.record.state is not SessionState.RUNNING:
         return False
-    if session.is_busy:
+    if session.calls.is_busy:
         return True
     activity = await ask_if_running(session, control.ACTIVITY, control.NoArguments())
     return activity is None or activity.idle_ms == 0
 
 
 def _could_have_written(session: LiveSession, account: _Account) -> bool:
-    if account.use is None or account.was_writing or session.is_busy:
+    if account.use is None or account.was_writing or session.calls.is_busy:
         return True
     return session.record.active_at >= account.use.measured_at

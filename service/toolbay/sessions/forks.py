@@ -9,15 +9,16 @@ from toolbay.schemas.events import Actor, EventType
 from toolbay.schemas.records import IdempotencyRecord
 from toolbay.schemas.sessions import LimitsRequest, Session, SessionRequest, SessionState
 from toolbay.schemas.snapshots import ForkRequest
+from toolbay.sessions.deps import SessionDeps
 from toolbay.sessions.manager import Sessions
 from toolbay.sessions.mcp_labels import has_lease
-from toolbay.sessions.session import LiveSession, SessionDeps
+from toolbay.sessions.session import LiveSession
 from toolbay.sessions.snapshots import Snapshots
 
 
 @dataclass(frozen=True)
 class Forks:
-    shared: SessionDeps
+    deps: SessionDeps
     sessions: Sessions
     snapshots: Snapshots
     idempotency: Idempotency
@@ -42,11 +43,11 @@ class Forks:
         source.require_usable()
         wanted, tenant = self._request_like(source, request), source.tenant
         # For a quick refusal. The check that holds under a race comes with the creation.
-        self.shared.admission.check(tenant.name, tenant.record.quota, source.record.spec.limits, is_new=True)
+        self.deps.admission.check(tenant.name, tenant.record.quota, source.record.spec.limits, is_new=True)
         async with self.snapshots.for_fork(source) as origin:
             fork = await self.sessions.create_from(origin, caller, wanted, claim)
             if source.record.state is not SessionState.DELETED:
-                await source.record_event(
+                await source.journal.append(
                     EventType.SESSION_FORKED, {"fork_id": fork.id}, actor=Actor.of(caller)
                 )
         return fork
@@ -54,7 +55,7 @@ class Forks:
     def _request_like(self, source: LiveSession, request: ForkRequest) -> SessionRequest:
         """A fork is asked for as any session is, so the tenant's present quota and rights hold for it."""
         record = source.record
-        is_limited = Capability.LIMITS in self.shared.backend.capabilities
+        is_limited = Capability.LIMITS in self.deps.backend.capabilities
         expires_at = None if has_lease(record.spec) else record.expires_at
         lifetime = expires_at and expires_at - record.created_at
         retention_s = record.spec.stopped_retention_s
@@ -64,6 +65,6 @@ class Forks:
             "network": source.gateway.network_for_a_fork(),
             "limits": LimitsRequest(**dict(record.spec.limits)) if is_limited else None,
             "max_lifetime_s": lifetime and lifetime.total_seconds(),
-            "stopped_retention_s": retention_s and self.shared.settings.lifetimes.retention(retention_s),
+            "stopped_retention_s": retention_s and self.deps.settings.lifetimes.retention(retention_s),
         }
         return SessionRequest().model_copy(update=fields | request.model_dump(exclude_none=True))

@@ -10,12 +10,13 @@ from sqlalchemy import delete, exists, or_, update
 
 from toolbay.access.keys import Keys
 from toolbay.access.tenants import Tenants
-from toolbay.calls.approvals import Approvals
 from toolbay.core.cluster import Cluster
 from toolbay.core.errors import Problem
 from toolbay.schemas.records import SessionRecord
 from toolbay.schemas.sessions import SessionState
-from toolbay.sessions.session import LiveSession, SessionDeps
+from toolbay.sessions.deps import PendingApprovals, SessionDeps
+from toolbay.sessions.session import LiveSession
+from toolbay.sessions.table import SessionTable
 from toolbay.store.database import Database
 from toolbay.store.tables import replicas, sessions
 
@@ -29,23 +30,22 @@ _HANDOVER_S = 0.05
 class Leases:
     def __init__(
         self,
-        shared: SessionDeps,
-        live: dict[str, LiveSession],
+        deps: SessionDeps,
+        table: SessionTable,
         database: Database,
         tenants: Tenants,
         keys: Keys,
-        approvals: Approvals,
+        approvals: PendingApprovals,
     ) -> None:
-        self._shared = shared
-        self._cluster: Cluster = shared.cluster
-        self._live = live
-        self._elsewhere = shared.elsewhere
+        self._deps = deps
+        self._cluster: Cluster = deps.cluster
+        self._table = table
         self._database = database
         self._tenants = tenants
         self._keys = keys
         self._approvals = approvals
         self._moving = asyncio.Lock()
-        """Held while a session goes into or out of `live`, so that no stale row is taken for news."""
+        """Held while a session changes its owner, so that no stale row is taken for news."""
         self.is_leaving = False
 
     def is_orphan(self, record: SessionRecord) -> bool:
@@ -53,55 +53,55 @@ class Leases:
         return record.owner not in self._cluster.urls
 
     async def reload(self, ids: Collection[str] | None) -> None:
-        rows = self._shared.rows
+        rows = self._deps.rows
         async with self._moving:
             found = await rows.load_each(rows.c.id, ids, rows.c.state != SessionState.DELETED)
-            for id_ in {*(self._elsewhere if ids is None else ids)} - {record.id for record in found}:
-                self._elsewhere.pop(id_, None)
+            for id_ in {*(self._table.remote if ids is None else ids)} - {record.id for record in found}:
+                self._table.remote.pop(id_, None)
             for record in found:
-                if record.id in self._live and record.owner != self._cluster.id:
-                    await self._let_go(self._live[record.id])
-                if record.id not in self._live:
-                    self._elsewhere[record.id] = record
+                if record.id in self._table.owned and record.owner != self._cluster.id:
+                    await self._let_go(self._table.owned[record.id])
+                if record.id not in self._table.owned:
+                    self._table.remote[record.id] = record
 
     async def adopt(self, session_id: str) -> None:
         """Take a session whose owner has no lease, unless another replica is quicker."""
-        await asyncio.shield(self._shared.tasks.spawn(self._adopt(session_id), expected=Problem))
+        await asyncio.shield(self._deps.tasks.spawn(self._adopt(session_id), expected=Problem))
 
     async def keep_adopting(self) -> None:
         """For sessions that nobody calls: they still have deadlines. Replicas share them by chance."""
         while True:
             await asyncio.sleep(_LOOK_S)
-            orphans = [id_ for id_, record in self._elsewhere.items() if self.is_orphan(record)]
+            orphans = [id_ for id_, record in self._table.remote.items() if self.is_orphan(record)]
             with contextlib.suppress(Problem):
                 for session_id in random.sample(orphans, min(len(orphans), _ADOPTED_AT_ONCE)):
                     await self._adopt(session_id)
 
     async def drop_all(self) -> None:
         """The lease is lost. Calls run on in their sandboxes, for the next owner to collect."""
-        for closing in [self._let_go(session) for session in list(self._live.values())]:
+        for closing in [self._let_go(session) for session in list(self._table.owned.values())]:
             await closing
 
     async def hand_over(self) -> None:
         """At a shutdown, free each session as soon as it has no call under way."""
         self.is_leaving = True
         while True:
-            for session in list(self._live.values()):
+            for session in list(self._table.owned.values()):
                 with contextlib.suppress(Problem):
                     async with self._moving:
-                        if self._live.get(session.id) is session and _is_at_rest(session):
+                        if self._table.owned.get(session.id) is session and _is_at_rest(session):
                             await self._let_go(session)
                             is_own = sessions.c.id == session.id, sessions.c.owner == self._cluster.id
                             await self._database.execute(update(sessions).where(*is_own).values(owner=None))
             await asyncio.sleep(_HANDOVER_S)
 
     async def _adopt(self, session_id: str) -> None:
-        me, rows = self._cluster.id, self._shared.rows
+        me, rows = self._cluster.id, self._deps.rows
         has_no_owner = or_(sessions.c.owner == me, ~exists().where(replicas.c.id == sessions.c.owner))
         is_free = sessions.c.id == session_id, has_no_owner, sessions.c.state != SessionState.DELETED
         async with self._moving:
             self._cluster.require_lease()
-            if session_id not in self._elsewhere or self.is_leaving:
+            if session_id not in self._table.remote or self.is_leaving:
                 return
             await self._database.execute(
                 # The sandbox of a half-made one is left to the sweep.
@@ -110,30 +110,30 @@ class Leases:
             )
             found = await rows.load(rows.c.id == session_id, rows.c.state != SessionState.DELETED)
             if not found:
-                del self._elsewhere[session_id]
+                del self._table.remote[session_id]
             elif (record := found[0]).owner != me:
-                self._elsewhere[session_id] = record
+                self._table.remote[session_id] = record
             else:
                 await self._approvals.withdraw_stored(session_id)
                 await self._keys.reload_meters(session_id)
                 self._cluster.require_lease()
-                session = self._live[session_id] = LiveSession(
-                    record, self._tenants[record.tenant], self._shared
+                session = self._table.owned[session_id] = LiveSession(
+                    record, self._tenants[record.tenant], self._deps
                 )
-                del self._elsewhere[session_id]
+                del self._table.remote[session_id]
                 logger.info("Took over a session", extra={"session_id": session_id})
                 session.restart_soon()
 
     def _let_go(self, session: LiveSession) -> asyncio.Task[None]:
         """From now on it touches neither the store nor its sandbox. Done when its channel is closed."""
-        del self._live[session.id]
+        del self._table.owned[session.id]
         if session.record.state is not SessionState.DELETED:
-            self._elsewhere[session.id] = session.record
+            self._table.remote[session.id] = session.record
         session.release()
         self._approvals.withdraw(session.id)
-        return self._shared.tasks.spawn(session.link.close(patience_s=0))
+        return self._deps.tasks.spawn(session.link.close(patience_s=0))
 
 
 def _is_at_rest(session: LiveSession) -> bool:
-    is_saved = session.saving is None or session.saving.done()
-    return is_saved and session.has_journal and not (session.is_busy or session.lock.locked())
+    is_saved = session.journal.saving is None or session.journal.saving.done()
+    return is_saved and session.journal.has_begun and not (session.calls.is_busy or session.lock.locked())

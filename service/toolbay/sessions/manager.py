@@ -12,7 +12,6 @@ from toolbay.access.tenants import LiveTenant, Tenants
 from toolbay.backends.agent.link import ask
 from toolbay.backends.base import BackendError, Capability
 from toolbay.backends.errors import backend_problems
-from toolbay.calls.approvals import Approvals
 from toolbay.core.cluster import ADMISSION, session_moved
 from toolbay.core.errors import Code, Problem
 from toolbay.core.rights import Caller
@@ -30,10 +29,12 @@ from toolbay.schemas.sessions import (
     SessionUse,
 )
 from toolbay.schemas.settings.sessions import Lifetimes
+from toolbay.sessions.deps import PendingApprovals, SessionDeps
 from toolbay.sessions.pool import Pooled
-from toolbay.sessions.session import LiveSession, SessionDeps
+from toolbay.sessions.session import LiveSession
 from toolbay.sessions.snapshots import Origin, Snapshots
 from toolbay.sessions.spec import Planner, sandbox_spec
+from toolbay.sessions.table import SessionTable
 from toolbay_agent.raw.control import NoArguments
 from toolbay_agent.raw.snapshots import FORGET_HISTORY
 from toolbay_agent.text.masking import Masker
@@ -42,17 +43,17 @@ from toolbay_agent.text.masking import Masker
 class Sessions:
     def __init__(
         self,
-        shared: SessionDeps,
-        live: dict[str, LiveSession],
+        deps: SessionDeps,
+        table: SessionTable,
         planner: Planner,
         tenants: Tenants,
         keys: Keys,
-        approvals: Approvals,
+        approvals: PendingApprovals,
         idempotency: Idempotency,
         snapshots: Snapshots,
     ) -> None:
-        self._shared = shared
-        self._live = live
+        self._deps = deps
+        self._table = table
         self._planner = planner
         self._tenants = tenants
         self._keys = keys
@@ -63,14 +64,14 @@ class Sessions:
 
     async def open(self, host: Host) -> None:
         """Take up the recorded sessions, unless they go by lease. The sweep removes half-made sandboxes."""
-        rows = self._shared.rows
-        if not self._shared.cluster.is_shared:
+        rows = self._deps.rows
+        if not self._deps.cluster.is_shared:
             await self._approvals.withdraw_stored()
             await rows.remove_where(rows.c.state == SessionState.CREATING)
             for record in await rows.load(rows.c.state != SessionState.DELETED):
-                self._live[record.id] = LiveSession(record, self._tenants[record.tenant], self._shared)
-        self._shared.admission.capacity = self._shared.settings.capacity.on(host)
-        self._shared.pool.start(host)
+                self._table.owned[record.id] = LiveSession(record, self._tenants[record.tenant], self._deps)
+        self._deps.admission.capacity = self._deps.settings.capacity.on(host)
+        self._deps.pool.start(host)
         self._host = host
 
     @property
@@ -97,9 +98,9 @@ class Sessions:
 
     def find(self, caller: Caller, session_id: str) -> LiveSession:
         self.require_ready()
-        session = self._live.get(session_id)
+        session = self._table.owned.get(session_id)
         if session is None or not _is_visible(session.record, caller):
-            record = self._shared.elsewhere.get(session_id)
+            record = self._table.remote.get(session_id)
             if record is not None and _is_visible(record, caller):
                 raise session_moved()
             raise _not_found(session_id)
@@ -107,7 +108,7 @@ class Sessions:
 
     async def find_record(self, caller: Caller, session_id: str) -> SessionRecord:
         """Also finds a deleted session, for as long as its journal is kept."""
-        found = await self._shared.rows.load(self._shared.rows.c.id == session_id)
+        found = await self._deps.rows.load(self._deps.rows.c.id == session_id)
         if not found or not _is_visible(found[0], caller):
             raise _not_found(session_id)
         return found[0]
@@ -116,18 +117,22 @@ class Sessions:
         self, tenant: str, name: str, value: str, *states: SessionState
     ) -> list[SessionRecord]:
         """The records with this label in these states, oldest first, as the store has them."""
-        c = self._shared.rows.c
+        c = self._deps.rows.c
         has_label = c.spec["labels", name].as_string() == value
-        return await self._shared.rows.load(c.state.in_(states), c.tenant == tenant, has_label)
+        return await self._deps.rows.load(c.state.in_(states), c.tenant == tenant, has_label)
 
-    def held(self, tenant: str | None = None) -> list[LiveSession]:
-        """Those that this replica holds, oldest first."""
-        return [session for _, session in sorted(self._live.items()) if tenant in (None, session.tenant.name)]
+    def owned(self, tenant: str | None = None) -> list[LiveSession]:
+        """The sessions that this replica owns, oldest first."""
+        return [
+            session
+            for _, session in sorted(self._table.owned.items())
+            if tenant in (None, session.tenant.name)
+        ]
 
     def records(self, tenant: str | None = None) -> list[SessionRecord]:
         """Those of every replica, oldest first."""
         self.require_ready()
-        every = (*(session.record for session in self._live.values()), *self._shared.elsewhere.values())
+        every = self._table.records()
         return sorted((record for record in every if tenant in (None, record.tenant)), key=lambda it: it.id)
 
     def view(self, session: LiveSession) -> Session:
@@ -135,26 +140,26 @@ class Sessions:
 
     async def views(self, records: list[SessionRecord]) -> list[Session]:
         """Of any replica's sessions, as they are now."""
-        rows, views = self._shared.rows, {}
+        rows, views = self._deps.rows, {}
         for record in records:
-            if session := self._live.get(record.id):
+            if session := self._table.owned.get(record.id):
                 views[record.id] = self.view(session)
         others = [record.id for record in records if record.id not in views]
         for record in await rows.load_each(rows.c.id, others, rows.c.state != SessionState.DELETED):
             budget = record.spec.budget.within(self._tenants[record.tenant].record.quota.session_budget)
             meter = Meter("session", budget, record.calls, record.command_ms)
-            views[record.id] = self._view(record, meter, self._shared.vault.open_map(record.secrets))
+            views[record.id] = self._view(record, meter, self._deps.vault.open_map(record.secrets))
         return [views[record.id] for record in records if record.id in views]
 
     async def update(self, session: LiveSession, update: SessionUpdate, actor: Actor | None) -> None:
         """A renewal awaits nothing between finding the session and changing it, so it can't lose a race."""
         if update.labels or update.network:
-            await session.require_room()
+            await session.journal.require_room()
         session.require_usable()
-        record, lifetimes = session.record, self._shared.settings.lifetimes
+        record, lifetimes = session.record, self._deps.settings.lifetimes
         changes = {name: value for name, value in update if value is not None}
         if update.network is not None:
-            self._shared.egress.admit(update.network, session.tenant, record.spec.network)
+            self._deps.egress.admit(update.network, session.tenant, record.spec.network)
         if "idle_timeout_s" in changes:
             lifetimes.idle(update.idle_timeout_s)
         lifetimes.check_retention(update.stopped_retention_s)
@@ -162,7 +167,9 @@ class Sessions:
             record.expires_at = lifetimes.end(record.created_at, update.max_lifetime_s)
         record.spec, record.active_at = record.spec.model_copy(update=changes), now()
         session.apply_policy()
-        await session.save(EventType.SESSION_UPDATED, changes | {"expires_at": record.expires_at}, actor)
+        await session.journal.save(
+            EventType.SESSION_UPDATED, changes | {"expires_at": record.expires_at}, actor
+        )
 
     async def delete(self, session: LiveSession, reason: str, actor: Actor | None) -> None:
         """If the back end goes away half-way, the sandbox is left to the sweep."""
@@ -171,35 +178,35 @@ class Sessions:
         if record.state is not SessionState.LOST:
             session.require_usable()
         kind = session.enter(SessionState.DELETED, reason)
-        del self._live[record.id]
+        del self._table.owned[record.id]
         self._approvals.withdraw(record.id)
         record.spec, record.secrets = record.spec.model_copy(update={"env": {}}), None
-        stored = session.save(kind, {"reason": reason}, actor)
-        clearing = self._shared.tasks.spawn(self._clear_away(session), expected=Problem)
+        stored = session.journal.save(kind, {"reason": reason}, actor)
+        clearing = self._deps.tasks.spawn(self._clear_away(session), expected=Problem)
         await stored
         await asyncio.shield(clearing)
 
     async def forget_tenant(self, tenant: LiveTenant) -> None:
         """Put the journals of a tenant that is being removed out of reach, for the next sweep to delete."""
-        rows, retention = self._shared.rows, timedelta(seconds=self._shared.settings.journal.retention_s)
+        rows, retention = self._deps.rows, timedelta(seconds=self._deps.settings.journal.retention_s)
         await rows.update_where({"tenant": "", "changed_at": now() - retention}, rows.c.tenant == tenant.name)
-        await self._approvals.rows.remove_where(self._approvals.rows.c.tenant == tenant.name)
+        await self._approvals.forget_tenant(tenant.name)
         await self._idempotency.forget_scope(creation_scope(tenant.name))
         await self._planner.images.disown(tenant.name)
         await self._snapshots.forget_tenant(tenant.name)
 
     def begin_closing(self) -> None:
-        for session in self._live.values():
+        for session in self._table.owned.values():
             session.is_closing = True
         self._approvals.withdraw()
 
     async def close(self) -> None:
-        for session in list(self._live.values()):
+        for session in list(self._table.owned.values()):
             await session.link.close()
 
     def _view(self, record: SessionRecord, meter: Meter, secret_names: Iterable[str]) -> Session:
-        spec, is_limited = record.spec, Capability.LIMITS in self._shared.backend.capabilities
-        lifetimes = self._shared.settings.lifetimes
+        spec, is_limited = record.spec, Capability.LIMITS in self._deps.backend.capabilities
+        lifetimes = self._deps.settings.lifetimes
         deadlines = (record.expires_at, retention_end(record, lifetimes))
         return Session(
             **{name: value for name, value in (*vars(record).items(), *spec) if name in Session.model_fields}
@@ -216,81 +223,85 @@ class Sessions:
     async def _create(
         self, caller: Caller, request: SessionRequest, claim: IdempotencyRecord | None
     ) -> Session:
-        await self._shared.journals.require_room(self._tenants[caller.tenant])
+        await self._deps.journal_quota.require_room(self._tenants[caller.tenant])
         async with self._snapshots.named_in(caller, request) as origin:
             return await self.create_from(origin, caller, request, claim)
 
     async def create_from(
         self, origin: Origin | None, caller: Caller, request: SessionRequest, claim: IdempotencyRecord | None
     ) -> Session:
-        shared, tenant = self._shared, self._tenants[caller.tenant]
+        deps, tenant = self._deps, self._tenants[caller.tenant]
         spec = self._planner.draft(request, tenant, self.require_ready())
         if origin is not None:
-            spec = origin.applied_to(spec, shared.backend, caller)
-        shared.egress.admit(spec.network, tenant)
+            spec = origin.applied_to(spec, deps.backend, caller)
+        deps.egress.admit(spec.network, tenant)
         # Once before a pull that may be long, and again when nothing can come between it and the record.
-        shared.admission.check(tenant.name, tenant.record.quota, spec.limits, is_new=True)
+        deps.admission.check(tenant.name, tenant.record.quota, spec.limits, is_new=True)
         with backend_problems():
             spec = await self._planner.complete(spec, tenant)
         # Secrets with many thousands of lines would hold up the event loop.
         masker = await asyncio.to_thread(Masker, request.secrets) if request.secrets else None
         async with contextlib.AsyncExitStack() as locked:
-            await locked.enter_async_context(shared.cluster.lock(ADMISSION))
-            shared.admission.check(
+            await locked.enter_async_context(deps.cluster.lock(ADMISSION))
+            deps.admission.check(
                 tenant.name, self._tenants[caller.tenant].record.quota, spec.limits, is_new=True
             )
-            pooled = shared.pool.claim(sandbox_spec(None, spec))
+            pooled = deps.pool.claim(sandbox_spec(None, spec))
             sandbox = pooled.sandbox if pooled else SandboxId(secrets.token_hex(10))
             record = self._new_record(tenant.name, sandbox, spec, request.secrets)
             record.is_unchanged = origin is None
-            session = self._live[record.id] = LiveSession(record, tenant, shared, masker)
+            session = self._table.owned[record.id] = LiveSession(record, tenant, deps, masker)
             work = self._build(session, origin, pooled, locked.pop_all())
-            building = shared.tasks.spawn(work, expected=Problem)
+            building = deps.tasks.spawn(work, expected=Problem)
         try:
             await asyncio.shield(building)
             record.active_at = now()
-            record.expires_at = shared.settings.lifetimes.end(record.created_at, request.max_lifetime_s)
+            record.expires_at = deps.settings.lifetimes.end(record.created_at, request.max_lifetime_s)
             kind = session.enter(SessionState.RUNNING)
             view = self.view(session)
             also = self._idempotency.storing(claim, view.model_dump_json().encode()) if claim else ()
-            await session.save(kind, view.model_dump(exclude={"id", "state", "used"}), Actor.of(caller), also)
+            await session.journal.save(
+                kind, view.model_dump(exclude={"id", "state", "used"}), Actor.of(caller), also
+            )
         except BaseException:
-            await asyncio.shield(shared.tasks.spawn(self._abandon(session, building), expected=Problem))
+            await asyncio.shield(deps.tasks.spawn(self._abandon(session, building), expected=Problem))
             raise
         # Not waited for, which would slow a warm start. After a failure the sweep does it.
-        shared.tasks.spawn(shared.backend.confirm(record.sandbox), expected=BackendError)
+        deps.tasks.spawn(deps.backend.confirm(record.sandbox), expected=BackendError)
         return view
 
     async def adopt(self, sandbox: SandboxId, spec: SessionSpec, tenant: str, actor: Actor) -> Session:
         """Make a stopped session of a sandbox that has none. A failure never removes the sandbox."""
-        shared = self._shared
-        async with shared.cluster.lock(ADMISSION):
+        deps = self._deps
+        async with deps.cluster.lock(ADMISSION):
             record = self._new_record(tenant, sandbox, spec, {})
-            session = self._live[record.id] = LiveSession(record, self._tenants[tenant], shared)
+            session = self._table.owned[record.id] = LiveSession(record, self._tenants[tenant], deps)
             try:
-                await shared.rows.add(record)
+                await deps.rows.add(record)
             except BaseException:
-                self._live.pop(record.id, None)
+                self._table.owned.pop(record.id, None)
                 raise
-        record.expires_at = shared.settings.lifetimes.end(record.created_at, None)
+        record.expires_at = deps.settings.lifetimes.end(record.created_at, None)
         kind = session.enter(SessionState.RUNNING)
-        await session.save(kind, self.view(session).model_dump(exclude={"id", "state", "used"}), actor)
+        await session.journal.save(
+            kind, self.view(session).model_dump(exclude={"id", "state", "used"}), actor
+        )
         await session.stop("The sandbox was stopped, and adopted without its earlier settings.", actor)
         return self.view(session)
 
     def _new_record(
         self, tenant: str, sandbox: SandboxId, spec: SessionSpec, secret_values: dict[str, str]
     ) -> SessionRecord:
-        shared = self._shared
+        deps = self._deps
         return SessionRecord(
             id=new_id("ses"),
             tenant=tenant,
             state=SessionState.CREATING,
-            backend=shared.backend.name,
+            backend=deps.backend.name,
             sandbox=sandbox,
-            owner=shared.cluster.id if shared.cluster.is_shared else None,
+            owner=deps.cluster.id if deps.cluster.is_shared else None,
             spec=spec,
-            secrets=shared.vault.seal_map(secret_values),
+            secrets=deps.vault.seal_map(secret_values),
             cwd=spec.workspace,
         )
 
@@ -301,21 +312,21 @@ class Sessions:
         pooled: Pooled | None,
         admitted: contextlib.AsyncExitStack,
     ) -> None:
-        shared, record = self._shared, session.record
+        deps, record = self._deps, session.record
         spec = sandbox_spec(record.id, record.spec)
         with backend_problems():
             try:
                 async with admitted:
-                    await shared.rows.add(record, is_synced=False)
-                if pooled and await shared.pool.hand_over(pooled, spec, session.link):
+                    await deps.rows.add(record, is_synced=False)
+                if pooled and await deps.pool.hand_over(pooled, spec, session.link):
                     return
             except BaseException:
                 if pooled:
                     await pooled.link.close()
                 raise
             async with session.tenant.throttle.starting:
-                await shared.pool.evict()
-                await shared.backend.create(record.sandbox, spec)
+                await deps.pool.evict()
+                await deps.backend.create(record.sandbox, spec)
                 channel = await session.link.channel()
                 if origin is not None and not origin.snapshot.keep_history:
                     # Here and not in the copy, so that it is the same on every back end. No caller can reach
@@ -325,20 +336,20 @@ class Sessions:
     async def _abandon(self, session: LiveSession, building: asyncio.Task[None]) -> None:
         await asyncio.wait([building])
         if session.record.state is not SessionState.CREATING:
-            if self._live.get(session.id) is session:
+            if self._table.owned.get(session.id) is session:
                 await self.delete(session, "Its creation was not completed.", None)
             return
         try:
             await self._remove_sandbox(session)
         finally:
-            self._live.pop(session.id, None)
-        await self._shared.rows.remove(session.record)
+            self._table.owned.pop(session.id, None)
+        await self._deps.rows.remove(session.record)
 
     async def _clear_away(self, session: LiveSession) -> None:
         """Not before the deletion is stored, or a restart would find a session with no sandbox."""
         record = session.record
-        assert session.saving is not None
-        await session.saving
+        assert session.journal.saving is not None
+        await session.journal.saving
         await self._keys.revoke_all(lambda key: key.session_id == record.id)
         await self._remove_sandbox(session)
         await self._idempotency.forget_scope(record.id)
@@ -347,7 +358,7 @@ class Sessions:
         async with session.lock:
             await session.link.close()
             with contextlib.suppress(BackendError):
-                await self._shared.backend.remove(session.record.sandbox)
+                await self._deps.backend.remove(session.record.sandbox)
 
 
 def retention_end(record: SessionRecord, lifetimes: Lifetimes) -> datetime | None:

@@ -21,8 +21,8 @@ from toolbay.schemas.network import Network, NetworkMode
 from toolbay.schemas.sandboxes import SandboxId, SnapshotKey
 from toolbay.schemas.sessions import DEFAULT_WORKSPACE, Session, SessionRequest, SessionSpec, SessionState
 from toolbay.schemas.snapshots import Snapshot, SnapshotRecord
+from toolbay.sessions.deps import SessionDeps
 from toolbay.sessions.manager import Sessions
-from toolbay.sessions.session import SessionDeps
 from toolbay.sessions.snapshots import Snapshots
 
 logger = logging.getLogger(__name__)
@@ -87,29 +87,27 @@ class Orphans:
     """The lack of a record proves nothing, and neither does a record that a sandbox was pooled: the database
     may be older than the sandbox's use. So the back end itself knows what was never handed out."""
 
-    def __init__(
-        self, shared: SessionDeps, sessions: Sessions, snapshots: Snapshots, tenants: Tenants
-    ) -> None:
-        self._shared = shared
-        self._backend = shared.backend
+    def __init__(self, deps: SessionDeps, sessions: Sessions, snapshots: Snapshots, tenants: Tenants) -> None:
+        self._deps = deps
+        self._backend = deps.backend
         self._sessions = sessions
         self._snapshots = snapshots
         self._tenants = tenants
         self._lock = asyncio.Lock()
 
     async def survey(self) -> Survey:
-        shared, backend, rows = self._shared, self._backend, self._shared.rows
+        deps, backend, rows = self._deps, self._backend, self._deps.rows
         deleted_earlier = await self._snapshots.deleted()
         sandboxes, snapshots = await backend.survey(), await backend.survey_snapshots()
         provisional = await backend.survey_provisional()
         # A thing is listed before it is made, so one that is unlisted after the survey will stay so.
-        await shared.cluster.catch_up()
+        await deps.cluster.catch_up()
         records = self._sessions.records()
         given = {
             it.sandbox for it in records if it.state is not SessionState.CREATING
         } | self._snapshots.given
-        in_use = {it.sandbox for it in records} | shared.pool.sandboxes | self._snapshots.in_use
-        unknown = {name for name in {*sandboxes, *snapshots} - in_use if not shared.cluster.is_anothers(name)}
+        in_use = {it.sandbox for it in records} | deps.pool.sandboxes | self._snapshots.in_use
+        unknown = {name for name in {*sandboxes, *snapshots} - in_use if not deps.cluster.is_anothers(name)}
         ended = await rows.load_each(rows.c.sandbox, unknown, rows.c.state == SessionState.DELETED)
         proven = provisional | {record.sandbox for record in ended} | await self._snapshots.deleted()
         await self._snapshots.forget_deleted(deleted_earlier - snapshots)
@@ -165,7 +163,7 @@ class Orphans:
     @contextlib.asynccontextmanager
     async def _locked(self) -> AsyncIterator[Survey]:
         """A survey whose orphans stay so for the block: none is stopped or deleted once adopted."""
-        async with self._lock, self._shared.cluster.lock(_LOCK):
+        async with self._lock, self._deps.cluster.lock(_LOCK):
             yield await self.survey()
 
     async def _describe(self, name: str, survey: Survey) -> tuple[Orphan, Description]:
@@ -187,7 +185,7 @@ class Orphans:
         return orphan, description
 
     async def _adopt_snapshot(self, orphan: Orphan, description: Description, tenant: str) -> Snapshot:
-        async with self._shared.cluster.lock(ADMISSION):
+        async with self._deps.cluster.lock(ADMISSION):
             record = SnapshotRecord(
                 id=orphan.id,
                 tenant=self._tenants[tenant].name,
@@ -209,7 +207,7 @@ class Orphans:
 
     async def _spec_of(self, orphan: Orphan, description: Description) -> SessionSpec:
         """A default session's, but for what the sandbox fixes. The rest was only in the database."""
-        settings, default = self._shared.settings, SessionRequest()
+        settings, default = self._deps.settings, SessionRequest()
         limits = settings.limits.model_copy(update=description.limits)
         if "disk_mb" not in description.limits:
             # It may have had a higher limit than the default, under which it would be stopped at once.

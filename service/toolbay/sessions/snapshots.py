@@ -22,8 +22,10 @@ from toolbay.schemas.records import IdempotencyRecord
 from toolbay.schemas.sandboxes import SnapshotKey
 from toolbay.schemas.sessions import DEFAULT_WORKSPACE, SessionRequest, SessionSpec
 from toolbay.schemas.snapshots import DeletedSnapshot, Snapshot, SnapshotRecord, SnapshotRequest
+from toolbay.sessions.deps import SessionDeps
 from toolbay.sessions.disk import DiskWatchdog
-from toolbay.sessions.session import LiveSession, SessionDeps
+from toolbay.sessions.session import LiveSession
+from toolbay.sessions.table import SessionTable
 from toolbay.store import tables
 from toolbay.store.database import Database
 from toolbay.store.rows import Rows
@@ -85,14 +87,14 @@ class Snapshots:
 
     def __init__(
         self,
-        shared: SessionDeps,
-        live: dict[str, LiveSession],
+        deps: SessionDeps,
+        table: SessionTable,
         database: Database,
         idempotency: Idempotency,
         disk: DiskWatchdog,
     ) -> None:
-        self._shared = shared
-        self._live = live
+        self._deps = deps
+        self._table = table
         self._rows = Rows(database, tables.snapshots, SnapshotRecord)
         self._deletions = Rows(database, tables.deleted_snapshots, DeletedSnapshot)
         self._idempotency = idempotency
@@ -102,7 +104,7 @@ class Snapshots:
         """Those of the records that count toward a quota, but can't be seen yet."""
         self._next_for_forks: dict[str, tuple[SnapshotRecord, asyncio.Task[int]]] = {}
         self._holds: Counter[SnapshotKey] = Counter()
-        shared.admission.snapshot_sizes_mb = self._sizes_mb
+        deps.admission.snapshot_sizes_mb = self._sizes_mb
 
     async def open(self) -> None:
         await self.reload(None)
@@ -162,7 +164,7 @@ class Snapshots:
 
     async def delete(self, record: SnapshotRecord, actor: Actor | None) -> None:
         """If the back end is away, the files are left to the sweep."""
-        await asyncio.shield(self._shared.tasks.spawn(self._delete(record, actor), expected=Problem))
+        await asyncio.shield(self._deps.tasks.spawn(self._delete(record, actor), expected=Problem))
 
     async def forget_tenant(self, tenant: str) -> None:
         """A later tenant of the same name inherits nothing."""
@@ -180,7 +182,7 @@ class Snapshots:
         self._require_support()
         origin = Origin(record := self.find(caller, request.snapshot))
         origin.check(request)
-        if record.backend != self._shared.backend.name:
+        if record.backend != self._deps.backend.name:
             raise Problem(
                 Code.SNAPSHOT_LOST,
                 f"The snapshot is on the {record.backend} back end, and this server now uses another.",
@@ -195,7 +197,7 @@ class Snapshots:
         if session.id not in self._next_for_forks:
             # One that has begun may lack what the caller has done since, so nobody joins it any more.
             work = self._take(session, record.key, on_turn=lambda: self._next_for_forks.pop(session.id))
-            self._next_for_forks[session.id] = record, self._shared.tasks.spawn(work, expected=Problem)
+            self._next_for_forks[session.id] = record, self._deps.tasks.spawn(work, expected=Problem)
         record, taking = self._next_for_forks[session.id]
         async with self._holding(record.key):
             # The back end can't be interrupted, and the sandbox must count as paused until it is done.
@@ -209,7 +211,7 @@ class Snapshots:
         self._admit(session.tenant, 1, 1)
         self._records[record.key] = record
         work = self._finish(caller, session, record, claim)
-        task = self._unfinished[record.key] = self._shared.tasks.spawn(work, expected=Problem)
+        task = self._unfinished[record.key] = self._deps.tasks.spawn(work, expected=Problem)
         return await asyncio.shield(task)
 
     async def _finish(
@@ -218,7 +220,7 @@ class Snapshots:
         async with self._holding(record.key):
             try:
                 size_bytes = await self._take(session, record.key)
-                async with self._shared.cluster.lock(ADMISSION):
+                async with self._deps.cluster.lock(ADMISSION):
                     # Its size is known only now. No await comes between this check and its being counted.
                     # Other replicas may have filled the quota meanwhile, so it is counted anew as well.
                     del self._records[record.key]
@@ -230,7 +232,7 @@ class Snapshots:
                     result = (
                         self._idempotency.storing(claim, view.model_dump_json().encode()) if claim else []
                     )
-                    await session.record_event(
+                    await session.journal.append(
                         EventType.SNAPSHOT_CREATED,
                         {"snapshot_id": record.id}
                         | view.model_dump(include={"name", "labels", "size_bytes"}),
@@ -245,20 +247,20 @@ class Snapshots:
                 del self._unfinished[record.key]
             # After a failure the sweep does it.
             with contextlib.suppress(BackendError):
-                await self._shared.backend.confirm(record.key)
+                await self._deps.backend.confirm(record.key)
         return view
 
     async def _take(
         self, session: LiveSession, key: SnapshotKey, on_turn: Callable[[], object] = bool
     ) -> int:
-        with session.activity():
+        with session.calls.activity():
             async with self._holding(key), session.tenant.throttle.snapshotting, session.lock:
                 on_turn()
                 session.require_usable()
                 with backend_problems():
                     try:
                         async with session.link.paused():
-                            size_bytes = await self._shared.backend.snapshot(session.record.sandbox, key)
+                            size_bytes = await self._deps.backend.snapshot(session.record.sandbox, key)
                     except SandboxGone:
                         await session.lose()
                         session.require_usable()
@@ -272,8 +274,8 @@ class Snapshots:
                 return
             changes = [self._rows.removing(record), self._deletions.adding(DeletedSnapshot(record.key))]
             try:
-                if session := self._live.get(record.session_id):
-                    await session.record_event(
+                if session := self._table.owned.get(record.session_id):
+                    await session.journal.append(
                         EventType.SNAPSHOT_DELETED,
                         {"snapshot_id": record.id},
                         actor=actor,
@@ -299,9 +301,9 @@ class Snapshots:
             )
         spec = session.record.spec
         return SnapshotRecord(
-            id=self._shared.cluster.mark(new_id("snap")),
+            id=self._deps.cluster.mark(new_id("snap")),
             tenant=session.tenant.name,
-            backend=self._shared.backend.name,
+            backend=self._deps.backend.name,
             session_id=session.id,
             name=request.name,
             labels=request.labels,
@@ -314,7 +316,7 @@ class Snapshots:
         )
 
     def _admit(self, tenant: LiveTenant, count: int, size_mb: int) -> None:
-        quota, held = tenant.record.quota, self._shared.admission.held(tenant.name)
+        quota, held = tenant.record.quota, self._deps.admission.held(tenant.name)
         for what, limit, used, wanted in (
             ("snapshots", quota.snapshots, held.snapshots, count),
             ("MiB of disk", quota.disk_mb, held.disk_mb, size_mb),
@@ -322,7 +324,7 @@ class Snapshots:
             if wanted and limit is not None and used + wanted > limit:
                 advice = "Delete snapshots that you don't need."
                 if what != "snapshots":
-                    advice += f" {self._shared.admission.how_to_free(tenant.name)}"
+                    advice += f" {self._deps.admission.how_to_free(tenant.name)}"
                 raise Problem(
                     Code.QUOTA_EXCEEDED,
                     f"This tenant's quota is {limit} {what}. It uses {used}, "
@@ -334,7 +336,7 @@ class Snapshots:
         return [record.size_mb for record in self._records.values() if tenant in (None, record.tenant)]
 
     def _require_support(self) -> None:
-        backend = self._shared.backend
+        backend = self._deps.backend
         if Capability.SNAPSHOTS not in backend.capabilities:
             raise Problem(Code.UNSUPPORTED, f"The {backend.name} back end can't take snapshots or fork.")
 
@@ -345,13 +347,13 @@ class Snapshots:
             yield
         finally:
             self._holds -= Counter([key])
-            await asyncio.shield(self._shared.tasks.spawn(self._remove_unless_needed(key)))
+            await asyncio.shield(self._deps.tasks.spawn(self._remove_unless_needed(key)))
 
     async def _remove_unless_needed(self, key: SnapshotKey) -> None:
         if key in self._records or key in self._holds:
             return
         try:
-            await self._shared.backend.remove_snapshot(key)
+            await self._deps.backend.remove_snapshot(key)
         except BackendError as error:
             logger.warning(
                 "A snapshot's files are left to the sweep", extra={"key": key, "cause": str(error)}

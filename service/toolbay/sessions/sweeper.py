@@ -14,9 +14,10 @@ from toolbay.core.errors import Problem
 from toolbay.core.types import now
 from toolbay.schemas.sandboxes import SandboxId
 from toolbay.schemas.sessions import SessionState, SessionUpdate
+from toolbay.sessions.deps import SessionDeps
 from toolbay.sessions.manager import Sessions, retention_end
 from toolbay.sessions.orphans import Orphans
-from toolbay.sessions.session import LiveSession, SessionDeps
+from toolbay.sessions.session import LiveSession
 from toolbay.store.database import Database
 from toolbay.store.journal_reader import purge_journals
 from toolbay_agent.raw import control
@@ -36,18 +37,18 @@ class Sweeper:
 
     def __init__(
         self,
-        shared: SessionDeps,
+        deps: SessionDeps,
         sessions: Sessions,
         orphans: Orphans,
         idempotency: Idempotency,
         database: Database,
     ) -> None:
-        self._shared = shared
+        self._deps = deps
         self._sessions = sessions
         self._orphans = orphans
         self._idempotency = idempotency
         self._database = database
-        self._lifetimes = shared.settings.lifetimes
+        self._lifetimes = deps.settings.lifetimes
         self._started_at = now()
         self._under_way: set[str] = set()
         self._slots = asyncio.Semaphore(_CHORES_AT_ONCE)
@@ -59,7 +60,7 @@ class Sweeper:
                 next_sweep = time.monotonic() + self._lifetimes.sweep_interval_s
                 self._start("sweep", self._sweep)
             moment = now()
-            for session in self._sessions.held():
+            for session in self._sessions.owned():
                 if self._reason_to_delete(session, moment):
                     self._start(f"delete {session.id}", self._delete, session)
                 elif _is_idle(session, moment):
@@ -79,7 +80,7 @@ class Sweeper:
 
         if name not in self._under_way:
             self._under_way.add(name)
-            self._shared.tasks.spawn(attempt())
+            self._deps.tasks.spawn(attempt())
 
     def _reason_to_delete(self, session: LiveSession, moment: datetime) -> str | None:
         record = session.record
@@ -88,13 +89,13 @@ class Sweeper:
         if record.expires_at is not None and record.expires_at <= moment:
             return "It reached the end of its lifetime."
         end = retention_end(record, self._lifetimes)
-        if end is not None and end <= moment and not session.is_busy:
+        if end is not None and end <= moment and not session.calls.is_busy:
             retention_s = self._lifetimes.retention(record.spec.stopped_retention_s)
             return f"It was {record.state} for {retention_s:g} s."
         return None
 
     async def _delete(self, session: LiveSession) -> None:
-        await self._shared.backend.check()
+        await self._deps.backend.check()
         # Asked again, with no await before the deletion, in case a renewal came meanwhile.
         if not (reason := self._reason_to_delete(session, now())):
             return
@@ -124,7 +125,7 @@ class Sweeper:
     async def _stop_if_idle(self, session: LiveSession) -> None:
         if not _is_idle(session, now()):
             return
-        record, patience_s = session.record, self._shared.settings.agent_patience_s
+        record, patience_s = session.record, self._deps.settings.agent_patience_s
         try:
             activity = await ask(
                 await session.link.channel(), control.ACTIVITY, control.NoArguments(), patience_s
@@ -133,13 +134,13 @@ class Sweeper:
                 record.active_at = max(record.active_at, now() - timedelta(milliseconds=activity.idle_ms))
         except (ChannelClosed, SandboxGone):
             # No answer is not an answer of "idle", unless nothing can be running at all.
-            if (await self._shared.backend.survey()).get(record.sandbox) is SandboxState.RUNNING:
+            if (await self._deps.backend.survey()).get(record.sandbox) is SandboxState.RUNNING:
                 raise
         reason = f"The sandbox was stopped after {session.record.spec.idle_timeout_s:g} s with no activity."
         await session.stop(reason, None, unless=lambda: not _is_idle(session, now()))
 
     async def _sweep(self) -> None:
-        settings = self._shared.settings
+        settings = self._deps.settings
         await self._idempotency.forget_older_than(self._lifetimes.idempotency_retention_s)
         deleted_before = now() - timedelta(seconds=settings.journal.retention_s)
         survey = await self._orphans.survey()
@@ -147,17 +148,17 @@ class Sweeper:
         for name in survey.disposable:
             self._start(f"remove {name}", self._orphans.discard, name, survey)
         for name in survey.unconfirmed:
-            self._start(f"confirm {name}", self._shared.backend.confirm, name)
+            self._start(f"confirm {name}", self._deps.backend.confirm, name)
         if any(found.get(SandboxId(name)) is SandboxState.RUNNING for name in survey.orphans):
             self._start("stop orphans", self._orphans.stop_running)
-        for session in self._sessions.held():
+        for session in self._sessions.owned():
             if session.record.state in (SessionState.STOPPED, SessionState.LOST):
-                self._shared.recover(session, None)
+                self._deps.recover(session.id, None)
             state = found.get(session.record.sandbox)
             if _is_at_odds(session, state):
                 self._start(f"mend {session.id}", self._mend, session)
         await purge_journals(self._database, deleted_before, found)
-        await self._shared.backend.tidy()
+        await self._deps.backend.tidy()
 
     async def _mend(self, session: LiveSession) -> None:
         """The survey may be out of date by now, so only the back end's answer here counts."""
@@ -168,17 +169,19 @@ class Sweeper:
             async with session.lock:
                 session.require_held()
                 if session.record.state in (SessionState.STOPPED, SessionState.LOST):
-                    await self._shared.backend.stop(session.record.sandbox)
+                    await self._deps.backend.stop(session.record.sandbox)
                 if session.record.state is SessionState.LOST:
                     reason = "The sandbox was out of reach for a time."
-                    await session.save(session.enter(SessionState.STOPPED, reason), {"reason": reason}, None)
+                    await session.journal.save(
+                        session.enter(SessionState.STOPPED, reason), {"reason": reason}, None
+                    )
         except SandboxGone:
             await session.lose()
 
 
 def _is_idle(session: LiveSession, moment: datetime) -> bool:
     record = session.record
-    if record.state is not SessionState.RUNNING or session.is_busy:
+    if record.state is not SessionState.RUNNING or session.calls.is_busy:
         return False
     return record.active_at + timedelta(seconds=record.spec.idle_timeout_s) <= moment
 

@@ -9,6 +9,8 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519, rsa
 
 from toolbay.policy.secret_scan import MAX_CREDENTIALS, Credential, added_credentials
+from toolbay.schemas.built_in import BUILT_IN
+from toolbay.schemas.tools import parse_arguments
 
 
 def noise(length, alphabet=string.ascii_letters + string.digits, seed=0):
@@ -23,8 +25,12 @@ def pem(key, layout):
     return key.private_bytes(serialization.Encoding.PEM, layout, serialization.NoEncryption()).decode()
 
 
+def added(name, given):
+    return added_credentials(BUILT_IN[name], parse_arguments(BUILT_IN[name], given))
+
+
 def written(content):
-    return added_credentials("write", {"path": "a", "content": content})
+    return added("write", {"path": "a", "content": content})
 
 
 SHAPES = [
@@ -65,9 +71,9 @@ def test_a_private_key_is_found_however_its_lines_end(wrap):
 
 def test_one_private_key_in_place_of_another_is_new():
     old, new = (pem(ed25519.Ed25519PrivateKey.generate(), serialization.PrivateFormat.OpenSSH) for _ in "ab")
-    [found] = added_credentials("edit", {"old_string": old, "new_string": new})
+    [found] = added("edit", {"path": "a", "old_string": old, "new_string": new})
     assert found.text not in old
-    assert added_credentials("edit", {"old_string": old, "new_string": f"# a\n{old}"}) == []
+    assert added("edit", {"path": "a", "old_string": old, "new_string": f"# a\n{old}"}) == []
 
 
 @pytest.mark.parametrize(
@@ -93,8 +99,8 @@ def test_placeholders_and_lookalikes_are_not_found(text):
 
 def test_an_edit_adds_only_what_its_old_text_lacks():
     kept, new = github_token(1), github_token(2)
-    found = added_credentials(
-        "edit", {"old_string": f"a = {kept}", "new_string": f"b = {kept}, {new}, {new}"}
+    found = added(
+        "edit", {"path": "a", "old_string": f"a = {kept}", "new_string": f"b = {kept}, {new}, {new}"}
     )
     assert [one.text for one in found] == [new]
 
@@ -103,14 +109,14 @@ def test_a_patch_adds_only_what_its_other_lines_lack():
     context, moved, removed, new = map(github_token, range(4))
     patch = "--- a/f\n+++ b/f\n@@ -1,3 +1,4 @@\n"
     patch += f" {context}\n-{moved}\n-{removed}\n+x={moved}\n+{context}\n+{new}\n"
-    assert [one.text for one in added_credentials("patch", {"patch": patch})] == [new]
+    assert [one.text for one in added("patch", {"patch": patch})] == [new]
 
 
 def test_a_private_key_is_found_across_the_lines_of_a_patch():
     key = pem(ed25519.Ed25519PrivateKey.generate(), serialization.PrivateFormat.OpenSSH)
     added = "".join(f"+{line}\n" for line in key.splitlines())
     patch = f"*** Begin Patch\n*** Add File: id\n{added}*** End Patch"
-    assert [one.kind for one in added_credentials("patch", {"patch": patch})] == ["private key"]
+    assert [one.kind for one in added("patch", {"patch": patch})] == ["private key"]
 
 
 @pytest.mark.parametrize("offset", [2**18 - 41, 2**18 - 20, 2**18 - 1, 2**18])
@@ -121,7 +127,7 @@ def test_a_key_is_found_wherever_it_lies_in_a_long_text(offset):
 
 
 def test_other_tools_add_none():
-    assert added_credentials("grep", {"pattern": github_token(0), "content": github_token(0)}) == []
+    assert added("grep", {"pattern": github_token(0), "path": github_token(0)}) == []
 
 
 def test_the_list_is_bounded():

@@ -3,10 +3,10 @@ import re
 
 import pytest
 
+from scripts.dump_openapi import render
 from tests.support import ROOT
 from toolbay.server.errors import MEDIA_TYPE
 from toolbay.server.middleware import PUBLIC_PATHS
-from toolbay.server.openapi import render
 from toolbay_agent import tools
 
 COMMITTED = ROOT / "openapi" / "openapi.json"

@@ -43,7 +43,7 @@ class DiskWithHiddenFiles:
 
 
 class BusySession:
-    is_busy = True
+    calls = SimpleNamespace(is_busy=True)
 
     def __init__(self, id_, disk_mb):
         self.id = id_

@@ -39,9 +39,9 @@ def refit_images(server):
 
 def test_an_older_agent_is_spoken_to_and_replaced_at_its_next_start(older_server):
     def without_tree_or_grants(agent):
-        dispatch = agent / "dispatch.py"
-        dispatch.write_text(
-            dispatch.read_text().replace("name in tools.NAMES", "name in {*tools.NAMES} - {'tree'}")
+        registry = agent / "registry.py"
+        registry.write_text(
+            registry.read_text().replace("name in tools.NAMES", "name in {*tools.NAMES} - {'tree'}")
         )
         (agent / "server.py").write_text(
             (agent / "server.py").read_text().replace('"grants": True', '"x": 0')

@@ -7,7 +7,8 @@ from toolbay.calls.handlers import Handler
 from toolbay.schemas.custom_schema import arguments_model
 from toolbay.schemas.settings.tools import CustomToolSettings
 from toolbay.schemas.tools import CustomTool
-from toolbay_agent.raw.custom import CommandArguments, CustomData
+from toolbay_agent.definition import TextChange
+from toolbay_agent.raw.custom import RUN, CommandArguments, CustomData
 
 
 def define(name: str, settings: CustomToolSettings) -> CustomTool:
@@ -30,6 +31,11 @@ def define(name: str, settings: CustomToolSettings) -> CustomTool:
         time_limit_ms=lambda arguments, limits: settings.timeout_ms,
         schema=settings.input_schema,
         command=command,
+        starts_command=command is not None,
+        waits_for_command=command is not None,
+        process_id_field=RUN.process_id_field if command else None,
+        # Its arguments may mean anything.
+        text_change=lambda arguments: TextChange(""),
     )
 
 

@@ -31,7 +31,7 @@ async def answer(
     calls: CallRunner, dialect: Dialect, name: str, arguments: Any, key: str | None = None
 ) -> Answer:
     """Raises a Problem where the route of the tool behind the call would."""
-    catalog = calls.pipeline.catalog
+    catalog = calls.catalog
     voice = DialectRewriter(dialect, lambda: catalog.usable_in(calls.caller, calls.session))
     if (tool := named(dialect, name, catalog.of(calls.session.tenant.name))) is None:
         return Answer(unknown_tool(name, (tool.name for tool in voice.tools)))
@@ -97,7 +97,7 @@ async def _as_a_directory(
     """A call of its own, so that the policy judges the listing as a listing."""
     if refusal.error is None or refusal.error.code != ErrorCode.NOT_A_FILE:
         return None
-    if action.tool not in calls.pipeline.catalog.usable_in(calls.caller, calls.session):
+    if action.tool not in calls.catalog.usable_in(calls.caller, calls.session):
         said = f"{path} is not a regular file, and this session may not list directories."
         return refusal.model_copy(
             update={"output": said, "error": refusal.error.model_copy(update={"message": said})}

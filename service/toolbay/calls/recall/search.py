@@ -3,12 +3,13 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import Container, Mapping
 from dataclasses import replace
 from typing import Self
 
+from toolbay.access.keys import Keys
 from toolbay.calls.call import Call, CallFailed
-from toolbay.calls.pipeline import Pipeline
+from toolbay.calls.catalog import Catalog
+from toolbay.calls.gate import Gate
 from toolbay.calls.recall.excerpts import Excerpt, excerpt_of
 from toolbay.calls.recall.history import REF, Part, Past, PastCall
 from toolbay.calls.recall.index import Index
@@ -22,8 +23,9 @@ from toolbay.core.errors import Problem
 from toolbay.policy.visibility import Visibility
 from toolbay.schemas.recall import BYTES_PER_TOKEN, RECALL, RecallArguments, RecallData, RecallHit
 from toolbay.schemas.settings.tools import RecallSettings
-from toolbay.sessions.session import LiveSession
+from toolbay.sessions.table import SessionTable
 from toolbay.store.database import Database
+from toolbay.store.journal_reader import JournalReader
 from toolbay_agent.definition import Outcome
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.policy import Limits
@@ -42,17 +44,18 @@ class Recall:
         self,
         settings: RecallSettings,
         database: Database,
-        pipeline: Pipeline,
-        live: Mapping[str, LiveSession],
-        elsewhere: Container[str],
+        catalog: Catalog,
+        gate: Gate,
+        journal: JournalReader,
+        keys: Keys,
+        sessions: SessionTable,
     ) -> None:
         self._database = database
-        self._catalogue = pipeline.catalog
-        self._gate = pipeline.gate
-        self._journal = pipeline.journal
-        self._keys = pipeline.keys
-        self._live = live
-        self._elsewhere = elsewhere
+        self._catalog = catalog
+        self._gate = gate
+        self._journal = journal
+        self._keys = keys
+        self._sessions = sessions
         self._index: Index = (
             SqliteIndex(database) if database.dialect == "sqlite" else PostgresIndex(database)
         )
@@ -61,8 +64,8 @@ class Recall:
 
     async def open(self) -> Self:
         await self._index.open()
-        self._catalogue.serve(RECALL, self._recall)
-        self._catalogue.serve(output.TOOL, self._expand, when=lambda given: bool(REF.fullmatch(given.ref)))
+        self._catalog.serve(RECALL, self._recall)
+        self._catalog.serve(output.TOOL, self._expand, when=lambda given: bool(REF.fullmatch(given.ref)))
         self._gate.guard(output.TOOL, self._check_process)
         return self
 
@@ -73,7 +76,7 @@ class Recall:
             with contextlib.suppress(Problem):
                 indexed = await self._index.sessions()
                 for session_id in {*indexed, *self._locks}:
-                    if session_id not in self._live and session_id not in self._elsewhere:
+                    if session_id not in self._sessions:
                         async with self._locks[session_id]:
                             await self._index.forget(session_id)
                         del self._locks[session_id]
@@ -92,7 +95,7 @@ class Recall:
             coverage = await self._indexer.catch_up(session.id, past)
             hidden = await past.places_of(await self._hidden_calls(call))
             ranking = await rank(self._index, session.id, coverage, clauses, tools, hidden)
-        if not ranking.matches and arguments.tool not in (None, *self._catalogue.of(session.tenant.name)):
+        if not ranking.matches and arguments.tool not in (None, *self._catalog.of(session.tenant.name)):
             raise ToolError(ErrorCode.INVALID_ARGUMENT, f"There is no tool `{arguments.tool}`. Leave it out.")
         found, repeats = await _best(past, ranking, arguments.limit)
         caveat = "The oldest calls are no longer searched. Their refs still work." if coverage.after else None
@@ -126,9 +129,9 @@ class Recall:
         if call.grant.may_run_commands or REF.fullmatch(ref):
             return
         visibility = self._visibility(call)
-        if process.TOOL in self._catalogue.usable_in(visibility.caller, session):
+        if process.TOOL in self._catalog.usable_in(visibility.caller, session):
             return
-        await session.channel(call.actor)
+        await session.acquire_channel(call.actor)
         try:
             started = await session.ask(processes.GET, processes.IdArguments(id=ref))
         except Problem as problem:
@@ -150,7 +153,7 @@ class Recall:
         caller = self._keys.caller(call.actor.key_id) if call.actor else None
         if caller is None:
             raise CallFailed(ErrorCode.CANCELLED, "The call was cancelled: its caller lost its key.")
-        return self._catalogue.visibility(caller, call.session.policy)
+        return self._catalog.visibility(caller, call.session.policy)
 
 
 def _searched_tools(visibility: Visibility) -> frozenset[str] | None:

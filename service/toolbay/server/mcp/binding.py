@@ -107,7 +107,7 @@ class Binding:
     async def has_ended(self) -> bool:
         if not self.needs_connection or self.connection is None:
             return False
-        return await self.service.pipeline.idempotency.is_used(*self._mark_of_the_end)
+        return await self.service.idempotency.is_used(*self._mark_of_the_end)
 
     @property
     def _mark_of_the_end(self) -> tuple[str, str]:
@@ -117,7 +117,7 @@ class Binding:
         label = self.label
         return [
             session
-            for session in self.service.sessions.held(self.caller.tenant)
+            for session in self.service.sessions.owned(self.caller.tenant)
             if label_of(session.record.spec) == label and session.record.state is not SessionState.CREATING
         ]
 
@@ -182,7 +182,7 @@ class Binding:
 
     async def _end(self) -> None:
         scope, key = self._mark_of_the_end
-        await self.service.pipeline.idempotency.store(IdempotencyRecord(scope=scope, key=key, fingerprint=""))
+        await self.service.idempotency.store(IdempotencyRecord(scope=scope, key=key, fingerprint=""))
         await self._release_all()
 
     async def _release_all(self) -> None:

@@ -17,7 +17,7 @@ from toolbay.calls.dialects.models import Dialect, ToolFormat
 from toolbay.calls.dialects.registry import offered
 from toolbay.calls.dialects.replies import reply
 from toolbay.calls.dialects.run import Answer, answer
-from toolbay.calls.runner import CallRunner, not_run
+from toolbay.calls.runner import not_run
 from toolbay.core.errors import Problem
 from toolbay.core.mcp_info import INSTRUCTIONS, NAME, SESSION_META, TITLE
 from toolbay.policy.presets import Preset
@@ -94,9 +94,9 @@ class _Handlers:
         binding = self._binding
         service, caller = binding.service, binding.caller
         if session := binding.find():
-            usable = service.pipeline.catalog.usable_in(caller, session)
+            usable = service.catalog.usable_in(caller, session)
         else:
-            usable = service.pipeline.catalog.usable(
+            usable = service.catalog.usable(
                 caller, service.tenants[caller.tenant], binding.preset or Preset.ALL
             )
         tools = [definition(tool, ToolFormat.MCP) for tool in offered(self._dialect, usable)]
@@ -124,7 +124,7 @@ class _Handlers:
     async def _call(self, params: types.CallToolRequestParams) -> dict[str, Any]:
         binding = self._binding
         session, warnings = await binding.take()
-        calls = CallRunner(binding.caller, session, binding.service.pipeline)
+        calls = binding.service.runner(binding.caller, session)
         answered = await answer(calls, self._dialect, params.name, self._arguments or params.arguments)
         if warnings:
             result = answered.result

@@ -104,17 +104,17 @@ class Forwarder:
 
     async def _owner(self, scope: Scope, hops: int) -> str | None:
         """None while the session is between two owners."""
-        me, leases, elsewhere = self._membership.id, self._replica.leases, self._replica.elsewhere
+        me, leases, remote = self._membership.id, self._replica.leases, self._replica.table.remote
         if not self._service.sessions.is_ready:
             return me
         session_id, name = address(scope, self._service)
         if name is not None and not hops:
             return meeting_point(name, [me, *(id_ for id_, url in self._membership.urls.items() if url)])
-        if session_id in elsewhere and leases.is_orphan(elsewhere[session_id]):
+        if session_id in remote and leases.is_orphan(remote[session_id]):
             await leases.adopt(session_id)
-        if session_id not in elsewhere:
+        if session_id not in remote:
             return me
-        return None if leases.is_orphan(record := elsewhere[session_id]) else record.owner
+        return None if leases.is_orphan(record := remote[session_id]) else record.owner
 
     async def _forward(
         self, owner: str, url: str, scope: Scope, receive: Receive, passage: _Passage, hops: int

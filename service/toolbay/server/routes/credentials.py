@@ -82,7 +82,7 @@ async def _change(service: Service, caller: Caller, name: str, change: Coroutine
                 # It may have been deleted meanwhile.
                 service.tenants.find(caller, None)
                 result = await change
-        for session in service.sessions.held(caller.tenant):
+        for session in service.sessions.owned(caller.tenant):
             if name in session.record.spec.network.credentials:
                 session.apply_policy()
         return result

@@ -39,7 +39,7 @@ async def health() -> Health:
 async def ready(service: TheService) -> Readiness:
     """Answers 503 while the default image is being built, the back end is away or the store is full."""
     service.sessions.require_ready()
-    await service.journals.database.check()
+    await service.journal_quota.database.check()
     with backend_problems():
         await service.backend.check()
     return Readiness(

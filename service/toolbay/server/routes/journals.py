@@ -18,7 +18,7 @@ async def list_journals(
     caller: Reader, service: TheService, cursor: Cursor = None, limit: Limit = DEFAULT_LIMIT
 ) -> JournalPage:
     """With their sizes, and also those of deleted sessions."""
-    return await service.journals.page(caller.tenant, cursor, limit)
+    return await service.journal_quota.page(caller.tenant, cursor, limit)
 
 
 @router.delete(
@@ -31,4 +31,4 @@ async def delete_events(
     record: Annotated[SessionRecord, Depends(InRecord(Right.MANAGE))], service: TheService
 ) -> None:
     """Frees its space in the tenant's quota. It needs the `manage` right."""
-    await service.journals.delete(record, service.tenants[record.tenant])
+    await service.journal_quota.delete(record, service.tenants[record.tenant])

@@ -70,7 +70,7 @@ async def create_token(calls: SessionReader, service: TheService, request: Token
     async with service.cluster.lock(ACCESS):
         token = await service.keys.create_token(calls.caller, calls.session.id, request)
     described = token.model_dump(include={"id", "name", "rights", "tools", "budget", "expires_at"})
-    await calls.session.record_event(EventType.TOKEN_CREATED, described, actor=Actor.of(calls.caller))
+    await calls.session.journal.append(EventType.TOKEN_CREATED, described, actor=Actor.of(calls.caller))
     return token
 
 
@@ -95,4 +95,6 @@ async def revoke_token(calls: SessionReader, service: TheService, token_id: Toke
     if token.made_by != calls.caller.key_id:
         await calls.permit(Right.WRITE)
     await service.keys.revoke(token.id)
-    await calls.session.record_event(EventType.TOKEN_REVOKED, {"id": token_id}, actor=Actor.of(calls.caller))
+    await calls.session.journal.append(
+        EventType.TOKEN_REVOKED, {"id": token_id}, actor=Actor.of(calls.caller)
+    )

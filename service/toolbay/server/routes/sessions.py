@@ -100,8 +100,8 @@ async def stop_session(calls: SessionWriter, service: TheService) -> Session:
 @router.post("/sessions/{session_id}/start", operation_id="start_session", summary="Start a session")
 async def start_session(calls: SessionWriter, service: TheService) -> Session:
     """Wakes a stopped session ahead of its next call. A running one is left as it is."""
-    with calls.session.activity():
-        await calls.session.channel(Actor.of(calls.caller))
+    with calls.session.calls.activity():
+        await calls.session.acquire_channel(Actor.of(calls.caller))
     return service.sessions.view(calls.session)
 
 
@@ -116,11 +116,13 @@ class CancelRequest(Input):
     "/sessions/{session_id}/cancel", status_code=204, operation_id="cancel_call", summary="Cancel a call"
 )
 async def cancel_call(
-    calls: Annotated[CallRunner, Depends(InSession(Right.READ, tokens=True))], request: CancelRequest
+    calls: Annotated[CallRunner, Depends(InSession(Right.READ, tokens=True))],
+    request: CancelRequest,
+    service: TheService,
 ) -> None:
     """Stops the call that has this idempotency key, with all that it started, or keeps it from running if it
     has not arrived yet. One that has finished keeps its result. The key needs the right to make that call."""
-    await calls.pipeline.cancellations.cancel(calls.caller, calls.session, request.idempotency_key)
+    await service.cancellations.cancel(calls.caller, calls.session, request.idempotency_key)
 
 
 def has_labels(labels: dict[str, str], filters: list[str]) -> bool:

@@ -64,10 +64,10 @@ async def _update(service: Service, name: str, update: TenantUpdate, actor: Acto
     """Goes on if the caller hangs up, or a policy could be stored and not hold."""
     async with service.cluster.lock(ACCESS):
         await service.tenants.update(tenant := service.tenants[name], update)
-    for session in service.sessions.held(name):
+    for session in service.sessions.owned(name):
         session.apply_policy()
-        if update.policy is not None and session.has_journal:
-            session.record_event(EventType.SESSION_UPDATED, {"tenant_policy": update.policy}, actor=actor)
+        if update.policy is not None and session.journal.has_begun:
+            session.journal.append(EventType.SESSION_UPDATED, {"tenant_policy": update.policy}, actor=actor)
     return tenant.view()
 
 

@@ -1,40 +1,78 @@
-"""A typed route for each tool, derived from its definition, and one for several calls at once."""
+"""A typed route for each built-in tool, one for batches, and one for the operator's custom tools."""
 
 from typing import Annotated, Any
 
-from fastapi import Body, Depends, Response
+from fastapi import Body, Depends, Path, Request, Response
 from fastapi.responses import StreamingResponse
+from fastapi.routing import APIRoute
+from pydantic import Field
+from pydantic_core import to_json
+from starlette.types import Receive, Scope, Send
 
 from toolbay.calls.batches import BatchRequest, BatchResult, as_json, run_batch
 from toolbay.calls.runner import CallRunner
+from toolbay.core.errors import Code, Problem
 from toolbay.core.pacing import SLICE, paced, slices
 from toolbay.core.rights import Right
 from toolbay.schemas.built_in import BUILT_IN
-from toolbay.schemas.results import result_model
-from toolbay.server.dependencies import IdempotencyKey, InSession
-from toolbay.server.routing import MIB, body_limit, session_router
+from toolbay.schemas.results import ToolResult, result_model
+from toolbay.schemas.tools import parse_arguments
+from toolbay.server.dependencies import IdempotencyKey, InSession, idempotency_key_of
+from toolbay.server.routing import (
+    FOR_LARGE_FILES,
+    MIB,
+    body_limit,
+    check_query,
+    hold_answer,
+    read_json,
+    session_router,
+)
 from toolbay_agent.definition import Tool
+from toolbay_agent.raw.custom import CustomData
 
 MAX_CALL_BYTES = 32 * MIB
 
 router = session_router("tools")
+custom_router = session_router("tools")
+"""Its route takes any name, so it comes after all others."""
+
+_GUARDS = {name: InSession(Right(tool.risk), tokens=True, tool=tool) for name, tool in BUILT_IN.items()}
+
+
+class ToolRoute(APIRoute):
+    """Calls a built-in tool with no dependency injection, which would cost more than the rest of the call."""
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["method"] != "POST":
+            await super().handle(scope, receive, send)
+            return
+        request, tool = Request(scope, receive), BUILT_IN[self.name]
+        check_query(scope["query_string"], set())
+        given = await read_json(request, MAX_CALL_BYTES, FOR_LARGE_FILES)
+        calls = await _GUARDS[tool.name](request, scope["path_params"]["session_id"])
+        arguments = parse_arguments(tool, given, ("body",))
+        answer = to_json(await calls.tool(tool, arguments, idempotency_key_of(request)))
+        # Only the answer is counted while it waits to be read.
+        del given, arguments
+        hold_answer(scope, len(answer))
+        await Response(answer, media_type="application/json")(scope, receive, send)
 
 
 def _add_route(tool: Tool[Any, Any]) -> None:
-    @body_limit(MAX_CALL_BYTES)
-    async def call(calls: CallRunner, arguments: Any, key: IdempotencyKey = None) -> Response:
-        result = await calls.tool(tool, arguments, key)
-        return Response(result.model_dump_json(), media_type="application/json")
+    def signature(calls: CallRunner, arguments: Any, key: IdempotencyKey = None) -> None:
+        """Describes the route for the OpenAPI document."""
 
     example: Any = {"typical": {"summary": tool.summary, "value": tool.example}}
-    call.__annotations__ |= {
-        "calls": Annotated[CallRunner, Depends(InSession(Right(tool.risk), tokens=True, tool=tool))],
+    signature.__annotations__ |= {
+        "calls": Annotated[CallRunner, Depends(_GUARDS[tool.name])],
         "arguments": Annotated[tool.arguments, Body(openapi_examples=example)],
     }
     router.add_api_route(
         f"/tools/{tool.name}",
-        call,
+        signature,
+        route_class_override=ToolRoute,
         methods=["POST"],
+        name=tool.name,
         operation_id=tool.name,
         summary=tool.summary,
         description=tool.description,
@@ -62,3 +100,33 @@ async def batch(
         return Response(b"".join(pieces), media_type="application/json")
     sliced = paced(part for piece in pieces for part in slices(piece))
     return StreamingResponse(sliced, headers={"Content-Length": str(size)}, media_type="application/json")
+
+
+class CustomResult(ToolResult):
+    """A call of a custom tool that ran, however it went."""
+
+    data: CustomData | None = Field(description="The result for programs. Null for most failures.")
+
+
+@custom_router.post(
+    "/tools/{tool_name}",
+    operation_id="call_custom_tool",
+    summary="Call a custom tool",
+    response_model=CustomResult,
+    response_description="The call ran. `ok` says how it went.",
+)
+async def call_custom_tool(
+    calls: Annotated[CallRunner, Depends(InSession(Right.READ, tokens=True))],
+    tool_name: Annotated[str, Path(description="The name that the operator gave it.", max_length=64)],
+    arguments: Annotated[dict[str, Any], Body(title="CustomArguments")],
+    key: IdempotencyKey = None,
+) -> Response:
+    """Calls a tool of the server's configuration, with the arguments that its schema in `GET /v1/tools` asks
+    for. It takes the right that the operator has set for it."""
+    catalog, tenant = calls.catalog, calls.session.tenant
+    if (tool := catalog.of(tenant.name).get(tool_name)) is None:
+        names = ", ".join(tool.name for tool in catalog.usable_in(calls.caller, calls.session))
+        raise Problem(Code.TOOL_NOT_FOUND, f"There is no tool {tool_name}. The tools are {names or 'none'}.")
+    await calls.permit(tool)
+    result = await calls.tool(tool, parse_arguments(tool, arguments), key)
+    return Response(result.model_dump_json(), media_type="application/json")

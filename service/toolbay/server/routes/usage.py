@@ -62,7 +62,7 @@ async def get_usage(
         tenant=found.name,
         quota=found.record.quota,
         used=admission.held(found.name),
-        journal_bytes=await service.journals.count(found),
+        journal_bytes=await service.journal_quota.count(found),
         sessions=[SessionSpending(id=view.id, budget=view.budget, used=view.used) for view in views],
         host=HostUsage(capacity=admission.capacity, used=admission.held()) if caller.is_operator else None,
     )

@@ -1,7 +1,7 @@
 """Makes, finds and revokes previews."""
 
 import os
-from collections.abc import Collection, Container, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -17,6 +17,7 @@ from toolbay.schemas.settings.network import PreviewSettings
 from toolbay.sessions.previews.hosts import Hosts
 from toolbay.sessions.previews.traffic import PreviewLimiter, Tally
 from toolbay.sessions.session import LiveSession
+from toolbay.sessions.table import SessionTable
 from toolbay.store import tables
 from toolbay.store.database import Database
 from toolbay.store.rows import Rows
@@ -42,15 +43,13 @@ class Previews:
         settings: PreviewSettings,
         hosts: Hosts,
         rows: Rows[PreviewRecord],
-        live: Mapping[str, LiveSession],
-        elsewhere: Container[str],
+        sessions: SessionTable,
         keys: Keys,
     ) -> None:
         self.hosts = hosts
         self._settings = settings
         self._rows = rows
-        self._live = live
-        self._elsewhere = elsewhere
+        self._sessions = sessions
         self._keys = keys
         self._by_label: dict[str, LivePreview] = {}
         self._turnstiles: dict[str, PreviewLimiter] = {}
@@ -61,17 +60,14 @@ class Previews:
         settings: PreviewSettings,
         database: Database,
         vault: Vault,
-        live: Mapping[str, LiveSession],
-        elsewhere: Container[str],
+        sessions: SessionTable,
         keys: Keys,
     ) -> "Previews":
         sealed = await database.get_or_set(
             "preview_signing_key", vault.seal(os.urandom(_SIGNING_KEY_BYTES)).hex()
         )
         rows = Rows(database, tables.previews, PreviewRecord)
-        previews = cls(
-            settings, Hosts(settings, vault.open(bytes.fromhex(sealed))), rows, live, elsewhere, keys
-        )
+        previews = cls(settings, Hosts(settings, vault.open(bytes.fromhex(sealed))), rows, sessions, keys)
         await rows.remove_where(rows.c.expires_at <= now())
         await previews.reload(None)
         return previews
@@ -88,7 +84,7 @@ class Previews:
         await self._forget_ended()
         session.require_usable()
         _require_allowed(session)
-        if session.is_journal_full:
+        if session.journal.is_full:
             raise Problem(Code.JOURNAL_FULL, "This session's journal is full, so it gets no more previews.")
         if len(self.of(session)) >= MAX_PREVIEWS:
             raise Problem(Code.QUOTA_EXCEEDED, f"A session has at most {MAX_PREVIEWS} previews. Revoke one.")
@@ -107,7 +103,7 @@ class Previews:
         preview = self._admit(record)
         data = {name: getattr(record, name) for name in ("id", "port", "rewrite_host", "expires_at")}
         try:
-            await session.record_event(
+            await session.journal.append(
                 EventType.PREVIEW_CREATED, data, actor=Actor.of(caller), also=[self._rows.adding(record)]
             )
         except Problem:
@@ -127,7 +123,7 @@ class Previews:
         record = self._by_label.pop(preview.label).record
         preview.tally.report(session)
         try:
-            await session.record_event(
+            await session.journal.append(
                 EventType.PREVIEW_REVOKED,
                 {"id": record.id, "port": record.port},
                 actor=Actor.of(caller),
@@ -153,7 +149,7 @@ class Previews:
             raise _expired()
         if preview.label not in self._by_label or self._has_ended(record):
             raise _revoked()
-        if (session := self._live.get(record.session_id)) is None:
+        if (session := self._sessions.owned.get(record.session_id)) is None:
             raise session_moved()
         _require_allowed(session)
         return session
@@ -171,7 +167,7 @@ class Previews:
     def _has_ended(self, record: PreviewRecord) -> bool:
         return (
             record.expires_at <= now()
-            or not (record.session_id in self._live or record.session_id in self._elsewhere)
+            or record.session_id not in self._sessions
             or not self._keys.exists(record.made_by)
         )
 
@@ -179,7 +175,7 @@ class Previews:
         ended = [preview for preview in self._by_label.values() if self._has_ended(preview.record)]
         for preview in ended:
             del self._by_label[preview.label]
-        for session_id in self._turnstiles.keys() - self._live.keys():
+        for session_id in self._turnstiles.keys() - self._sessions.owned.keys():
             del self._turnstiles[session_id]
         await self._rows.remove(*(preview.record for preview in ended))
 

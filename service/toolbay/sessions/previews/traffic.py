@@ -65,9 +65,9 @@ class Tally:
 
     def report(self, session: LiveSession) -> None:
         counts, self._counts = self._counts, Counter()
-        if counts and session.record.state is not SessionState.DELETED and not session.is_journal_full:
+        if counts and session.record.state is not SessionState.DELETED and not session.journal.is_full:
             data = {"id": self._record.id, "port": self._record.port, **counts}
-            session.record_event(EventType.PREVIEW_VISITED, data)
+            session.journal.append(EventType.PREVIEW_VISITED, data)
 
     async def _keep_reporting(self, session: LiveSession) -> None:
         try:

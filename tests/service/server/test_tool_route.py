@@ -1,10 +1,9 @@
-"""A tool call has one answer, whether it takes the shortcut or its route."""
+"""A tool call has one answer, however its body is sent."""
 
 import pytest
 
 
 def answer(box, path, body, headers, *, chunked):
-    """A body of unknown length never takes the shortcut."""
     response = box.http.post(path, content=iter([body]) if chunked else body, headers=headers)
     varying = ("call_id", "duration_ms", "request_id")
     fields = {name: value for name, value in response.json().items() if name not in varying}

@@ -1,0 +1,74 @@
+"""Tracks the calls of one session: those that run now, and those that its journal has not finished."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine, Iterator
+from typing import Any, TypeVar
+
+from toolbay.core.errors import Problem
+from toolbay.core.tasks import Tasks
+from toolbay.core.types import now
+from toolbay.schemas.events import EventType
+from toolbay.schemas.records import SessionRecord
+
+T = TypeVar("T")
+
+
+class CallTracker:
+    def __init__(self, record: SessionRecord, tasks: Tasks) -> None:
+        self._record = record
+        self._tasks = tasks
+        self._activities = 0
+        self.running: dict[str, asyncio.Task[Any]] = {}
+        self._unfinished = set(record.open_calls.split())
+        """Stored in the record with each event, so that a restart needs no search for them."""
+        self.abandoned = set(self._unfinished)
+        """The unfinished calls that nothing in this process is going to finish."""
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._activities or self.running)
+
+    @contextlib.contextmanager
+    def activity(self) -> Iterator[None]:
+        """Keep the session from being idle while the block lasts."""
+        self._activities += 1
+        try:
+            yield
+        finally:
+            self._activities -= 1
+            self._record.active_at = now()
+
+    def track(self, call_id: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """Run the part of a call that goes on without its caller."""
+        task = self.running[call_id] = self._tasks.spawn(work, expected=Problem)
+
+        def ended(_: object) -> None:
+            if self.running.get(call_id) is task:
+                del self.running[call_id]
+                if call_id in self._unfinished:
+                    self.abandoned.add(call_id)
+
+        task.add_done_callback(ended)
+        return task
+
+    async def wait_for(self, call_id: str) -> None:
+        if task := self.running.get(call_id):
+            await asyncio.shield(task)
+
+    def note(self, kind: EventType, call_id: str) -> None:
+        """Follow an event of a call that is on its way into the journal."""
+        self._record.active_at = now()
+        if kind is EventType.CALL_STARTED:
+            self._unfinished.add(call_id)
+            self._changed(call_id)
+        elif kind is EventType.CALL_FINISHED:
+            self.forget(call_id)
+
+    def forget(self, call_id: str) -> None:
+        self._unfinished.discard(call_id)
+        self._changed(call_id)
+
+    def _changed(self, call_id: str) -> None:
+        self.abandoned.discard(call_id)
+        self._record.open_calls = " ".join(self._unfinished)

@@ -1,0 +1,141 @@
+"""Writes one session's journal: masks and bounds each event, and stores the session's record with it."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pydantic_core
+
+from toolbay.access.tenants import LiveTenant
+from toolbay.core.cluster import session_moved
+from toolbay.core.errors import Code, Problem
+from toolbay.policy.budgets import Meter
+from toolbay.policy.masking import marked_event
+from toolbay.schemas.events import Actor, EventType, bounded
+from toolbay.schemas.records import SessionRecord
+from toolbay.schemas.sessions import SessionState
+from toolbay.sessions.call_tracker import CallTracker
+from toolbay.sessions.deps import SessionDeps
+from toolbay.store.journal_writer import SESSION_COLUMNS, Entry
+from toolbay.store.reserve import Room
+from toolbay.store.statements import Change, size_of
+from toolbay_agent.text.masking import Masker
+
+_EVENT_OVERHEAD_BYTES = 500
+_SAVE_RETRY_S = 1
+
+
+class SessionJournal:
+    def __init__(
+        self,
+        record: SessionRecord,
+        tenant: LiveTenant,
+        masker: Masker,
+        meter: Meter,
+        calls: CallTracker,
+        deps: SessionDeps,
+        is_released: Callable[[], bool],
+    ) -> None:
+        self._record = record
+        self._tenant = tenant
+        self._masker = masker
+        self._meter = meter
+        self._calls = calls
+        self._deps = deps
+        self._is_released = is_released
+        self.saving: asyncio.Task[None] | None = None
+        """Done once the last change of the record is in the store."""
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether the session has been created, which is its journal's first event."""
+        return self._record.state is not SessionState.CREATING
+
+    @property
+    def max_field_chars(self) -> int:
+        """How much the journal keeps of an argument."""
+        return self._deps.settings.journal.max_field_chars
+
+    @property
+    def is_full(self) -> bool:
+        """Whether it is past its own limit, its tenant's, or the store's."""
+        is_store_full = self._deps.journal_quota.database.room is not Room.EVERYTHING
+        return is_store_full or self._tenant.is_full or self._is_past_own_limit
+
+    @property
+    def _is_past_own_limit(self) -> bool:
+        return self._record.journal_bytes >= self._deps.settings.journal.max_session_mb << 20
+
+    async def require_room(self, *, is_rescue: bool = False) -> None:
+        """Refuse to add to a journal that is full, unless that is to get files out or to free space."""
+        if is_rescue:
+            await self._deps.journal_quota.database.require_room(Room.DOWNLOADS)
+            return
+        await self._deps.journal_quota.require_room(self._tenant)
+        if self._is_past_own_limit:
+            raise Problem(
+                Code.JOURNAL_FULL,
+                "This session's journal is full, so it takes no more calls. Fork it, or download its files.",
+            )
+
+    def append(
+        self,
+        kind: EventType,
+        data: dict[str, Any],
+        *,
+        actor: Actor | None = None,
+        call_id: str | None = None,
+        tool: str | None = None,
+        also: Sequence[Change] = (),
+    ) -> asyncio.Future[None]:
+        """Append to the journal, and with it store what calls change in the session's record."""
+        if self._is_released():
+            return self._deps.writer.refuse(session_moved())
+        record = self._record
+        if call_id is not None:
+            self._calls.note(kind, call_id)
+        record.calls, record.command_ms = self._meter.calls, self._meter.command_ms
+        plain = marked_event(data) if self._masker else pydantic_core.to_jsonable_python(data)
+        data = bounded(plain, self._deps.settings.journal, self._masker)
+        size_bytes = len(pydantic_core.to_json(data)) + _EVENT_OVERHEAD_BYTES
+        record.journal_bytes += size_bytes
+        self._tenant.journal_bytes += size_bytes + size_of(also)
+        entry = Entry(
+            session_id=record.id,
+            tenant=record.tenant,
+            owner=record.owner,
+            type=kind,
+            data=data,
+            actor=actor,
+            call_id=call_id,
+            tool=tool,
+            columns={name: getattr(record, name) for name in SESSION_COLUMNS},
+            size_bytes=size_bytes,
+            also=also,
+        )
+        return self._deps.writer.append(entry)
+
+    def save(
+        self, kind: EventType, data: dict[str, Any], actor: Actor | None, also: Sequence[Change] = ()
+    ) -> asyncio.Future[None]:
+        """Store the whole record, together with the event that says what changed.
+
+        The change holds in memory already, so a failure is tried again, without `also`, until it is stored.
+        """
+
+        def attempt(*more: Change) -> asyncio.Future[None]:
+            return self.append(kind, data, actor=actor, also=[self._deps.rows.updating(self._record), *more])
+
+        async def persist(stored: asyncio.Future[None]) -> None:
+            while True:
+                try:
+                    return await stored
+                except Problem as problem:
+                    if problem.has(Code.REPLICA_UNAVAILABLE):
+                        raise
+                await asyncio.sleep(_SAVE_RETRY_S)
+                stored = attempt()
+
+        first = attempt(*also)
+        self.saving = self._deps.tasks.spawn(persist(first), expected=Problem)
+        return asyncio.shield(first)
