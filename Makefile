@@ -2,7 +2,7 @@ PYTHON := .venv/bin/python
 COMPILE := scripts/uv.sh pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test test-cluster lint lock openapi bench chaos
+.PHONY: help install run test test-fast test-cluster lint lock openapi bench chaos
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -23,13 +23,18 @@ test: install ## Run the tests on every core, as in make test ARGS="tests/agent 
 	PYTHONDONTWRITEBYTECODE= PATH="$$PATH:$$PWD/.tools/bin" $(PYTHON) -m pytest --numprocesses auto --dist loadfile \
 		--no-loadscope-reorder $(ARGS)
 
+test-fast: install ## Run the tests that need no server, engine, database or browser
+	@scripts/prepare-tests.sh --fast
+	PYTHONDONTWRITEBYTECODE= $(PYTHON) -m pytest --numprocesses auto --dist loadfile --fast $(ARGS)
+
 test-cluster: install ## Run the tests on a one-node Kubernetes, as root. ARGS=--quick runs the contract suite
 	@scripts/prepare-tests.sh
 	@PYTHONDONTWRITEBYTECODE= PATH="$$PATH:$$PWD/.tools/bin" exec $(PYTHON) -m tests.cluster $(ARGS)
 
-lint: install ## Check style, formatting and types
+lint: install ## Check style, formatting, layers and types
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
+	.venv/bin/lint-imports
 	$(PYTHON) -m mypy
 
 lock: ## Pin the dependencies again, as in make lock ARGS=--upgrade

@@ -14,8 +14,9 @@ import sys
 from pathlib import Path
 
 from toolbay.backends.base import BackendError
-from toolbay.backends.docker import DockerBackend, DockerSettings
+from toolbay.backends.docker.backend import DockerBackend
 from toolbay.core.errors import StartupError
+from toolbay.schemas.settings.backends import DockerSettings
 from toolbay.schemas.settings.root import load_settings
 
 INSTANCE = "make"

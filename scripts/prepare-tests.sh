@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Fetches the programs that the tests drive, and builds the default image before the workers all need it.
+# With --fast, only what make test-fast needs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 PATH=$PATH:/usr/sbin:$PWD/.tools/bin
@@ -30,10 +31,16 @@ has git || packages+=(git)
 if [ "$(uname)" = Linux ]; then
     has bwrap || packages+=(bubblewrap)
     has rg || packages+=(ripgrep)
+    has getfattr || packages+=(attr)
+fi
+if [ "${1:-}" = --fast ]; then
+    [ ${#packages[@]} -eq 0 ] || scripts/packages.sh "${packages[@]}"
+    exit
+fi
+if [ "$(uname)" = Linux ]; then
     has chromium || has chromium-browser || has google-chrome || packages+=(chromium)
     has initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null || packages+=(postgresql)
     has strace || packages+=(strace)
-    has getfattr || packages+=(attr)
     # A local sandbox sees the programs in /usr and no others.
     [ -x /usr/bin/python3 ] || packages+=(python3)
 fi

@@ -6,10 +6,12 @@ import resource
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support import parts
 from tests.support.parts import need_backend
 from tests.support.server import Server
 
 BACKENDS = ("docker", "local")
+E2E_FIXTURES = {"shared_server", "own_server", "backend", "chromium"}
 LONG_FILES = (
     "deploy/",
     "chaos/",
@@ -32,10 +34,12 @@ def pytest_addoption(parser):
         choices=(*BACKENDS, "kubernetes"),
         help="run the tests of every back end on this one alone",
     )
+    parser.addoption("--fast", action="store_true", help="leave out the tests that are marked e2e")
     parser.addoption("--store", choices=("sqlite", "postgres"), default="sqlite", help="the servers' store")
 
 
 def pytest_configure(config):
+    parts.is_fast_run = config.getoption("fast")
     Server.store = config.getoption("store")
     # Each agent that runs in this process keeps its records open, as one in a sandbox does for life.
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -61,7 +65,13 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("backend", [chosen] if chosen else BACKENDS)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if E2E_FIXTURES.intersection(item.fixturenames):
+            item.add_marker("e2e")
+    if config.getoption("fast"):
+        items[:] = [item for item in items if not item.get_closest_marker("e2e")]
     # Or one worker would begin a long file when the others have run out of work.
     items.sort(key=lambda item: not any(part in item.nodeid.partition("::")[0] for part in LONG_FILES))
     # Beside the test cluster no engine answers, so only the tests that use the cluster run.

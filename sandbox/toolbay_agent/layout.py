@@ -15,6 +15,11 @@ IMAGE_ENV_VARIABLE = "TOOLBAY_IMAGE_ENV"
 """A JSON object of the variables that the back end changed for the agent's sake, with the values that
 commands should see. Null means unset."""
 
+CA_BUNDLE = "/dev/shm/.toolbay-ca-bundle.pem"
+"""In memory, so that it is in no snapshot and needs no room on the disk."""
+APT_CONFIG = "/dev/shm/.toolbay-apt.conf"
+"""Apt has no variable for a bundle. It reads this file as well as its own."""
+
 
 class Kit(NamedTuple):
     """The kit's manifest."""

@@ -1,7 +1,6 @@
 """What a path means, and whether the file tools may use it."""
 
 import os
-import stat
 from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
@@ -9,46 +8,13 @@ from typing import TYPE_CHECKING, ClassVar
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.masked_names import refuse_placeholder, unmasked
 from toolbay_agent.policy import ToolPolicy
+from toolbay_agent.realpath import is_under, real_path
 from toolbay_agent.realpath_cache import RealpathCache
 from toolbay_agent.rules.access import Access
 from toolbay_agent.text.masking import Masker
 
 if TYPE_CHECKING:
     from toolbay_agent.rules.path_rules import PathRules
-
-
-def is_under(path: str, directory: str) -> bool:
-    """Whether a normalised absolute path is the directory or lies in it."""
-    return path == directory or path.startswith(directory.rstrip("/") + "/")
-
-
-def real_path(path: str, *, follow: bool = True) -> str:
-    """Resolve the links in an absolute path that need not exist; the last one only if `follow`."""
-    if not follow:
-        parent, name = os.path.split(path.rstrip("/") or "/")
-        if name not in ("", ".", ".."):
-            return os.path.join(real_path(parent), name)
-    return path if _is_real(path) else os.path.realpath(path)
-
-
-def _is_real(path: str) -> bool:
-    """Most paths are, and this finds it out several times faster than `realpath`."""
-    if not path.startswith("/") or path.startswith("//") or os.path.normpath(path) != path:
-        return False
-    end = 0
-    while end < len(path):
-        if (end := path.find("/", end + 1)) < 0:
-            end = len(path)
-        if _is_link(path[:end]):
-            return False
-    return True
-
-
-def _is_link(path: str) -> bool:
-    try:
-        return stat.S_ISLNK(os.lstat(path).st_mode)
-    except (OSError, ValueError):
-        return False
 
 
 def _anchor(path: str, base: str, home: str) -> str:

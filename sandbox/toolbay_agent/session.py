@@ -1,9 +1,9 @@
-"""The agent's side of a session: how it is set up, and what its calls share."""
+"""The sandbox agent's side of a session: what its calls share."""
 
 import os
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from toolbay_agent.layout import TOOLBAY_DIR, Kit
@@ -11,6 +11,7 @@ from toolbay_agent.paths import Paths
 from toolbay_agent.policy import ToolPolicy
 from toolbay_agent.records import Record
 from toolbay_agent.rules.access import Access
+from toolbay_agent.session_setup import Setup
 
 if TYPE_CHECKING:
     from toolbay_agent.rules.path_rules import PathRules
@@ -22,38 +23,6 @@ _SHOW_COMMANDS = (TOOLBAY_DIR, "/proc")
 """Where commands, their environments and their output can be read, whatever the policy blocks."""
 
 P = TypeVar("P")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Setup:
-    """What the service tells the agent on each connection. It is never saved in the sandbox."""
-
-    workspace: str = "/"
-    default_env: dict[str, str] = field(default_factory=dict)
-    """Variables for which the image may have values of its own."""
-    env: dict[str, str] = field(default_factory=dict)
-    """The session's variables, over the image's."""
-    secrets: list[str] = field(default_factory=list)
-    """Values that the agent must not write to its state directory."""
-    secret_names: list[str] = field(default_factory=list)
-    """Their names, in the same order."""
-    policy: ToolPolicy = field(default_factory=ToolPolicy)
-    memory_mb: int | None = None
-    """The sandbox's memory limit, if it has one."""
-    pids: int | None = None
-    """The sandbox's process limit, if it has one."""
-    disk_mb: int | None = None
-    """The sandbox's disk limit, if it has one."""
-    auto_checkpoints: bool = False
-    """Whether each call that changes the workspace gets a checkpoint."""
-    network: str = ""
-    """`none`, `proxy` or `bridge`."""
-    network_env: dict[str, str] = field(default_factory=dict)
-    """Variables that name the proxy and credentials' URLs, over the image's and under the session's."""
-    ports: list[int] = field(default_factory=list)
-    """Where to listen for connections that the service will take."""
-    certificates: str = ""
-    """Authorities for commands to trust, as PEM."""
 
 
 class Session:

@@ -13,7 +13,8 @@ from toolbay_agent.call import Call
 from toolbay_agent.grant import ORDINARY
 from toolbay_agent.layout import Kit
 from toolbay_agent.policy import ToolPolicy
-from toolbay_agent.session import Session, Setup
+from toolbay_agent.session import Session
+from toolbay_agent.session_setup import Setup
 
 
 class Desk:

@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.support.parts import engine, missing, need_backend, need_program
-from toolbay.backends.docker import DockerSettings
 from toolbay.backends.docker.default_image import DefaultImage
 from toolbay.backends.docker.engine import Engine
+from toolbay.schemas.settings.backends import DockerSettings
 
 
 @functools.cache

@@ -11,6 +11,12 @@ import pytest
 
 from tests.cluster import access
 
+is_fast_run = False
+
+
+def need_e2e():
+    assert not is_fast_run, "this test needs a server, an engine, a database or a browser: mark it e2e"
+
 
 def missing(reason):
     if os.environ.get("CI"):
@@ -23,6 +29,7 @@ def need_program(name):
 
 
 def need_backend(name):
+    need_e2e()
     if reason := _backend_fault(name):
         missing(reason)
 

@@ -13,13 +13,14 @@ import tempfile
 
 import psycopg
 
-from tests.support.parts import eventually, missing
+from tests.support.parts import eventually, missing, need_e2e
 
 _SERIAL = itertools.count()
 _NOBODY = 65534
 
 
 def _program(name):
+    need_e2e()
     # Debian keeps the server's programs off the PATH.
     path = os.pathsep.join(
         [*sorted(glob.glob("/usr/lib/postgresql/*/bin"), reverse=True), os.environ["PATH"]]

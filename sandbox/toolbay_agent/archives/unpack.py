@@ -11,11 +11,11 @@ from toolbay_agent.archives.source import InvalidArchive, Source, plain
 from toolbay_agent.definition import MAX_PATH_CHARS
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.temp_files import Temporary
-from toolbay_agent.paths import is_under, real_path
+from toolbay_agent.models.files import MAX_ARCHIVE_DEPTH
+from toolbay_agent.realpath import is_under, real_path
 from toolbay_agent.rules.access import Access
 from toolbay_agent.rules.path_rules import PathRules
 
-MAX_DEPTH = 256
 _PERMISSION_BITS = 0o777
 _MAX_TIME_NS = 2**63 - 1
 
@@ -136,8 +136,8 @@ class _Writer:
         names = [name for name in path.split("/") if name]
         if path.startswith("/") or ".." in names:
             raise InvalidArchive(f"The name {path!r} is refused: it is absolute or has `..` in it.")
-        if len(names) > MAX_DEPTH:
-            raise InvalidArchive(f"The name {path[:200]!r} is over {MAX_DEPTH} directories deep.")
+        if len(names) > MAX_ARCHIVE_DEPTH:
+            raise InvalidArchive(f"The name {path[:200]!r} is over {MAX_ARCHIVE_DEPTH} directories deep.")
         return [name for name in names[self._job.strip_components :] if name != "."]
 
     def _require_allowed(self, names: list[str], member: Member) -> None:

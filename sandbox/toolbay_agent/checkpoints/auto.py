@@ -16,7 +16,6 @@ from toolbay_agent import wire
 from toolbay_agent.call import Call
 from toolbay_agent.checkpoints.history import Saved
 from toolbay_agent.checkpoints.manager import CheckpointManager, Explained, Sight
-from toolbay_agent.checkpoints.models import AUTO_SCAN_S, Changes
 from toolbay_agent.checkpoints.report import policy_of, real_of, report, rules_of
 from toolbay_agent.checkpoints.state_diff import Differences, differences
 from toolbay_agent.checkpoints.targets import Targets, named_paths, targets_of
@@ -24,8 +23,9 @@ from toolbay_agent.checkpoints.tree_diff import Change
 from toolbay_agent.checkpoints.trees import Entry
 from toolbay_agent.definition import AnyDefinition, InputKind, Risk, Tool, Writes
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.paths import is_under
+from toolbay_agent.models.checkpoints import AUTO_SCAN_S, Changes
 from toolbay_agent.processes.jobs import Jobs
+from toolbay_agent.realpath import is_under
 from toolbay_agent.rules.access import Access
 from toolbay_agent.session import Session
 

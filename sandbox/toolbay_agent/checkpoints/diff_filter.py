@@ -8,12 +8,12 @@ from toolbay_agent.checkpoints.extras import Extras
 from toolbay_agent.checkpoints.history import Saved
 from toolbay_agent.checkpoints.ignore_rules import Judge
 from toolbay_agent.checkpoints.manager import CheckpointManager, Sight
-from toolbay_agent.checkpoints.models import Leftover
 from toolbay_agent.checkpoints.state_diff import differences, reason_of
 from toolbay_agent.checkpoints.steps import DeepChanges, with_deep
 from toolbay_agent.checkpoints.tree_diff import Change
 from toolbay_agent.checkpoints.trees import Reason
 from toolbay_agent.checkpoints.unrestored import leftover
+from toolbay_agent.models.checkpoints import Leftover
 
 _IGNORED = (Reason.IGNORED, Reason.IN_USE, Reason.CACHE)
 
@@ -25,13 +25,13 @@ class Selection(NamedTuple):
 
 class Comparison:
     def __init__(self, manager: CheckpointManager, old: Saved, new: Saved | Sight) -> None:
-        self._keeper = manager
+        self._manager = manager
         self._states = old, new
         self._extras = [Extras.load(manager.store, state.extras) for state in self._states]
 
     def changes(self, call: Call, deep: list[Change] | None = None) -> list[Change]:
         """All of them. `deep` is given if the large ignored directories have been searched already."""
-        manager, (old, new) = self._keeper, self._states
+        manager, (old, new) = self._manager, self._states
         if deep is None and isinstance(new, Sight):
             deep = DeepChanges(manager, call).since(manager.history.times(old)[0], new)
         found = with_deep(differences(manager.store, old, new), deep or [])
@@ -61,7 +61,7 @@ class Comparison:
         shown, named = self.for_summary(changes, include_ignored=include_ignored)
         # Such a checkpoint does not tell which of its files were ignored.
         is_mixed = not include_ignored and any(state.include_ignored for state in self._states)
-        judge = Judge(self._keeper.ignoring, os.path.join(self._keeper.workspace, top))
+        judge = Judge(self._manager.ignoring, os.path.join(self._manager.workspace, top))
         selection = Selection([], named)
         for change in shown:
             path, entry = change.path.removeprefix(top), change.new or change.old

@@ -5,8 +5,8 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from toolbay_agent.checkpoints.models import Checkpoint
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.models.checkpoints import Checkpoint
 from toolbay_agent.session import Session
 from toolbay_agent.text.budget import printable
 

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
-_CONTEXT_LINES = 3
+from toolbay_agent.text.hunk_format import CONTEXT_LINES, NO_NEWLINE, hunk_header
+
 _MAX_COMPARED_PAIRS = 40_000
 _MAX_ROUNDS = 8
 
@@ -24,7 +25,7 @@ def hunks(old: list[str], new: list[str], check: Callable[[], None]) -> Iterator
     """Yield the differences that make up each hunk. Lines are given with their ends."""
     group: list[_Span] = []
     for span in _differences(old, new, _Span(0, len(old), 0, len(new)), _MAX_ROUNDS, check):
-        if group and span.old_start - group[-1].old_end > 2 * _CONTEXT_LINES:
+        if group and span.old_start - group[-1].old_end > 2 * CONTEXT_LINES:
             yield group
             group = []
         group.append(span)
@@ -75,10 +76,11 @@ def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
 
 
 def format_hunk(old: list[str], new: list[str], spans: list[_Span]) -> str:
-    lead = min(spans[0].old_start, _CONTEXT_LINES)
-    trail = min(len(old) - spans[-1].old_end, _CONTEXT_LINES)
+    lead = min(spans[0].old_start, CONTEXT_LINES)
+    trail = min(len(old) - spans[-1].old_end, CONTEXT_LINES)
     at, end = spans[0].old_start - lead, spans[-1].old_end + trail
-    parts = [f"@@ -{_range(at, end)} +{_range(spans[0].new_start - lead, spans[-1].new_end + trail)} @@\n"]
+    new_start, new_end = spans[0].new_start - lead, spans[-1].new_end + trail
+    parts = [hunk_header(at, end - at, new_start, new_end - new_start), "\n"]
     for span in spans:
         parts += _marked(" ", old[at : span.old_start])
         parts += _marked("-", old[span.old_start : span.old_end])
@@ -88,10 +90,4 @@ def format_hunk(old: list[str], new: list[str], spans: list[_Span]) -> str:
 
 
 def _marked(mark: str, lines: list[str]) -> list[str]:
-    return [
-        mark + line if line[-1] == "\n" else f"{mark}{line}\n\\ No newline at end of file\n" for line in lines
-    ]
-
-
-def _range(start: int, end: int) -> str:
-    return f"{end}" if end - start == 1 else f"{start + (end > start)},{end - start}"
+    return [mark + line if line[-1] == "\n" else f"{mark}{line}\n{NO_NEWLINE}\n" for line in lines]

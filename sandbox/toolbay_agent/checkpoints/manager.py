@@ -14,7 +14,6 @@ from toolbay_agent.checkpoints.extras import Extras, State, View, trees_of
 from toolbay_agent.checkpoints.fingerprints import Fingerprints, is_partial
 from toolbay_agent.checkpoints.history import History, Saved
 from toolbay_agent.checkpoints.ignore_rules import Ignoring
-from toolbay_agent.checkpoints.models import MAX_LEFT_OUT, Kind
 from toolbay_agent.checkpoints.report import count, shown
 from toolbay_agent.checkpoints.size_estimate import Weighing
 from toolbay_agent.checkpoints.stat_cache import Stamps
@@ -24,6 +23,7 @@ from toolbay_agent.checkpoints.survey import Contents, Survey
 from toolbay_agent.checkpoints.tree_diff import compare
 from toolbay_agent.checkpoints.trees import Reason, blocks_of, entries_in, leaves_of
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.models.checkpoints import MAX_LEFT_OUT, Kind
 from toolbay_agent.policy import MIB
 from toolbay_agent.session import Session
 from toolbay_agent.worktrees.stack import Stack

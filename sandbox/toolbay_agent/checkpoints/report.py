@@ -5,19 +5,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 from toolbay_agent.call import Call
-from toolbay_agent.checkpoints.models import MAX_LISTED, ChangeCounts, Changes, Status
 from toolbay_agent.checkpoints.tree_diff import Change
 from toolbay_agent.checkpoints.trees import Entry, Reason
 from toolbay_agent.definition import MAX_PATH_CHARS
+from toolbay_agent.models.checkpoints import MAX_LISTED, ChangeCounts, Changes, Status
 from toolbay_agent.paths import Paths
 from toolbay_agent.rules.access import Access
-from toolbay_agent.text.budget import printable, whole_if_short
 
 Allows = Callable[[bytes], bool]
 
 LISTED_CHARS = 16_000
 """For each list, so that a journal entry holds all three whole."""
-_NAMED = 5
 
 
 def status_of(change: Change) -> Status:
@@ -78,17 +76,3 @@ def report(
         counts=count(changes),
         overlapped=overlapped,
     )
-
-
-def in_words(changes: Changes) -> str:
-    """Such as `added a.py, b.py and 3 more; removed c.py`."""
-    parts = []
-    for status, total in vars(changes.counts).items():
-        names = [whole_if_short(printable(name)) for name in getattr(changes, status)[:_NAMED]]
-        if total > len(names):
-            parts.append(
-                f"{status} {', '.join(names)} and {total - len(names)} more" if names else f"{status} {total}"
-            )
-        elif names:
-            parts.append(f"{status} {', '.join(names)}")
-    return "; ".join(parts)

@@ -11,7 +11,6 @@ from toolbay_agent.checkpoints.extras import View
 from toolbay_agent.checkpoints.history import Saved, Unfinished
 from toolbay_agent.checkpoints.ignore_rules import Judge
 from toolbay_agent.checkpoints.manager import CheckpointManager, Explained, Sight
-from toolbay_agent.checkpoints.models import Changes, Leftover
 from toolbay_agent.checkpoints.report import Allows, may_name, report, shown
 from toolbay_agent.checkpoints.state_diff import Differences, differences, reason_of
 from toolbay_agent.checkpoints.steps import DeepChanges, Step, with_deep
@@ -20,6 +19,7 @@ from toolbay_agent.checkpoints.tree_diff import Change, compare, in_order
 from toolbay_agent.checkpoints.trees import Entry, Finder, Reason
 from toolbay_agent.checkpoints.unrestored import leftover
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.models.checkpoints import Changes, Leftover
 from toolbay_agent.text.budget import printable
 
 _NAMED_FAILURES = 10

@@ -65,13 +65,13 @@ class DeepChanges:
     """Finds changes deep in large ignored directories by their times, which is too slow for each call."""
 
     def __init__(self, manager: CheckpointManager, call: Call) -> None:
-        self._keeper = manager
+        self._manager = manager
         self._call = call
         self._newest_ns: dict[bytes, int] = {}
 
     def since(self, time_ns: int, now: Sight) -> list[Change]:
         """The directories with a later change that no step accounts for yet."""
-        manager, changes = self._keeper, []
+        manager, changes = self._manager, []
         for path, mark in now.partial.items():
             if path not in self._newest_ns:
                 times = manager.change_times(path, self._call.check)

@@ -15,8 +15,8 @@ from toolbay_agent.checkpoints.scan import NEVER_ENTERED, NotOpened, Scan, statu
 from toolbay_agent.checkpoints.stat_cache import Folder, stamp_fields, stamp_of
 from toolbay_agent.checkpoints.trees import Entry, Reason, entries_in
 from toolbay_agent.files.caches import is_cache
-from toolbay_agent.paths import real_path
 from toolbay_agent.policy import MIB
+from toolbay_agent.realpath import real_path
 
 SMALL_FILE_BYTES = MIB
 MAX_SMALL_FILES = 1000

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from toolbay_agent.call import Call
 from toolbay_agent.checkpoints.scan import NEVER_ENTERED
 from toolbay_agent.definition import PATH_ARGUMENTS, AnyDefinition, Tool, Writes
+from toolbay_agent.dir_walk import bottom_up
 from toolbay_agent.errors import ToolError
-from toolbay_agent.files.remove import bottom_up
-from toolbay_agent.paths import is_under, real_path
+from toolbay_agent.realpath import is_under, real_path
 from toolbay_agent.rules.access import Access
 from toolbay_agent.session import Session
 from toolbay_agent.worktrees.stack import Stack

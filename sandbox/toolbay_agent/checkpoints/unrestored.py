@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterator
 from typing import cast
 
-from toolbay_agent.checkpoints.models import MAX_LISTED, Leftover, LeftoverReason
 from toolbay_agent.checkpoints.report import LISTED_CHARS, name_of, status_of
 from toolbay_agent.checkpoints.state_diff import reason_of
 from toolbay_agent.checkpoints.tree_diff import Change
+from toolbay_agent.models.checkpoints import MAX_LISTED, Leftover, LeftoverReason
 from toolbay_agent.text.budget import printable
 
 _NAMED_CHARS = 1000

@@ -11,13 +11,13 @@ from typing import Any, BinaryIO, NamedTuple
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.safe_open import chunks_of, open_regular
-from toolbay_agent.paths import is_under
 from toolbay_agent.policy import DEFAULTS, MIB
+from toolbay_agent.realpath import is_under
+from toolbay_agent.realpath_cache import is_settled
 from toolbay_agent.records import Record
 from toolbay_agent.session import Session
 
 _MAX_FILES = 20_000
-_SETTLED_NS = 2_000_000_000
 """A file's times are coarse: one changed less long ago can change again and keep them."""
 
 
@@ -80,7 +80,7 @@ class ReadTracker:
             return Sighting(real, {"hash": None, "stamp": stamp}, noted)
         if noted and noted["stamp"] == stamp:
             return Sighting(real, noted, noted)
-        settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
+        settled = is_settled(status, time.time_ns())
         digest = self._hash_file(file, status.st_size)
         entry = {"hash": digest, "stamp": stamp if settled and status.st_size > MIB else None}
         return Sighting(real, entry, noted)

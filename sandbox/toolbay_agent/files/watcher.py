@@ -6,16 +6,15 @@ import errno
 import os
 import struct
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.temp_files import TEMPORARY_NAME
-from toolbay_agent.paths import is_under
+from toolbay_agent.models.files import FileChange
 from toolbay_agent.poller import wait
+from toolbay_agent.realpath import is_under
 from toolbay_agent.rules.access import Access
 from toolbay_agent.rules.path_rules import PathRules
-from toolbay_agent.schema import Data
 
 _MODIFY, _ATTRIB, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x2, 0x4, 0x40, 0x80, 0x100, 0x200
 _MOVE_SELF, _OVERFLOW, _IGNORED = 0x800, 0x4000, 0x8000
@@ -25,27 +24,6 @@ _RECORD = struct.Struct("iIII")
 _READ_BYTES = 64 * 1024
 _MOVE_PATIENCE_S = 0.01
 _MAX_NAMED_GAPS = 100
-
-ChangeType = Literal["ready", "created", "modified", "deleted", "moved", "overflow", "unwatched"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class FileChange(Data):
-    """One event of a change feed."""
-
-    type: ChangeType
-    """`ready` comes first, once the watch is in place. `created` also stands for a file that was
-    replaced whole. `modified` is a change of content or metadata.
-    `overflow` means that events were lost, so list the directory again. `unwatched` means that changes
-    under `path` may go unreported."""
-    path: str
-    """Absolute."""
-    is_directory: bool = True
-    """Whether `path` is, or was, a directory."""
-    previous_path: str | None = None
-    """For `moved`: where it was."""
-    reason: str | None = None
-    """For `unwatched`: why, in a sentence."""
 
 
 class _Record(NamedTuple):

@@ -63,14 +63,14 @@ class Rewrite:
 
     def existing_file(self, real: str, content: str) -> Encoded:
         """Also refuses a file that has changed since the session saw it."""
-        ledger = ReadTracker(self._call)
+        reads = ReadTracker(self._call)
         if not os.access(real, os.R_OK):
-            ledger.check(real, self._shown)
+            reads.check(real, self._shown)
             bom = self._named.bom if self._named and self._append and os.stat(real).st_size else b""
             return Encoded(self.new_file(content).removeprefix(bom))
         with open_regular(real, self._shown) as file:
             head, size = file.read(CHUNK_BYTES), os.fstat(file.fileno()).st_size
-            ledger.check(real, self._shown, head if len(head) < CHUNK_BYTES else None)
+            reads.check(real, self._shown, head if len(head) < CHUNK_BYTES else None)
             if not head:
                 return Encoded(self.new_file(content))
             if self._verbatim and not self._append:

@@ -5,12 +5,8 @@ import os
 
 from toolbay_agent.errors import ToolError
 from toolbay_agent.files.safe_open import open_regular
+from toolbay_agent.layout import APT_CONFIG, CA_BUNDLE
 from toolbay_agent.session import Session
-
-BUNDLE = "/dev/shm/.toolbay-ca-bundle.pem"
-"""In memory, so that it is in no snapshot and needs no room on the disk."""
-APT_CONFIG = "/dev/shm/.toolbay-apt.conf"
-"""Apt has no variable for a bundle. It reads this file as well as its own."""
 
 _SYSTEM_BUNDLES = (
     *("/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"),
@@ -21,8 +17,8 @@ _MAX_BUNDLE_BYTES = 4 * 1024 * 1024
 
 def write_bundle(session: Session) -> None:
     """Programs take a bundle in place of their own, so it has to hold both."""
-    _replace(BUNDLE, _images_bundle(session) + b"\n" + session.setup.certificates.encode())
-    _replace(APT_CONFIG, f'Acquire::https::CaInfo "{BUNDLE}";\n'.encode())
+    _replace(CA_BUNDLE, _images_bundle(session) + b"\n" + session.setup.certificates.encode())
+    _replace(APT_CONFIG, f'Acquire::https::CaInfo "{CA_BUNDLE}";\n'.encode())
 
 
 def _replace(path: str, content: bytes) -> None:

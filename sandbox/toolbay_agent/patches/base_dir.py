@@ -4,8 +4,8 @@ import os
 from dataclasses import replace
 
 from toolbay_agent.patches.changes import Batch, FileChange
-from toolbay_agent.paths import Paths, is_under, real_path
-from toolbay_agent.search.invocation import repository_of
+from toolbay_agent.paths import Paths
+from toolbay_agent.realpath import is_under, real_path, repository_of
 
 
 def anchored(batches: list[Batch], paths: Paths) -> list[Batch]:

@@ -10,7 +10,8 @@ from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.atomic_write import Draft, Steps, translated
 from toolbay_agent.files.safe_open import chunks_of, open_regular
 from toolbay_agent.patches.plan import Entry, is_directory
-from toolbay_agent.paths import Paths, is_under
+from toolbay_agent.paths import Paths
+from toolbay_agent.realpath import is_under
 
 
 def commit(entries: dict[str, Entry | None], paths: Paths) -> None:

@@ -4,10 +4,10 @@ import os
 import re
 from signal import SIGXFSZ
 
+from toolbay_agent.models.processes import SHELL_SIGNAL_BASE
 from toolbay_agent.policy import MIB
 from toolbay_agent.processes.children import Child
-from toolbay_agent.processes.status import SHELL_SIGNAL_BASE
-from toolbay_agent.session import Setup
+from toolbay_agent.session_setup import Setup
 
 LAST_WORDS_BYTES = 1024
 

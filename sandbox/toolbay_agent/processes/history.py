@@ -2,7 +2,7 @@
 
 import threading
 
-from toolbay_agent.processes.status import ProcessStatus, restored
+from toolbay_agent.models.processes import ProcessStatus, restored
 from toolbay_agent.session import Session
 
 MAX_COMMANDS = 1000

@@ -11,16 +11,16 @@ from signal import SIGCONT, SIGKILL, SIGTERM
 
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.models.processes import ProcessInfo, ProcessStatus, fate, signal_number
 from toolbay_agent.poller import Flag, wait
 from toolbay_agent.processes.cgroup import Cgroup, LimitHits
 from toolbay_agent.processes.children import Child
 from toolbay_agent.processes.descendants import ProcessTable, is_exiting
 from toolbay_agent.processes.diagnose import LAST_WORDS_BYTES, failed_for_network, failed_for_space
 from toolbay_agent.processes.spool import CHUNK_BYTES
-from toolbay_agent.processes.status import ProcessInfo, ProcessStatus, fate, signal_number
 from toolbay_agent.processes.stdin import Stdin
 from toolbay_agent.processes.transcript import StreamName, Transcript
-from toolbay_agent.session import Setup
+from toolbay_agent.session_setup import Setup
 from toolbay_agent.text.cleaner import finished_length
 
 GRACE_S = 2.0

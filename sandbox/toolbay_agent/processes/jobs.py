@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from toolbay_agent.call import Call
 from toolbay_agent.definition import MAX_PATH_CHARS
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.models.processes import MAX_COMMAND_CHARS, ProcessInfo, ProcessStatus, restored, timestamp
 from toolbay_agent.policy import MIB, OUTPUT_SHARES_IN_DISK
 from toolbay_agent.processes.cgroup import Cgroup
 from toolbay_agent.processes.children import Children
@@ -19,10 +20,10 @@ from toolbay_agent.processes.job import Job, JobMonitor
 from toolbay_agent.processes.pipes import Plumbed
 from toolbay_agent.processes.program import Program, check_command
 from toolbay_agent.processes.pump import Pump
-from toolbay_agent.processes.status import MAX_COMMAND_CHARS, ProcessInfo, ProcessStatus, restored, timestamp
 from toolbay_agent.processes.stdin import Stdin
 from toolbay_agent.processes.transcript import Transcript
-from toolbay_agent.session import Session, Setup
+from toolbay_agent.session import Session
+from toolbay_agent.session_setup import Setup
 
 MAX_KEPT_JOBS = 128
 """Ended jobs that ran in the background, or whose output was cut."""

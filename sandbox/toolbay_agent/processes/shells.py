@@ -7,12 +7,12 @@ import subprocess
 import threading
 from typing import NamedTuple
 
-from toolbay_agent.paths import real_path
 from toolbay_agent.processes import shell_state
 from toolbay_agent.processes.descendants import stat_fields
 from toolbay_agent.processes.launch import bash_argv, unattended_environment
 from toolbay_agent.processes.pipes import Plumbed
 from toolbay_agent.processes.program import Program
+from toolbay_agent.realpath import real_path
 from toolbay_agent.session import Session
 
 

@@ -13,12 +13,12 @@ from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
 from toolbay_agent.errors import Cancelled, ErrorCode, ToolError
+from toolbay_agent.models.processes import timestamp
 from toolbay_agent.policy import KIB
 from toolbay_agent.poller import Flag, wait
 from toolbay_agent.processes.children import Child, Children
 from toolbay_agent.processes.descendants import ProcessTable, stat_fields
 from toolbay_agent.processes.launch import bash_argv
-from toolbay_agent.processes.status import timestamp
 from toolbay_agent.session import Session
 
 MAX_TERMINALS = 16

@@ -10,14 +10,6 @@ from toolbay_agent.call import Call
 from toolbay_agent.checkpoints.diff_filter import Comparison
 from toolbay_agent.checkpoints.history import number_of
 from toolbay_agent.checkpoints.manager import CheckpointManager
-from toolbay_agent.checkpoints.models import (
-    ID_PATTERN,
-    LISTED,
-    MAX_LABEL_CHARS,
-    Changes,
-    Checkpoint,
-    Leftover,
-)
 from toolbay_agent.checkpoints.report import may_name, name_of, real_of, rules_of
 from toolbay_agent.checkpoints.restore import restore
 from toolbay_agent.checkpoints.state_diff import is_incidental
@@ -25,6 +17,14 @@ from toolbay_agent.checkpoints.tree_diff import Change
 from toolbay_agent.checkpoints.unrestored import first_of
 from toolbay_agent.definition import Operation, Risk, Writes
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.models.checkpoints import (
+    ID_PATTERN,
+    LISTED,
+    MAX_LABEL_CHARS,
+    Changes,
+    Checkpoint,
+    Leftover,
+)
 from toolbay_agent.raw.files import DownloadStart, Transferred
 from toolbay_agent.rules.access import Access
 from toolbay_agent.schema import Arguments, Data

@@ -11,7 +11,7 @@ from toolbay_agent.errors import ToolError
 from toolbay_agent.policy import MIB, ToolPolicy
 from toolbay_agent.processes.children import Children
 from toolbay_agent.schema import Arguments, Data
-from toolbay_agent.session import Setup
+from toolbay_agent.session_setup import Setup
 
 MAX_SOUGHT = 256
 
@@ -134,7 +134,7 @@ def _seek(arguments: SeekArguments, call: Call) -> Sought:
 
 
 def _repository(arguments: NoArguments, call: Call) -> RepositoryTop:
-    from toolbay_agent.search.invocation import repository_of
+    from toolbay_agent.realpath import repository_of
 
     return RepositoryTop(path=repository_of(os.path.realpath(call.session.cwd)))
 

@@ -10,12 +10,12 @@ from typing import Any
 from toolbay_agent.call import Call
 from toolbay_agent.definition import Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.models.processes import ProcessStatus, fate, limits_met
 from toolbay_agent.policy import KIB
 from toolbay_agent.processes import views
 from toolbay_agent.processes.jobs import Jobs
 from toolbay_agent.processes.launch import unattended_environment
 from toolbay_agent.processes.program import Program, directory_at
-from toolbay_agent.processes.status import ProcessStatus, fate, limits_met
 from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.session import Session
 from toolbay_agent.text.budget import size_of, with_notices

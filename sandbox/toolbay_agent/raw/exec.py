@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from toolbay_agent.call import Call
 from toolbay_agent.definition import PATH, InputKind, Operation, Writes
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.models.processes import Ending, described
 from toolbay_agent.policy import MIB
 from toolbay_agent.processes.job import JobMonitor
 from toolbay_agent.processes.jobs import Jobs
 from toolbay_agent.processes.launch import base_environment, resolve_user
 from toolbay_agent.processes.program import Program, directory_at
-from toolbay_agent.processes.status import Ending, described
 from toolbay_agent.processes.transcript import StreamName
 from toolbay_agent.raw.paths import anchor
 from toolbay_agent.schema import Arguments

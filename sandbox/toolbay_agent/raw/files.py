@@ -9,15 +9,16 @@ from typing import Any, Literal, TypeVar
 
 from toolbay_agent.call import Call
 from toolbay_agent.definition import PATH, InputKind, Operation, Writes
+from toolbay_agent.dir_walk import bottom_up
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files import move, remove
 from toolbay_agent.files.atomic_write import Steps, save, translated
 from toolbay_agent.files.safe_open import CHUNK_BYTES, open_regular
 from toolbay_agent.files.stream import steady_chunks
-from toolbay_agent.paths import is_under
 from toolbay_agent.policy import MIB
 from toolbay_agent.raw.paths import check_opened, locate
 from toolbay_agent.raw.run_as import acting_as
+from toolbay_agent.realpath import is_under
 from toolbay_agent.rules.access import Access
 from toolbay_agent.schema import Arguments, Data
 
@@ -321,7 +322,7 @@ def _move(arguments: MoveArguments, call: Call) -> FileEntry:
             message = f"{arguments.destination} is not a directory, so a directory can't replace it."
             raise ToolError(ErrorCode.NOT_A_DIRECTORY, message)
     if moves_directory and call.rules:
-        for entry in remove.bottom_up(source):
+        for entry in bottom_up(source):
             call.check()
             call.rules.admit_entry(entry.path(source), source, Access.ALL)
             call.rules.admit_entry(entry.path(destination), destination, Access.WRITE)

@@ -5,7 +5,7 @@ import re
 
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.paths import real_path
+from toolbay_agent.realpath import real_path
 from toolbay_agent.rules.access import Access
 from toolbay_agent.session import Session
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from toolbay_agent.call import Call
 from toolbay_agent.definition import InputKind, Operation, Writes
+from toolbay_agent.models.processes import ProcessInfo, described
 from toolbay_agent.policy import MAX_TIMEOUT_MS
 from toolbay_agent.poller import wait
 from toolbay_agent.processes.job import Job
 from toolbay_agent.processes.jobs import Jobs
-from toolbay_agent.processes.status import ProcessInfo, described
 from toolbay_agent.processes.transcript import StreamName
 from toolbay_agent.raw.exec import CommandArguments, program_of
 from toolbay_agent.schema import Arguments, Data

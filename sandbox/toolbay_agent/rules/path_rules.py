@@ -9,10 +9,10 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from toolbay_agent.dir_walk import bottom_up
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.files.remove import bottom_up
 from toolbay_agent.grant import PathLayer, PathRule
-from toolbay_agent.paths import is_under, real_path
+from toolbay_agent.realpath import is_under, real_path
 from toolbay_agent.rules.access import Access
 from toolbay_agent.rules.globs import Automaton, path_steps
 

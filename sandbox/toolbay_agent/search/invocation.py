@@ -8,12 +8,10 @@ import os
 import re
 from collections.abc import Iterator
 
+from toolbay_agent.realpath import repository_of, upwards
+
 _IGNORE_FILES = (".gitignore", ".ignore", ".rgignore")
 _PLAIN_PATH = r"[A-Za-z0-9_./@+ -]+"
-
-
-def repository_of(directory: str) -> str | None:
-    return next((each for each in _upwards(directory) if os.path.exists(os.path.join(each, ".git"))), None)
 
 
 def way_down(directory: str) -> str:
@@ -22,7 +20,7 @@ def way_down(directory: str) -> str:
     if top is None:
         ruled = (
             each
-            for each in _upwards(directory)
+            for each in upwards(directory)
             if any(os.path.exists(os.path.join(each, name)) for name in _IGNORE_FILES)
         )
         top = min(ruled, key=len, default=directory)
@@ -45,9 +43,3 @@ def barriers(way: str) -> Iterator[str]:
 def escaped(path: str) -> str:
     """A glob of ripgrep's for exactly this path."""
     return re.sub(r"[][\\*?{},! ]", r"\\\g<0>", path)
-
-
-def _upwards(directory: str) -> Iterator[str]:
-    yield directory
-    while directory != "/":
-        yield (directory := os.path.dirname(directory))

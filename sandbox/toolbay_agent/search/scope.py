@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.safe_open import open_regular
-from toolbay_agent.paths import Paths, is_under
+from toolbay_agent.paths import Paths
+from toolbay_agent.realpath import is_under, repository_of
 from toolbay_agent.search import invocation
 from toolbay_agent.search.globs import Exclusions, Glob
 from toolbay_agent.search.listing import VERSION_CONTROL, starting_point
@@ -74,7 +75,7 @@ class Scope:
         options += (f"--glob=!/{glob}" for glob in (*invocation.barriers(way), *blocked))
         if self.filters.include_ignored:
             options.append("--no-ignore")
-        elif not invocation.repository_of(self.directory):
+        elif not repository_of(self.directory):
             # In a repository this would let in the ignore files of the directories above it.
             options.append("--no-require-git")
         if self._glob and self._glob.depth:

@@ -8,9 +8,9 @@ from toolbay_agent.policy import Limits
 from toolbay_agent.text.budget import Page
 from toolbay_agent.text.document import View
 from toolbay_agent.text.encodings import masked, to_text
+from toolbay_agent.text.hunk_format import CONTEXT_LINES, NO_NEWLINE, hunk_header
 from toolbay_agent.text.numbering import excerpt, skip_lines
 
-_CONTEXT_LINES = 3
 _MAX_COMPARED_PAIRS = 40_000
 _MAX_BLOCK_LINES = 100_000
 _WHOLE_LINE_CHARS = 2000
@@ -75,15 +75,15 @@ class Diff:
         growth = 0
         for changes in self._hunks(new):
             start = changes[0].start
-            for _ in range(_CONTEXT_LINES):
+            for _ in range(CONTEXT_LINES):
                 start = self._old.rfind(b"\n", 0, max(start - 1, 0)) + 1
-            end = skip_lines(self._old, changes[-1].end, _CONTEXT_LINES)
+            end = skip_lines(self._old, changes[-1].end, CONTEXT_LINES)
             line = changes[0].line - self._old.count(b"\n", start, changes[0].start)
             old_count = self._old.count(b"\n", start, end) + (
                 end > start and self._old[end - 1 : end] != b"\n"
             )
             added = sum(len(change.added) - len(change.removed) for change in changes)
-            yield f"@@ -{_range(line, old_count)} +{_range(line + growth, old_count + added)} @@"
+            yield hunk_header(line, old_count, line + growth, old_count + added)
             growth += added
             for change in changes:
                 yield from self._marked(" ", self._split(self._old, start, change.start), [])
@@ -95,7 +95,7 @@ class Diff:
     def _hunks(self, new: View) -> Iterator[list[_Change]]:
         hunk: list[_Change] = []
         for change in self._changes(new):
-            if hunk and change.line - hunk[-1].line - len(hunk[-1].removed) > 2 * _CONTEXT_LINES:
+            if hunk and change.line - hunk[-1].line - len(hunk[-1].removed) > 2 * CONTEXT_LINES:
                 yield hunk
                 hunk = []
             hunk.append(change)
@@ -126,7 +126,7 @@ class Diff:
                 text = excerpt(line, _first_difference(line, other)).removesuffix("\n")
             yield mark + text
             if not line.endswith(b"\n"):
-                yield "\\ No newline at end of file"
+                yield NO_NEWLINE
 
     def _split(self, text: bytes, start: int, end: int) -> list[bytes]:
         lines: list[bytes] = []
@@ -157,7 +157,3 @@ def _first_difference(one: bytes, other: bytes) -> int:
         if not other.startswith(one[start : start + _COMPARED_BYTES], start):
             return next(at for at in range(start, len(one)) if not other.startswith(one[at : at + 1], at))
     return len(one)
-
-
-def _range(lines_before: int, count: int) -> str:
-    return f"{lines_before + 1}" if count == 1 else f"{lines_before + bool(count)},{count}"

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import AnyStr, Literal, NamedTuple
 
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.files.signatures import binary_format_of
+from toolbay_agent.text.signatures import binary_format_of
 
 SNIFF_BYTES = 8000
 """As much as git looks at, so that both call the same files binary."""

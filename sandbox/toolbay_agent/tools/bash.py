@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from toolbay_agent.call import Call
 from toolbay_agent.definition import PATH, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.models.processes import Ending, ProcessStatus, fate, limits_met
 from toolbay_agent.policy import DEFAULTS, KIB, MAX_TIMEOUT_MS, MIB, MIN_TIMEOUT_MS, Limits, clamp_timeout_ms
 from toolbay_agent.processes import shell_state, views
 from toolbay_agent.processes.exports import Exports
@@ -17,7 +18,6 @@ from toolbay_agent.processes.launch import unattended_environment
 from toolbay_agent.processes.masking import refuse_placeholders
 from toolbay_agent.processes.program import Program, check_directory, directory_at
 from toolbay_agent.processes.shells import Shells
-from toolbay_agent.processes.status import Ending, ProcessStatus, fate, limits_met
 from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.session import Session
 from toolbay_agent.text.budget import with_notices

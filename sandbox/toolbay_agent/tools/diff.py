@@ -12,7 +12,6 @@ from toolbay_agent.checkpoints.diff_filter import Comparison
 from toolbay_agent.checkpoints.extras import View
 from toolbay_agent.checkpoints.history import Saved
 from toolbay_agent.checkpoints.manager import CheckpointManager, Sight
-from toolbay_agent.checkpoints.models import LISTED, REFERENCE, ChangeCounts, Leftover, Status
 from toolbay_agent.checkpoints.report import count, may_name, name_of, policy_of, real_of, status_of
 from toolbay_agent.checkpoints.steps import Gap, Step, last_step
 from toolbay_agent.checkpoints.store import Store
@@ -21,8 +20,9 @@ from toolbay_agent.checkpoints.trees import Entry, Reason
 from toolbay_agent.checkpoints.unrestored import first_of, sentences
 from toolbay_agent.definition import PATH, Outcome, PathBase, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.paths import is_under
+from toolbay_agent.models.checkpoints import LISTED, REFERENCE, ChangeCounts, Leftover, Status
 from toolbay_agent.policy import MAX_TIMEOUT_MS
+from toolbay_agent.realpath import is_under
 from toolbay_agent.rules.access import Access
 from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.search.report import fill_page, some_of

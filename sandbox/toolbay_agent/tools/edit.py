@@ -75,7 +75,7 @@ class _Edited(NamedTuple):
 
 
 def _run(arguments: EditArguments, call: Call) -> Outcome[EditData]:
-    path, paths, ledger = arguments.path, call.paths(), ReadTracker(call)
+    path, paths, reads = arguments.path, call.paths(), ReadTracker(call)
     named = lookup(arguments.encoding)
     real = paths.resolve(path, writing=True)
     if meant := suggestions.shown_as(real, paths):
@@ -85,7 +85,7 @@ def _run(arguments: EditArguments, call: Call) -> Outcome[EditData]:
             raise suggestions.not_found(path, real, paths, "To create a file, use write.")
         content = read_for_change(real, path, call.session.policy.max_edit_bytes, headroom.require)
         document = Document.load(content, named, path, call.session.masker, headroom.require)
-        ledger.check(real, path, content)
+        reads.check(real, path, content)
         del content
         size = len(document.data) + len(arguments.old_string) + len(arguments.new_string)
         document.reserve((_COPIES + bool(document.masked.secrets)) * size)
@@ -99,7 +99,7 @@ def _run(arguments: EditArguments, call: Call) -> Outcome[EditData]:
         outcome = _report(edited, after, paths.display(real), call)
         call.check()
         save(real, [content], shown=path)
-        ledger.note_written(real, content)
+        reads.note_written(real, content)
     return outcome
 
 

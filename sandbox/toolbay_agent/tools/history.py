@@ -5,9 +5,9 @@ from typing import Literal
 
 from toolbay_agent.call import Call
 from toolbay_agent.definition import Outcome, Risk, Tool, Writes
+from toolbay_agent.models.processes import ProcessStatus, fate, headline
 from toolbay_agent.policy import DEFAULTS
 from toolbay_agent.processes.history import MAX_COMMANDS, History
-from toolbay_agent.processes.status import ProcessStatus, fate, headline
 from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.text.budget import Page, first_bytes, with_notices
 from toolbay_agent.text.numbering import counted

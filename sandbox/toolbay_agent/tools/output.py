@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
 from toolbay_agent.definition import Outcome, Risk, Tool
+from toolbay_agent.models.processes import MAX_POSITION, PROCESS_ID, fate
 from toolbay_agent.processes import patterns, views
 from toolbay_agent.processes.job import Job
 from toolbay_agent.processes.jobs import Jobs
 from toolbay_agent.processes.spool import Position
-from toolbay_agent.processes.status import MAX_POSITION, PROCESS_ID, fate
 from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.text.budget import Page, first_bytes, size_of, with_notices
 from toolbay_agent.text.numbering import clipped, counted, numbered

@@ -16,7 +16,8 @@ from toolbay_agent.patches.changes import Batch
 from toolbay_agent.patches.commit import commit, prune
 from toolbay_agent.patches.parser import parse, side
 from toolbay_agent.patches.plan import Action, Effect, Plan
-from toolbay_agent.paths import Paths, real_path
+from toolbay_agent.paths import Paths
+from toolbay_agent.realpath import real_path
 from toolbay_agent.rules.access import Access
 from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.text.budget import Page, with_notices
@@ -87,7 +88,7 @@ def _apply(batches: list[Batch], encoding: Encoding | None, call: Call, paths: P
     named = {paths.absolute(path) for batch in batches for change in batch for path in change.paths}
     reals = [real_path(path, follow=follow) for path in named for follow in (True, False)]
     with locked(*reals), Headroom(call.session) as headroom:
-        plan, ledger = Plan(call, paths, encoding, headroom.require), ReadTracker(call)
+        plan, reads = Plan(call, paths, encoding, headroom.require), ReadTracker(call)
         for batch in batches:
             plan.add(batch)
         if not (entries := plan.result()):
@@ -96,9 +97,9 @@ def _apply(batches: list[Batch], encoding: Encoding | None, call: Call, paths: P
         commit(entries, paths)
         for real, entry in entries.items():
             if entry is None or entry.is_link:
-                ledger.forget(real)
+                reads.forget(real)
             else:
-                ledger.note_written(real, entry.content)
+                reads.note_written(real, entry.content)
         emptied = [e.source for e in plan.effects if e.source and e.source != e.target and e.change.prunes]
         prune(emptied, kept=[os.path.realpath(paths.cwd), *paths.roots])
     return plan

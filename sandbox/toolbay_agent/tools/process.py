@@ -7,13 +7,13 @@ from typing import Literal
 from toolbay_agent.call import Call
 from toolbay_agent.definition import Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.models.processes import OFFSET, PROCESS_ID, ProcessInfo, fate, headline, limits_met
 from toolbay_agent.policy import MIB, Limits, clamp_timeout_ms
 from toolbay_agent.processes import views
 from toolbay_agent.processes.job import GRACE_S, Job
 from toolbay_agent.processes.jobs import Jobs
 from toolbay_agent.processes.masking import refuse_placeholders
 from toolbay_agent.processes.patterns import PATTERN
-from toolbay_agent.processes.status import OFFSET, PROCESS_ID, ProcessInfo, fate, headline, limits_met
 from toolbay_agent.processes.wait import WaitResult, wait_for
 from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.text.budget import Page, with_notices

@@ -107,9 +107,9 @@ class _Shown:
 
 
 def _run(arguments: ReadArguments, call: Call) -> Outcome[ReadData]:
-    paths, ledger = call.paths(), ReadTracker(call)
+    paths, reads = call.paths(), ReadTracker(call)
     named = lookup(arguments.encoding)
-    real, notice = _locate(arguments.path, paths, ledger)
+    real, notice = _locate(arguments.path, paths, reads)
     with locked(real):
         file = open_regular(real, arguments.path)
         try:
@@ -118,10 +118,10 @@ def _run(arguments: ReadArguments, call: Call) -> Outcome[ReadData]:
             encoding = None if media_type else sniff(head, named, arguments.path)
             if encoding:
                 _require_paging(arguments, size, call.session.policy.max_file_bytes)
-            sighting = ledger.sight(real, file)
+            sighting = reads.sight(real, file)
             if encoding is None:
                 # No read could ever show more of a binary file, and `write` may replace it.
-                ledger.note_seen(sighting)
+                reads.note_seen(sighting)
         except BaseException:
             file.close()
             raise
@@ -136,16 +136,16 @@ def _run(arguments: ReadArguments, call: Call) -> Outcome[ReadData]:
         outcome, showed_content = _text(reader, arguments, call, encoding, size, paths.display(real), notice)
     if showed_content and sighting.entry != sighting.replaces:
         with locked(real):
-            ledger.note_seen(sighting)
+            reads.note_seen(sighting)
     return outcome
 
 
-def _locate(path: str, paths: Paths, ledger: ReadTracker) -> tuple[str, str | None]:
+def _locate(path: str, paths: Paths, reads: ReadTracker) -> tuple[str, str | None]:
     real, notice = paths.resolve(path), None
     if os.path.isfile(real):
         return real, notice
     if suggestions.is_missing(real):
-        ledger.forget(real)
+        reads.forget(real)
         if (same := suggestions.equivalent(real, paths)) is None:
             raise suggestions.not_found(path, real, paths)
         real, name = same, paths.display(same)

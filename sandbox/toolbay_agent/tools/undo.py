@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
 from toolbay_agent.checkpoints.manager import CheckpointManager
-from toolbay_agent.checkpoints.models import LISTED, REFERENCE, Changes, Leftover
-from toolbay_agent.checkpoints.report import in_words, policy_of
+from toolbay_agent.checkpoints.report import policy_of
 from toolbay_agent.checkpoints.restore import Restored, restore
 from toolbay_agent.checkpoints.steps import Step, last_step
 from toolbay_agent.checkpoints.unrestored import first_of, joined, sentences
 from toolbay_agent.definition import Outcome, PathBase, Risk, Tool, Writes
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.models.checkpoints import LISTED, REFERENCE, Changes, Leftover, in_words
 from toolbay_agent.policy import MAX_TIMEOUT_MS
 from toolbay_agent.rules.access import Access
 from toolbay_agent.schema import Arguments, Data

@@ -8,8 +8,8 @@ from typing import Literal
 from toolbay_agent.call import Call
 from toolbay_agent.definition import PATH, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.paths import real_path
 from toolbay_agent.policy import MAX_TIMEOUT_MS
+from toolbay_agent.realpath import real_path
 from toolbay_agent.rules.access import Access
 from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.search.report import fill_page

@@ -44,7 +44,7 @@ class WriteData(Data):
 
 
 def _run(arguments: WriteArguments, call: Call) -> Outcome[WriteData]:
-    path, paths, ledger = arguments.path, call.paths(), ReadTracker(call)
+    path, paths, reads = arguments.path, call.paths(), ReadTracker(call)
     real = paths.resolve(path, writing=True)
     if path.endswith(("/", "/.")):
         raise ToolError(
@@ -55,18 +55,18 @@ def _run(arguments: WriteArguments, call: Call) -> Outcome[WriteData]:
         status = atomic_write.writable_status(real, path)
         rewrite = Rewrite(call, headroom, path, named, append=arguments.append, verbatim=arguments.verbatim)
         if status is None:
-            gone = "The file had been deleted since this session last saw it." if ledger.knows(real) else None
+            gone = "The file had been deleted since this session last saw it." if reads.knows(real) else None
             content, notice = Encoded(rewrite.new_file(arguments.content), gone)
         else:
             content, notice = rewrite.existing_file(real, arguments.content)
         call.check()
         if status and arguments.append:
             atomic_write.append(real, content, path)
-            ledger.note_written(real)
+            reads.note_written(real)
             size = status.st_size + len(content)
         else:
             size = atomic_write.save(real, [content], shown=path)
-            ledger.note_written(real, content)
+            reads.note_written(real, content)
     data = WriteData(
         path=paths.display(real), created=not status, written_bytes=len(content), size_bytes=size
     )

@@ -4,7 +4,8 @@ import contextlib
 import os
 
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.paths import Paths, is_under
+from toolbay_agent.paths import Paths
+from toolbay_agent.realpath import is_under
 from toolbay_agent.worktrees.differences import finish
 from toolbay_agent.worktrees.filters import Checkout
 from toolbay_agent.worktrees.git import Git

@@ -13,7 +13,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from toolbay_agent.files.safe_open import chunks_of, open_regular
-from toolbay_agent.paths import real_path
+from toolbay_agent.realpath import real_path
 from toolbay_agent.worktrees.git import Git, batches
 from toolbay_agent.worktrees.index import Tracked, tracked_files
 

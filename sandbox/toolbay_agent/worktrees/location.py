@@ -5,7 +5,8 @@ import os
 import re
 
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.paths import Paths, is_under, real_path
+from toolbay_agent.paths import Paths
+from toolbay_agent.realpath import is_under, real_path
 from toolbay_agent.session import Session
 from toolbay_agent.worktrees.git import program_directories
 

@@ -4,7 +4,8 @@ import os
 from dataclasses import dataclass, replace
 
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.paths import Paths, is_under
+from toolbay_agent.paths import Paths
+from toolbay_agent.realpath import is_under
 from toolbay_agent.rules.access import Access
 from toolbay_agent.schema import Data
 from toolbay_agent.worktrees.git import Git

@@ -12,9 +12,9 @@ from toolbay_agent.call import Call
 from toolbay_agent.policy import MAX_TIMEOUT_MS
 from toolbay_agent.processes.descendants import ProcessTable
 from toolbay_agent.processes.jobs import Jobs
+from toolbay_agent.realpath import repository_of
 from toolbay_agent.rules.access import Access
 from toolbay_agent.schema import Data
-from toolbay_agent.search.invocation import repository_of
 from toolbay_agent.text.budget import printable, whole_if_short
 from toolbay_agent.worktrees.caches import is_only_cache
 from toolbay_agent.worktrees.checkout import is_registered

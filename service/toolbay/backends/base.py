@@ -6,7 +6,9 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Literal, Protocol
 
+from toolbay.core.cluster import Cluster
 from toolbay.schemas.sandboxes import Host, RegistryLogin, SandboxId, SnapshotKey
+from toolbay.schemas.settings.root import Settings
 
 Progress = Callable[[str], None]
 """Takes one line for the operator about slow work at start-up."""
@@ -134,6 +136,16 @@ class Connection(Protocol):
 
     def diagnostics(self) -> str:
         """The last few kilobytes of the agent's standard error."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackendContext:
+    """What a `toolbay.backends` entry point is called with. It returns a Backend, or raises StartupError."""
+
+    instance: str
+    """Names this installation. A back end labels its sandboxes with it, and touches no others."""
+    settings: Settings
+    cluster: Cluster
 
 
 class Backend(Protocol):

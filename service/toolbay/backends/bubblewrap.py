@@ -11,7 +11,7 @@ from pathlib import Path
 import toolbay_agent
 from toolbay.backends.base import BackendUnavailable
 from toolbay_agent.layout import IMAGE_ENV_VARIABLE, KIT_DIR, KIT_MANIFEST, STATE_DIR, Kit
-from toolbay_agent.paths import is_under
+from toolbay_agent.realpath import is_under
 
 _UID = 1000
 _HOME = "/home/agent"

@@ -1,17 +1,17 @@
-"""Picks the back end at the start."""
+"""Picks the back end at the start, and loads it by its entry point."""
 
-from toolbay.backends.base import Backend, BackendError, Progress
-from toolbay.backends.docker import DockerBackend
-from toolbay.backends.local import LocalBackend
-from toolbay.core.cluster import Cluster
+from collections.abc import Callable
+from importlib.metadata import entry_points
+
+from toolbay.backends.base import Backend, BackendContext, BackendError, Progress
 from toolbay.core.errors import StartupError
-from toolbay.schemas.settings.root import Settings
+
+ENTRY_POINT_GROUP = "toolbay.backends"
 
 
-async def choose_backend(
-    settings: Settings, instance: str, cluster: Cluster, in_use: set[str], say: Progress
-) -> Backend:
-    """The back end that holds the recorded sessions is kept, even while it is away."""
+async def choose_backend(context: BackendContext, in_use: set[str], say: Progress) -> Backend:
+    """Load the configured back end. One that has recorded sessions is kept, even while it is unreachable."""
+    settings = context.settings
     names = (sorted(in_use) or ["docker", "local"]) if settings.backend == "auto" else [settings.backend]
     if in_use - set(names):
         raise StartupError(
@@ -20,7 +20,7 @@ async def choose_backend(
         )
     faults = []
     for name in names:
-        backend = _make(name, settings, instance, cluster)
+        backend = _load(name, context)
         try:
             await backend.check()
         except BackendError as error:
@@ -34,20 +34,14 @@ async def choose_backend(
     raise StartupError(" ".join(faults))
 
 
-def _make(name: str, settings: Settings, instance: str, cluster: Cluster) -> Backend:
-    if name == "docker":
-        return DockerBackend(instance, settings.docker, cluster)
-    if name == "local":
-        return LocalBackend(instance, settings.data_dir / "local")
-    if not (settings.default_image and settings.kubernetes.kit_image):
+def _load(name: str, context: BackendContext) -> Backend:
+    installed = entry_points(group=ENTRY_POINT_GROUP)
+    if name not in installed.names:
         raise StartupError(
-            "The kubernetes back end builds no images. Push the default image and the kit to a registry, and "
-            "name them in default_image and kubernetes.kit_image. See docs/kubernetes.md."
+            f"There is no back end {name}. Installed are: {', '.join(sorted(installed.names))}."
         )
     try:
-        from toolbay.backends.kubernetes.backend import KubernetesBackend
-    except ModuleNotFoundError as error:
-        raise StartupError(
-            f"The kubernetes back end needs {error.name}: pip install 'toolbay[kubernetes]'"
-        ) from None
-    return KubernetesBackend(instance, settings.kubernetes, settings.default_image)
+        make: Callable[[BackendContext], Backend] = installed[name].load()
+    except Exception as error:
+        raise StartupError(f"Can't load the back end {name}: {error!r}.") from None
+    return make(context)

@@ -13,8 +13,8 @@ from toolbay.core.buffers import NO_ROOM, Buffers
 from toolbay.core.pacing import paced
 from toolbay.schemas.sessions import CheckpointMode
 from toolbay_agent import wire
-from toolbay_agent.checkpoints.models import AUTO_SCAN_S
 from toolbay_agent.definition import Tool
+from toolbay_agent.models.checkpoints import AUTO_SCAN_S
 from toolbay_agent.wire import Frame, Kind, Streams
 
 SANDBOX_ENDED = "The sandbox died or had to be restarted"

@@ -9,10 +9,9 @@ from toolbay.calls.call import Call, CallFailed
 from toolbay.calls.delivery import Delivered, outcome_unknown
 from toolbay.policy.masking import masked_data, masked_json
 from toolbay.schemas.results import CallError, CallResult, ToolResult
-from toolbay_agent.checkpoints.models import Changes
-from toolbay_agent.checkpoints.report import in_words
 from toolbay_agent.definition import Tool, Writes
 from toolbay_agent.errors import ErrorCode
+from toolbay_agent.models.checkpoints import Changes, in_words
 from toolbay_agent.text.budget import with_notices
 
 _INLINE_MASKING_CHARS = 64 * 1024

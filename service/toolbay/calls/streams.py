@@ -19,8 +19,8 @@ from toolbay.core.types import adapter
 from toolbay.schemas.events import EventType
 from toolbay.schemas.results import CallResult, ToolResult
 from toolbay_agent import wire
-from toolbay_agent.checkpoints.models import Changes
 from toolbay_agent.definition import D, InputKind
+from toolbay_agent.models.checkpoints import Changes
 from toolbay_agent.wire import Frame, Kind, Streams
 
 E = TypeVar("E")

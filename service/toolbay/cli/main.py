@@ -4,7 +4,6 @@ import io
 import os
 import signal
 import sys
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -82,13 +81,6 @@ app = typer.Typer(
 )
 
 
-class BackendChoice(StrEnum):
-    AUTO = "auto"
-    DOCKER = "docker"
-    KUBERNETES = "kubernetes"
-    LOCAL = "local"
-
-
 def _show_version(asked: bool) -> None:
     if asked:
         typer.echo(f"toolbay {__version__}")
@@ -125,7 +117,10 @@ def serve(
     host: Annotated[str | None, typer.Option(help="Address to listen on.", show_default="127.0.0.1")] = None,
     port: Annotated[int | None, typer.Option(help="Port to listen on.", show_default="8750")] = None,
     backend: Annotated[
-        BackendChoice | None, typer.Option(help="Where sandboxes run.", show_default="auto")
+        str | None,
+        typer.Option(
+            help="Where sandboxes run: docker, kubernetes, local or an installed one.", show_default="auto"
+        ),
     ] = None,
     data_dir: Annotated[
         Path | None, typer.Option(help="Where state is kept.", show_default="~/.local/share/toolbay")
@@ -143,7 +138,7 @@ def serve(
     flags = {
         "host": host,
         "port": port,
-        "backend": backend and backend.value,
+        "backend": backend,
         "data_dir": data_dir,
         "tls_certificate": tls_certificate,
         "tls_key": tls_key,

@@ -10,7 +10,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 from typing import Annotated, NamedTuple, Self
 from urllib.parse import unquote_to_bytes
 
-import httpx
+import httpx2
 from pydantic import AfterValidator, Field
 
 Address = IPv4Address | IPv6Address
@@ -151,8 +151,8 @@ def address_in(host: str) -> Address | None:
 
 def _to_ascii(name: str) -> str:
     try:
-        return httpx.URL(scheme="http", host=name).raw_host.decode()
-    except httpx.InvalidURL:
+        return httpx2.URL(scheme="http", host=name).raw_host.decode()
+    except httpx2.InvalidURL:
         raise ValueError("that is not a valid international host name") from None
 
 

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import certifi
 import h11
-import httpx
 
 from toolbay.core.errors import StartupError
 from toolbay.core.hosts import Destination, UpstreamProxy, address_in, is_listed
@@ -191,8 +191,8 @@ def read_certificates(path: Path) -> str:
 
 
 def tls_context(certificates: str) -> ssl.SSLContext:
-    """Trusts the usual authorities, the system's and these."""
-    context = httpx.create_ssl_context(trust_env=False)
+    """Trust Mozilla's authorities, the system's and these."""
+    context = ssl.create_default_context(cafile=certifi.where())
     context.load_default_certs()
     if certificates:
         context.load_verify_locations(cadata=certificates)

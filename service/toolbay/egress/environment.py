@@ -7,7 +7,7 @@ from toolbay.core.hosts import Origin, pattern
 from toolbay.egress import environment
 from toolbay.schemas.credentials import Credential
 from toolbay.schemas.network import PROXY_PORT, Network
-from toolbay_agent.network.trust import APT_CONFIG, BUNDLE
+from toolbay_agent.layout import APT_CONFIG, CA_BUNDLE
 
 SANDBOX_ITSELF = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
 _NAME_A_BUNDLE = (
@@ -35,7 +35,7 @@ def variables(network: Network, credentials: Sequence[Credential], *, has_bundle
         usual = {"http_proxy": url, "https_proxy": url, "no_proxy": direct}
         found |= usual | {name.upper(): value for name, value in usual.items()} | {"NODE_USE_ENV_PROXY": "1"}
         if has_bundle:
-            found |= dict.fromkeys(_NAME_A_BUNDLE, BUNDLE) | {"APT_CONFIG": APT_CONFIG}
+            found |= dict.fromkeys(_NAME_A_BUNDLE, CA_BUNDLE) | {"APT_CONFIG": APT_CONFIG}
     return found
 
 

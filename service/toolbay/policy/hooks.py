@@ -13,7 +13,7 @@ from fnmatch import fnmatchcase
 from importlib.metadata import entry_points
 from typing import Annotated, Any, Literal
 
-import httpx
+import httpx2
 import pydantic_core
 from pydantic import Field, HttpUrl, SecretStr, model_validator
 
@@ -93,7 +93,7 @@ class Hook:
 
 class Hooks:
     def __init__(self, settings: Sequence[HookSettings]) -> None:
-        self._http: httpx.AsyncClient | None = None
+        self._http: httpx2.AsyncClient | None = None
         self._threads = ThreadPoolExecutor(thread_name_prefix="hook")
         self._hooks = [
             Hook(one, self._webhook(one) if one.url else self._entry_point(one)) for one in settings
@@ -149,7 +149,7 @@ class Hooks:
 
     def _webhook(self, settings: HookSettings) -> Callable[[Json], Awaitable[object]]:
         assert settings.secret is not None
-        http = self._http = self._http or httpx.AsyncClient(timeout=None)
+        http = self._http = self._http or httpx2.AsyncClient(timeout=None)
         key = _signing_key(settings.secret.get_secret_value())
 
         async def call(message: Json) -> object:
@@ -167,7 +167,7 @@ class Hooks:
         return call
 
 
-async def _answer_of(response: httpx.Response) -> AsyncIterator[bytes]:
+async def _answer_of(response: httpx2.Response) -> AsyncIterator[bytes]:
     size = 0
     async for chunk in response.aiter_bytes():
         if (size := size + len(chunk)) > MAX_ANSWER_BYTES:

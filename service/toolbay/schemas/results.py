@@ -8,9 +8,9 @@ from pydantic import Field, create_model
 
 from toolbay.core.types import Output
 from toolbay_agent import wire
-from toolbay_agent.checkpoints.models import Changes
 from toolbay_agent.definition import Tool
 from toolbay_agent.errors import ErrorCode
+from toolbay_agent.models.checkpoints import Changes
 from toolbay_agent.wire import Frame
 
 

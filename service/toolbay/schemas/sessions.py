@@ -13,7 +13,7 @@ from toolbay.policy.layers import Context, Policy
 from toolbay.policy.presets import Preset
 from toolbay.schemas.network import Network
 from toolbay_agent.layout import TOOLBAY_DIR
-from toolbay_agent.paths import is_under
+from toolbay_agent.realpath import is_under
 from toolbay_agent.text.masking import MIN_SECRET_CHARS
 
 DEFAULT_WORKSPACE = "/workspace"

@@ -23,7 +23,7 @@ def _not_in_the_agent(*_: object) -> NoReturn:
 
 @dataclass(frozen=True, kw_only=True)
 class ServiceTool(Tool[A, D]):
-    """A tool with no `run`. Its behaviour is the handler that it is given with `Catalogue.serve`."""
+    """A tool with no `run`. Its behaviour is the handler that it is given with `Catalog.serve`."""
 
     run: Callable[[A, Any], Outcome[D]] = _not_in_the_agent
 

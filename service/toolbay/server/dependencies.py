@@ -17,8 +17,8 @@ from toolbay.policy.layers import Layers, Policy
 from toolbay.policy.visibility import Visibility
 from toolbay.schemas.records import SessionRecord
 from toolbay.server.service import Service
-from toolbay_agent.checkpoints.models import Changes
 from toolbay_agent.definition import A, D, Operation, Tool
+from toolbay_agent.models.checkpoints import Changes
 
 IDEMPOTENCY_KEY_PATTERN = r"^[ -~]{1,200}$"
 

@@ -113,7 +113,7 @@ def _uvicorn_config(service: Service, event_streams: EventStreams) -> uvicorn.Co
     api = create_app(settings.root_path)
     app: ASGIApp = PreviewGateway(Edge(api, service, event_streams), service)
     if service.replica:
-        from toolbay.server.replicas.forwarder import Forwarder
+        from toolbay.server.forwarding.forwarder import Forwarder
 
         app = Forwarder(app, service, service.replica, event_streams)
     config = uvicorn.Config(

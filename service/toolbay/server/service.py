@@ -15,7 +15,14 @@ from toolbay.access.idempotency import Idempotency
 from toolbay.access.keys import Keys, new_secret
 from toolbay.access.tenants import Tenants
 from toolbay.access.vault import API_KEY_FILE, ENCRYPTION_KEY_FILE, Vault, WrongKey, read_key, write_key
-from toolbay.backends.base import Backend, BackendError, BackendUnavailable, Capability, Progress
+from toolbay.backends.base import (
+    Backend,
+    BackendContext,
+    BackendError,
+    BackendUnavailable,
+    Capability,
+    Progress,
+)
 from toolbay.backends.factory import choose_backend
 from toolbay.calls.approvals import Approvals
 from toolbay.calls.cancellations import Cancellations
@@ -195,7 +202,9 @@ async def _assemble(settings: Settings, say: Progress, stack: contextlib.AsyncEx
 
     rows = Rows(database, tables.sessions, SessionRecord)
     in_use = {record.backend for record in await rows.load(rows.c.state != SessionState.DELETED, limit=1)}
-    backend = await choose_backend(settings, instance, cluster, in_use, say)
+    backend = await choose_backend(
+        BackendContext(instance=instance, settings=settings, cluster=cluster), in_use, say
+    )
     stack.push_async_callback(backend.close)
 
     tenants = Tenants(Rows(database, tables.tenants, TenantRecord), vault)

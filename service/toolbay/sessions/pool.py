@@ -23,7 +23,7 @@ from toolbay.schemas.settings.root import Settings
 from toolbay.schemas.settings.sessions import PoolSettings
 from toolbay.sessions.admission import Admission
 from toolbay_agent.raw import control
-from toolbay_agent.session import Setup
+from toolbay_agent.session_setup import Setup
 
 logger = logging.getLogger(__name__)
 

@@ -27,7 +27,7 @@ from toolbay.sessions.pool import default_environment
 from toolbay_agent.definition import MAX_PATH_CHARS, A, D, Operation
 from toolbay_agent.errors import ErrorCode
 from toolbay_agent.raw.control import Identity
-from toolbay_agent.session import Setup
+from toolbay_agent.session_setup import Setup
 from toolbay_agent.text.masking import Masker
 
 MAX_OPEN_CALLS = 128

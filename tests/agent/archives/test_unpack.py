@@ -17,8 +17,9 @@ from hypothesis import strategies as st
 
 from tests.support.parts import need_program
 from tests.support.tars import MTIME, directory, hard_link, member, symlink, tar
-from toolbay_agent.archives.unpack import MAX_DEPTH, Unpacking
+from toolbay_agent.archives.unpack import Unpacking
 from toolbay_agent.errors import ToolError
+from toolbay_agent.models.files import MAX_ARCHIVE_DEPTH
 
 MIB = 1024 * 1024
 
@@ -220,7 +221,7 @@ def test_impossible_names_and_sizes_are_refused(root):
     negative, _ = member("f", size=-512)
     for data in (
         tar(member("x" * 5000)),
-        tar(member("d/" * (MAX_DEPTH + 1) + "f")),
+        tar(member("d/" * (MAX_ARCHIVE_DEPTH + 1) + "f")),
         tar(member("f", pax_headers={"path": "a\0b"})),
         tar(member("f", pax_headers={"size": "-1"})),
         tar(hard_link("h", "missing")),

@@ -2,7 +2,8 @@ import pytest
 
 from toolbay_agent.layout import Kit
 from toolbay_agent.processes.cgroup import Cgroup
-from toolbay_agent.session import Session, Setup
+from toolbay_agent.session import Session
+from toolbay_agent.session_setup import Setup
 
 V1 = {
     "memory/memory.oom_control": "oom_kill_disable 0\nunder_oom 0\noom_kill 3\n",

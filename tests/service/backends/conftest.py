@@ -5,9 +5,9 @@ import pytest
 from tests.cluster import access
 from tests.service.backends.driving import driving
 from tests.support.parts import need_backend
-from toolbay.backends.docker import DockerBackend, DockerSettings
+from toolbay.backends.docker.backend import DockerBackend
 from toolbay.backends.local import LocalBackend
-from toolbay.schemas.settings.backends import KubernetesSettings
+from toolbay.schemas.settings.backends import DockerSettings, KubernetesSettings
 
 
 def _kubernetes(instance, settings):

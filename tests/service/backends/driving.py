@@ -11,7 +11,7 @@ from toolbay.backends.agent.channel import Channel
 from toolbay.backends.base import SandboxSpec
 from toolbay_agent import wire
 from toolbay_agent.policy import ToolPolicy
-from toolbay_agent.session import Setup
+from toolbay_agent.session_setup import Setup
 
 
 def new_id():

@@ -16,7 +16,7 @@ from toolbay.schemas.sandboxes import SandboxId
 from toolbay_agent import wire
 from toolbay_agent.definition import A, D, Operation
 from toolbay_agent.raw.control import CONFIGURE, ConfigureArguments, Identity
-from toolbay_agent.session import Setup
+from toolbay_agent.session_setup import Setup
 
 logger = logging.getLogger(__name__)
 

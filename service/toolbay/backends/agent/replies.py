@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from toolbay.backends.agent.channel import Channel
 from toolbay.core.errors import invalid
-from toolbay_agent.checkpoints.models import Changes
 from toolbay_agent.errors import ErrorCode
+from toolbay_agent.models.checkpoints import Changes
 
 logger = logging.getLogger(__name__)
 

@@ -18,14 +18,14 @@ from toolbay.backends.docker import configuration, images, labels
 from toolbay.backends.docker.configuration import Abilities
 from toolbay.backends.docker.containers import Containers
 from toolbay.backends.docker.default_image import DefaultImage
-from toolbay.backends.docker.disk import DiskUsage, Gauge
+from toolbay.backends.docker.disk import DiskUsage, FreeSpace
 from toolbay.backends.docker.engine import CALL_TIMEOUT_S, Engine, EngineRefusal, Json, tolerate
-from toolbay.backends.docker.image_probe import Plan, Plans, image_removed
+from toolbay.backends.docker.image_probe import ImageProbe, Plan, image_removed
 from toolbay.backends.docker.kit import Kit
 from toolbay.backends.docker.network import Bridge
 from toolbay.backends.docker.provisional import ProvisionalMarks
 from toolbay.backends.docker.snapshots import SnapshotStore
-from toolbay.backends.docker.upgrade import Refit
+from toolbay.backends.docker.upgrade import KitUpgrade
 from toolbay.core.cluster import Cluster, new_replica_id
 from toolbay.schemas.sandboxes import Host, RegistryLogin, SandboxId, SnapshotKey
 from toolbay.schemas.settings.backends import DockerSettings
@@ -49,10 +49,10 @@ class DockerBackend:
         self._bridge = Bridge(self._engine, instance)
         self._image = DefaultImage(self._engine, settings.base_image)
         self._kit = Kit(self._engine, self._containers, self._image, instance)
-        self._plans = Plans(self._engine, self._containers, self._kit, settings.runtime)
-        self._gauge = Gauge(self._engine, self._containers, self._image, instance)
-        self._scales = DiskUsage(self._engine, self._containers, self._image, self._kit)
-        self._refit = Refit(self._engine, self._containers, self._kit, instance)
+        self._probe = ImageProbe(self._engine, self._containers, self._kit, settings.runtime)
+        self._free_space = FreeSpace(self._engine, self._containers, self._image, instance)
+        self._disk_usage = DiskUsage(self._engine, self._containers, self._image, self._kit)
+        self._upgrade = KitUpgrade(self._engine, self._containers, self._kit, instance)
         self._snapshots = SnapshotStore(self._engine, self._containers, self._image, instance)
         self._marks = ProvisionalMarks(self._engine, instance)
         self._prepared = False
@@ -99,11 +99,11 @@ class DockerBackend:
 
     async def runs_as_root(self, spec: SandboxSpec) -> bool:
         source = await self._snapshots.source(spec)
-        return (await self._plans.get(source.spec)).directories.uid == 0
+        return (await self._probe.get(source.spec)).directories.uid == 0
 
     async def create(self, sandbox: SandboxId, spec: SandboxSpec) -> None:
         source = await self._snapshots.source(spec)
-        plan = source.adapt(await self._plans.get(source.spec))
+        plan = source.adapt(await self._probe.get(source.spec))
         source.apply_to(body := self._configure(spec, plan))
         body["Labels"] |= {labels.WORKSPACE: spec.workspace, labels.IMAGE: spec.image_id or ""}
         if spec.network == "bridge":
@@ -141,8 +141,8 @@ class DockerBackend:
 
     async def connect(self, sandbox: SandboxId) -> Connection:
         container = await self._get(sandbox)
-        if not container["State"]["Running"] and self._refit.is_due(container):
-            await self._refit.replace(sandbox, container)
+        if not container["State"]["Running"] and self._upgrade.is_due(container):
+            await self._upgrade.replace(sandbox, container)
             container = await self._get(sandbox)
         state = container["State"]
         try:
@@ -193,23 +193,23 @@ class DockerBackend:
         return await self._snapshots.survey()
 
     async def used_bytes(self, sandbox: SandboxId) -> int:
-        return await self._scales.used_bytes(await self._get(sandbox))
+        return await self._disk_usage.used_bytes(await self._get(sandbox))
 
     async def free_bytes(self) -> int:
-        return await self._gauge.free_bytes()
+        return await self._free_space.free_bytes()
 
     async def tidy(self) -> None:
         await self._containers.remove_scratch()
         await self._kit.remove_unused()
-        await self._refit.remove_unused_images()
+        await self._upgrade.remove_unused_images()
         await self._snapshots.collect()
         if old := await self._marks.old_names():
             for name in old - {*await self.survey(), *await self.survey_snapshots()}:
                 await self._marks.remove(name)
 
     async def close(self) -> None:
-        self._gauge.close()
-        await self._plans.close()
+        self._free_space.close()
+        await self._probe.close()
         if self._prepared:
             self._prepared = False
             with contextlib.suppress(BackendUnavailable):

@@ -22,7 +22,7 @@ _GAUGE_TIMEOUT_S = 10
 _HELPER_LIMITS = {"Memory": 256 * 1024 * 1024, "PidsLimit": 32}
 
 
-class Gauge:
+class FreeSpace:
     """The engine's API does not tell its free space, so a tiny container stays up to be asked.
 
     It ends with its attachment, however the service ends, and the engine then removes it.

@@ -54,7 +54,7 @@ class Plan:
     directories: Directories
 
 
-class Plans:
+class ImageProbe:
     def __init__(self, engine: Engine, containers: Containers, kit: Kit, runtime: str | None) -> None:
         self._engine = engine
         self._containers = containers

@@ -23,7 +23,7 @@ def carried_bytes(container: Json) -> int:
     return int(container["Config"]["Labels"].get(labels.CARRIED, 0))
 
 
-class Refit:
+class KitUpgrade:
     def __init__(self, engine: Engine, containers: Containers, kit: Kit, instance: str) -> None:
         self._engine = engine
         self._containers = containers

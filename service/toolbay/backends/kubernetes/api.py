@@ -42,7 +42,7 @@ class Refusal(BackendUnavailable):
         super().__init__(f"The cluster answered {status}: {self.reason}")
 
 
-class Cluster:
+class KubernetesApi:
     def __init__(self, settings: KubernetesSettings) -> None:
         self.namespace = settings.namespace
         self._settings = settings

@@ -24,7 +24,7 @@ from toolbay.backends.base import (
 )
 from toolbay.backends.docker import labels
 from toolbay.backends.kubernetes import statuses
-from toolbay.backends.kubernetes.api import Cluster, Json, Refusal
+from toolbay.backends.kubernetes.api import Json, KubernetesApi, Refusal
 from toolbay.backends.kubernetes.images import Images
 from toolbay.backends.kubernetes.inside import paths
 from toolbay.backends.kubernetes.manifests import (
@@ -63,18 +63,18 @@ class KubernetesBackend:
 
     def __init__(self, instance: str, settings: KubernetesSettings, default_image: str) -> None:
         self._default_image = default_image
-        self._cluster = Cluster(settings)
+        self._api = KubernetesApi(settings)
         self._manifests = Manifests(instance, settings)
-        self._pods = Pods(self._cluster, settings)
+        self._pods = Pods(self._api, settings)
         self._images = Images(self._pods, self._manifests, settings)
         self._streams: set[Stream] = set()
 
     async def prepare(self, progress: Progress) -> Host:
         """It starts no pod, so that a replica can take over running sandboxes while the cluster is full."""
-        policies = await self._cluster.find_all("networkpolicies")
+        policies = await self._api.find_all("networkpolicies")
         if not any(_denies_all(policy["spec"]) for policy in policies):
             raise BackendUnavailable(
-                f"The namespace {self._cluster.namespace} is missing, or has no NetworkPolicy that denies "
+                f"The namespace {self._api.namespace} is missing, or has no NetworkPolicy that denies "
                 "all its pods' traffic, both ways. Apply deploy/kubernetes/sandboxes."
             )
         for policy in policies:
@@ -84,7 +84,7 @@ class KubernetesBackend:
         return _BOUNDLESS
 
     async def check(self) -> None:
-        await self._cluster.get("pods", "toolbay-check")
+        await self._api.get("pods", "toolbay-check")
 
     def default_image(self) -> str:
         return self._default_image
@@ -122,28 +122,28 @@ class KubernetesBackend:
             workspace=spec.workspace,
         )
         claim = self._manifests.claim(sandbox, spec.session_id, blueprint)
-        while not await self._cluster.create("persistentvolumeclaims", claim):
-            if earlier := await self._cluster.get("persistentvolumeclaims", claim["metadata"]["name"]):
+        while not await self._api.create("persistentvolumeclaims", claim):
+            if earlier := await self._api.get("persistentvolumeclaims", claim["metadata"]["name"]):
                 if not statuses.is_leaving(earlier):
                     return
                 # A pooled sandbox that could not be resized has just been removed under this name.
                 try:
                     async with asyncio.timeout(_RELEASE_S):
-                        await self._cluster.outlast("persistentvolumeclaims", earlier)
+                        await self._api.outlast("persistentvolumeclaims", earlier)
                 except TimeoutError:
                     raise BackendUnavailable("The cluster is slow to release a volume. Try again.") from None
 
     async def confirm(self, name: str) -> None:
         change = {"metadata": {"labels": {labels.PROVISIONAL: None}}}
         try:
-            await self._cluster.patch("persistentvolumeclaims", self._manifests.name(SandboxId(name)), change)
+            await self._api.patch("persistentvolumeclaims", self._manifests.name(SandboxId(name)), change)
         except Refusal as refusal:
             if refusal.status != 404:
                 raise
 
     async def survey_provisional(self) -> set[str]:
         selector = f"{self._manifests.selector},{labels.PROVISIONAL}"
-        claims = await self._cluster.find_all("persistentvolumeclaims", labelSelector=selector)
+        claims = await self._api.find_all("persistentvolumeclaims", labelSelector=selector)
         return {_sandbox_of(claim) for claim in claims if not statuses.is_leaving(claim)}
 
     async def describe(self, sandbox: SandboxId) -> Description:
@@ -165,7 +165,7 @@ class KubernetesBackend:
         earlier_end, pauses_s = None, iter(_JOIN_PAUSES_S)
         while True:
             claim = await self._claim(sandbox)
-            pod = await self._cluster.get("pods", self._manifests.name(sandbox))
+            pod = await self._api.get("pods", self._manifests.name(sandbox))
             if pod and statuses.has_ended(pod):
                 if earlier_end := statuses.cause_of_end(pod):
                     logger.warning("A sandbox has ended", extra={"sandbox": sandbox, "cause": earlier_end})
@@ -193,7 +193,7 @@ class KubernetesBackend:
             raise SpecRefused("A sandbox's volume can't grow.")
         blueprint = blueprint.model_copy(update={"memory_mb": spec.memory_mb, "cpus": spec.cpus})
         change = {"name": SANDBOX, "resources": self._manifests.resources(blueprint)}
-        asked = await self._cluster.patch("pods", f"{name}/resize", {"spec": {"containers": [change]}})
+        asked = await self._api.patch("pods", f"{name}/resize", {"spec": {"containers": [change]}})
         wanted = next(each for each in asked["spec"]["containers"] if each["name"] == SANDBOX)["resources"]
 
         def holds(pod: Json) -> bool:
@@ -205,22 +205,22 @@ class KubernetesBackend:
         if not await self._within(_RESIZE_S, name, holds):
             raise BackendUnavailable("The pod's node did not resize it.")
         note = {"annotations": {BLUEPRINT: blueprint.model_dump_json()}}
-        await self._cluster.patch("persistentvolumeclaims", name, {"metadata": note})
+        await self._api.patch("persistentvolumeclaims", name, {"metadata": note})
 
     async def stop(self, sandbox: SandboxId) -> None:
-        if pod := await self._cluster.get("pods", self._manifests.name(sandbox)):
+        if pod := await self._api.get("pods", self._manifests.name(sandbox)):
             await self._pods.end(pod)
         await self._claim(sandbox)
 
     async def remove(self, sandbox: SandboxId) -> None:
         """The cluster finishes by itself, and keeps the volume until the pod is gone."""
-        await self._cluster.delete("pods", self._manifests.name(sandbox))
-        await self._cluster.delete("persistentvolumeclaims", self._manifests.name(sandbox))
+        await self._api.delete("pods", self._manifests.name(sandbox))
+        await self._api.delete("persistentvolumeclaims", self._manifests.name(sandbox))
 
     async def survey(self) -> dict[SandboxId, SandboxState]:
         selector = f"{self._manifests.selector},{labels.SANDBOX}"
-        claims = await self._cluster.find_all("persistentvolumeclaims", labelSelector=selector)
-        pods = await self._cluster.find_all("pods", labelSelector=selector)
+        claims = await self._api.find_all("persistentvolumeclaims", labelSelector=selector)
+        pods = await self._api.find_all("pods", labelSelector=selector)
         stopped = (_sandbox_of(claim) for claim in claims if not statuses.is_leaving(claim))
         running = (_sandbox_of(pod) for pod in pods if not statuses.has_ended(pod))
         return dict.fromkeys(stopped, SandboxState.STOPPED) | dict.fromkeys(running, SandboxState.RUNNING)
@@ -237,7 +237,7 @@ class KubernetesBackend:
     async def used_bytes(self, sandbox: SandboxId) -> int:
         """Of its volume. The kubelet watches the rest."""
         name = (await self._claim(sandbox))["metadata"]["name"]
-        pod = await self._cluster.get("pods", name)
+        pod = await self._api.get("pods", name)
         if pod and statuses.is_running(pod):
             with contextlib.closing(await self._execute(name, errand_command("weigh_volume"))) as stream:
                 said = await _first_output(stream, _WEIGH_S)
@@ -264,10 +264,10 @@ class KubernetesBackend:
         for stream in self._streams:
             stream.close()
         await asyncio.gather(*(stream.ended for stream in self._streams))
-        await self._cluster.close()
+        await self._api.close()
 
     async def _claim(self, sandbox: SandboxId) -> Json:
-        claim = await self._cluster.get("persistentvolumeclaims", self._manifests.name(sandbox))
+        claim = await self._api.get("persistentvolumeclaims", self._manifests.name(sandbox))
         if not claim or statuses.is_leaving(claim):
             raise SandboxGone(f"The cluster has no volume claim for the sandbox {sandbox}.")
         return claim
@@ -284,8 +284,8 @@ class KubernetesBackend:
         except BackendError:
             with contextlib.suppress(BackendError):
                 # After an outage it may well be running, with a caller's work in it.
-                if (pod := await self._cluster.get("pods", name)) and not statuses.is_running(pod):
-                    await self._cluster.delete("pods", name, pod["metadata"]["uid"])
+                if (pod := await self._api.get("pods", name)) and not statuses.is_running(pod):
+                    await self._api.delete("pods", name, pod["metadata"]["uid"])
             raise
 
     async def _join(self, pod: str) -> Stream:
@@ -300,7 +300,7 @@ class KubernetesBackend:
         return stream
 
     async def _execute(self, pod: str, command: list[str]) -> Stream:
-        self._streams.add(stream := Stream(await self._cluster.execute(pod, RELAY, command)))
+        self._streams.add(stream := Stream(await self._api.execute(pod, RELAY, command)))
         stream.ended.add_done_callback(lambda _: self._streams.discard(stream))
         return stream
 

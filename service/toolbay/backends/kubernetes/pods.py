@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from toolbay.backends.base import BackendError, BackendUnavailable, SpecRefused
 from toolbay.backends.kubernetes import statuses
-from toolbay.backends.kubernetes.api import Cluster, Json, Refusal
+from toolbay.backends.kubernetes.api import Json, KubernetesApi, Refusal
 from toolbay.backends.kubernetes.manifests import ERRAND
 from toolbay.core.types import now
 from toolbay.schemas.settings.backends import KubernetesSettings
@@ -17,14 +17,14 @@ _CLOCK_SKEW_S = 300
 
 
 class Pods:
-    def __init__(self, cluster: Cluster, settings: KubernetesSettings) -> None:
-        self._cluster = cluster
+    def __init__(self, cluster: KubernetesApi, settings: KubernetesSettings) -> None:
+        self._api = cluster
         self._settings = settings
 
     async def create(self, manifest: Json) -> None:
         """Succeeds if there is one of this name."""
         try:
-            await self._cluster.create("pods", manifest)
+            await self._api.create("pods", manifest)
         except Refusal as refusal:
             if refusal.status == 422:
                 raise SpecRefused(f"The cluster refuses this sandbox: {refusal.reason}") from refusal
@@ -38,7 +38,7 @@ class Pods:
         try:
             async with (
                 asyncio.timeout_at(last_moment) as timeout,
-                contextlib.aclosing(self._cluster.follow("pods", name)) as states,
+                contextlib.aclosing(self._api.follow("pods", name)) as states,
             ):
                 async for pod in states:
                     if pod is None:
@@ -62,10 +62,10 @@ class Pods:
 
         It is never forced, since a successor could then share the volume with it.
         """
-        await self._cluster.delete("pods", pod["metadata"]["name"], pod["metadata"]["uid"])
+        await self._api.delete("pods", pod["metadata"]["name"], pod["metadata"]["uid"])
         try:
             async with asyncio.timeout(_END_TIMEOUT_S):
-                await self._cluster.outlast("pods", pod)
+                await self._api.outlast("pods", pod)
         except TimeoutError:
             raise BackendUnavailable(
                 f"The pod {pod['metadata']['name']} has not ended. Its node, {pod['spec'].get('nodeName')}, "
@@ -85,7 +85,7 @@ class Pods:
             pod = await self.wait(name, lambda pod: is_done(pod) or statuses.is_over(pod))
         finally:
             with contextlib.suppress(BackendError):
-                await self._cluster.delete("pods", name)
+                await self._api.delete("pods", name)
         if not pod or not is_done(pod) or statuses.is_leaving(pod) or pod["status"].get("reason"):
             said = pod and pod["status"].get("message")
             raise BackendUnavailable(
@@ -96,14 +96,14 @@ class Pods:
     async def remove_abandoned(self, selector: str) -> None:
         """Only short-lived pods so old that no replica can be waiting for them."""
         oldest = now() - timedelta(seconds=self._settings.start_timeout_s + _CLOCK_SKEW_S)
-        for pod in await self._cluster.find_all("pods", labelSelector=f"{selector},{ERRAND}"):
+        for pod in await self._api.find_all("pods", labelSelector=f"{selector},{ERRAND}"):
             if datetime.fromisoformat(pod["metadata"]["creationTimestamp"]) < oldest:
-                await self._cluster.delete("pods", pod["metadata"]["name"])
+                await self._api.delete("pods", pod["metadata"]["name"])
 
     async def _warning(self, name: str) -> str:
         """Trouble with a volume or a runtime shows only in events."""
         with contextlib.suppress(BackendError):
             selector = f"involvedObject.name={name},type=Warning"
-            if events := await self._cluster.find_all("events", fieldSelector=selector):
+            if events := await self._api.find_all("events", fieldSelector=selector):
                 return f" The cluster's last warning: {events[-1].get('message')}"
         return ""

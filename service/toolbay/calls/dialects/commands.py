@@ -9,7 +9,7 @@ from toolbay.calls.dialects.rewrite import DialectRewriter, split_notices
 from toolbay.calls.runner import CallRunner
 from toolbay.core.pacing import paced
 from toolbay.schemas.results import ToolResult
-from toolbay_agent.checkpoints.models import ChangeCounts, Changes
+from toolbay_agent.models.checkpoints import ChangeCounts, Changes
 from toolbay_agent.text.budget import with_notices
 
 _NOT_RUN = 126

@@ -32,8 +32,6 @@ ENV_PREFIX = "TOOLBAY_"
 _OTHER_VARIABLES = {"url", "config"}
 _MAX_CONFIG_BYTES = 4 * 1024 * 1024
 
-BackendName = Literal["auto", "docker", "kubernetes", "local"]
-
 
 def default_data_dir() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share") / "toolbay"
@@ -53,8 +51,11 @@ class Settings(BaseSettings, EgressSettings):
     """The address to listen on."""
     port: int = Field(8750, ge=0, le=65535)
     """The port to listen on. 0 picks a free one."""
-    backend: BackendName = "auto"
-    """Where sandboxes run. `auto` is `docker` if an engine answers, else `local`."""
+    backend: str = "auto"
+    """Where sandboxes run: `docker`, `kubernetes`, `local` or an installed one. `auto` is `docker` if an
+    engine answers, else `local`."""
+    backend_options: dict[str, Any] = {}
+    """For a back end that another package installs."""
     data_dir: Path = Field(default_factory=default_data_dir)
     """Holds the database, the saved first key and the `local` back end's sandboxes."""
     database_url: SecretStr | None = None

@@ -51,7 +51,7 @@ class Visit:
     @contextlib.asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
         self.check()
-        async with self._previews.turnstile(self.session).turn():
+        async with self._previews.limiter(self.session).turn():
             try:
                 with await self._open() as self._tunnel:
                     try:

@@ -1,1 +1,1 @@
-"""Forwards each request to the replica that owns its session."""
+"""This server as one of several replicas, and its connections to the others."""

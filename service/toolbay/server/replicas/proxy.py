@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
 from typing import Any
 
-import httpx
+import httpx2
 from starlette.types import Receive, Scope, Send
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
@@ -44,8 +44,8 @@ class Relay:
         self._tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         if certificate and (own := _CERTIFICATE.search(certificate.read_text(errors="replace"))):
             self._tls.load_verify_locations(cadata=own[0])
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=_IDLE_CONNECTIONS)
-        self._transport = httpx.AsyncHTTPTransport(verify=self._tls, limits=limits)
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=_IDLE_CONNECTIONS)
+        self._transport = httpx2.AsyncHTTPTransport(verify=self._tls, limits=limits)
 
     async def close(self) -> None:
         await self._transport.aclose()
@@ -56,17 +56,17 @@ class Relay:
         target += b"?" * bool(scope["query_string"]) + scope["query_string"]
         headers = [*_without(scope["headers"], _HOP_BY_HOP), *more]
         if scope["type"] == "websocket":
-            await self._websocket(httpx.URL(url), target, headers, scope, receive, send)
+            await self._websocket(httpx2.URL(url), target, headers, scope, receive, send)
             return
         body = _Body(receive)
         extensions = {"target": target, "timeout": {"connect": _CONNECT_S}}
-        request = httpx.Request(scope["method"], url, headers=headers, stream=body, extensions=extensions)
+        request = httpx2.Request(scope["method"], url, headers=headers, stream=body, extensions=extensions)
         if b"host" not in dict(headers):
             request.headers["host"] = request.url.netloc.decode()
         with contextlib.suppress(_CallerLeft):
             await _first_of(self._exchange(request, send), body.hang_up())
 
-    async def _exchange(self, request: httpx.Request, send: Send) -> None:
+    async def _exchange(self, request: httpx2.Request, send: Send) -> None:
         try:
             async with contextlib.aclosing(await self._transport.handle_async_request(request)) as response:
                 headers = _without(response.headers.raw, _HOP_BY_HOP | _SET_BY_THE_SERVER)
@@ -75,14 +75,14 @@ class Relay:
                 )
                 async for chunk in response.aiter_raw():
                     await send({"type": "http.response.body", "body": chunk, "more_body": True})
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             raise NotReached(str(error)) from None
-        except httpx.TransportError as error:
+        except httpx2.TransportError as error:
             raise Broken(str(error)) from None
         await send({"type": "http.response.body"})
 
     async def _websocket(
-        self, url: httpx.URL, target: bytes, headers: Headers, scope: Scope, receive: Receive, send: Send
+        self, url: httpx2.URL, target: bytes, headers: Headers, scope: Scope, receive: Receive, send: Send
     ) -> None:
         is_tls, host = url.scheme == "https", dict(headers).get(b"host", url.netloc).decode("latin-1")
         kept = [item for item in headers if item[0] != b"host" and not item[0].startswith(b"sec-websocket-")]
@@ -127,7 +127,7 @@ class _Connect(connect):
         return exc
 
 
-class _Body(httpx.AsyncByteStream):
+class _Body(httpx2.AsyncByteStream):
     def __init__(self, receive: Receive) -> None:
         self._receive = receive
         self._ended = asyncio.Event()

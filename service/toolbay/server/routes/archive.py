@@ -9,13 +9,13 @@ from toolbay.server.dependencies import Raw, RawOnce
 from toolbay.server.routes import transfers
 from toolbay.server.routes.transfers import OCTET_STREAM, ExcludeQuery, PathQuery, UploadedArchive
 from toolbay.server.routing import session_router
-from toolbay_agent.archives.unpack import MAX_DEPTH
+from toolbay_agent.models.files import MAX_ARCHIVE_DEPTH
 from toolbay_agent.raw import archive
 
 router = session_router("files")
 
 StripComponents = Annotated[
-    int, Query(description="How many leading directories to take off each name.", ge=0, le=MAX_DEPTH)
+    int, Query(description="How many leading directories to take off each name.", ge=0, le=MAX_ARCHIVE_DEPTH)
 ]
 
 

@@ -14,7 +14,7 @@ from toolbay.schemas.results import CallResult
 from toolbay.server.dependencies import IdempotencyKey, InSession, Raw, SessionWriter
 from toolbay.server.routes import transfers
 from toolbay.server.routing import Limit, session_router
-from toolbay_agent.checkpoints.models import ID_PATTERN, MAX_LABEL_CHARS, Checkpoint
+from toolbay_agent.models.checkpoints import ID_PATTERN, MAX_LABEL_CHARS, Checkpoint
 from toolbay_agent.raw import checkpoints
 from toolbay_agent.raw.checkpoints import (
     CheckpointArguments,

@@ -17,7 +17,7 @@ from toolbay.schemas.sessions import Environment, UserName
 from toolbay.server.dependencies import RawOnce
 from toolbay.server.routes.transfers import Changing
 from toolbay.server.routing import MIB, body_limit, session_router
-from toolbay_agent.processes.status import Ending
+from toolbay_agent.models.processes import Ending
 from toolbay_agent.raw.exec import MAX_STREAM_BYTES, RUN, CommandArguments, CommandFields, StreamSwitch
 
 MAX_BODY_BYTES = 96 * MIB

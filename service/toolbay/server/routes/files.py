@@ -14,7 +14,7 @@ from toolbay.server.routes import transfers
 from toolbay.server.routes.transfers import OCTET_STREAM, ExcludeQuery, PathQuery, PlacedEntry, UploadedFile
 from toolbay.server.routing import Limit, session_router
 from toolbay.server.sse import EventStream, ServerEvent, event_stream
-from toolbay_agent.files.watcher import FileChange
+from toolbay_agent.models.files import FileChange
 from toolbay_agent.raw import files, watch
 
 router = session_router("files")

@@ -12,7 +12,7 @@ from toolbay.server.dependencies import Raw, RawOnce
 from toolbay.server.routes.exec import MAX_BODY_BYTES, Command, decode
 from toolbay.server.routing import Cursor, Limit, body_limit, page_of, session_router
 from toolbay.server.sse import EventStream, ServerEvent, event_stream
-from toolbay_agent.processes.status import MAX_POSITION, ProcessInfo
+from toolbay_agent.models.processes import MAX_POSITION, ProcessInfo
 from toolbay_agent.raw import processes
 from toolbay_agent.raw.processes import IdArguments, InputWritten, OutputChunk
 

@@ -18,8 +18,8 @@ from toolbay.core.types import NO_NUL, SandboxPath
 from toolbay.server.dependencies import RawCalls
 from toolbay.server.routing import MIB, body_chunks
 from toolbay_agent import wire
-from toolbay_agent.checkpoints.models import Changes
 from toolbay_agent.definition import A, D, Operation
+from toolbay_agent.models.checkpoints import Changes
 from toolbay_agent.raw.archive import Unpacked
 from toolbay_agent.raw.files import MAX_UPLOAD_BYTES, DownloadStart, FileEntry, Transferred
 from toolbay_agent.schema import Data

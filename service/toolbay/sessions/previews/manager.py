@@ -52,7 +52,7 @@ class Previews:
         self._sessions = sessions
         self._keys = keys
         self._by_label: dict[str, LivePreview] = {}
-        self._turnstiles: dict[str, PreviewLimiter] = {}
+        self._limiters: dict[str, PreviewLimiter] = {}
 
     @classmethod
     async def open(
@@ -154,10 +154,10 @@ class Previews:
         _require_allowed(session)
         return session
 
-    def turnstile(self, session: LiveSession) -> PreviewLimiter:
-        if session.id not in self._turnstiles:
-            self._turnstiles[session.id] = PreviewLimiter(self._settings, session.record.spec.limits.pids)
-        return self._turnstiles[session.id]
+    def limiter(self, session: LiveSession) -> PreviewLimiter:
+        if session.id not in self._limiters:
+            self._limiters[session.id] = PreviewLimiter(self._settings, session.record.spec.limits.pids)
+        return self._limiters[session.id]
 
     def _admit(self, record: PreviewRecord) -> LivePreview:
         label = self.hosts.label_of(record)
@@ -175,8 +175,8 @@ class Previews:
         ended = [preview for preview in self._by_label.values() if self._has_ended(preview.record)]
         for preview in ended:
             del self._by_label[preview.label]
-        for session_id in self._turnstiles.keys() - self._sessions.owned.keys():
-            del self._turnstiles[session_id]
+        for session_id in self._limiters.keys() - self._sessions.owned.keys():
+            del self._limiters[session_id]
         await self._rows.remove(*(preview.record for preview in ended))
 
 

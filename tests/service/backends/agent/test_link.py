@@ -9,7 +9,7 @@ from toolbay.backends.base import SandboxSpec
 from toolbay.backends.local import LocalBackend
 from toolbay.core.cluster import session_moved
 from toolbay_agent.raw import control
-from toolbay_agent.session import Setup
+from toolbay_agent.session_setup import Setup
 
 pytestmark = pytest.mark.anyio
 

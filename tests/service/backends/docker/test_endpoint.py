@@ -4,8 +4,8 @@ import json
 import pytest
 
 from toolbay.backends.base import BackendUnavailable
-from toolbay.backends.docker import DockerSettings
 from toolbay.backends.docker.endpoint import Tls, find_endpoint
+from toolbay.schemas.settings.backends import DockerSettings
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 import pytest
 
-from toolbay_agent.files.signatures import binary_format_of
+from toolbay_agent.text.signatures import binary_format_of
 
 
 @pytest.mark.parametrize(

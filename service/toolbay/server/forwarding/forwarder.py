@@ -12,10 +12,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from toolbay.core import logs
 from toolbay.core.errors import Code, Problem
 from toolbay.server.errors import render
+from toolbay.server.forwarding.session_lookup import address, meeting_point
 from toolbay.server.middleware import EventStreams, is_public
 from toolbay.server.replicas.proxy import Broken, NotReached
 from toolbay.server.replicas.replica import Replica
-from toolbay.server.replicas.session_lookup import address, meeting_point
 from toolbay.server.service import Service
 
 logger = logging.getLogger(__name__)

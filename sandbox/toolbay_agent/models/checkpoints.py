@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from toolbay_agent.schema import Data
+from toolbay_agent.text.budget import printable, whole_if_short
 
 ID_PATTERN = r"^cp_[0-9]{1,18}$"
 MAX_LABEL_CHARS = 256
@@ -33,6 +34,8 @@ LeftoverReason = Literal[
 
 _ID = {"pattern": ID_PATTERN}
 LISTED = {"max_length": MAX_LISTED}
+
+_NAMED = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,3 +117,17 @@ class Checkpoint(Data):
     """What it added to the session's disk."""
     left_out: list[LeftOut]
     """The first 20 paths that it could not hold. A restore leaves them alone."""
+
+
+def in_words(changes: Changes) -> str:
+    """Such as `added a.py, b.py and 3 more; removed c.py`."""
+    parts = []
+    for status, total in vars(changes.counts).items():
+        names = [whole_if_short(printable(name)) for name in getattr(changes, status)[:_NAMED]]
+        if total > len(names):
+            parts.append(
+                f"{status} {', '.join(names)} and {total - len(names)} more" if names else f"{status} {total}"
+            )
+        elif names:
+            parts.append(f"{status} {', '.join(names)}")
+    return "; ".join(parts)

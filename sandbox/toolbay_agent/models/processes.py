@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.schema import Data
-from toolbay_agent.session import Setup
+from toolbay_agent.session_setup import Setup
 
 MAX_COMMAND_CHARS = 2000
 SHELL_SIGNAL_BASE = 128

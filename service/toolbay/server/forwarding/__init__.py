@@ -1,0 +1,1 @@
+"""Passes a request to the replica that owns its session."""
