@@ -106,6 +106,7 @@ def stack(tmp_path, base):
             engine().images.remove(stack.project)
 
 
+@pytest.mark.e2e
 def test_the_stack_serves_sessions_and_keeps_them_when_its_container_is_replaced(stack):
     stack("up", "--detach")
     stack.wait_until_ready()

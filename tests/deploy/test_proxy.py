@@ -18,6 +18,8 @@ from tests.support.console import watched
 from tests.support.parts import eventually, need_backend
 from tests.support.server import API_KEY, Server, free_port
 
+pytestmark = pytest.mark.e2e
+
 PREFIX = "/toolbay"
 
 

@@ -12,6 +12,8 @@ from tests.deploy.programs import ROOT, run
 from tests.support.parts import need_backend
 from tests.support.server import Server
 
+pytestmark = pytest.mark.e2e
+
 
 class TlsServer(Server):
     def __init__(self, directory, trust, **settings):

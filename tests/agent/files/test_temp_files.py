@@ -22,15 +22,16 @@ DYING_AGENT = """
 import errno, json, os, sys
 from toolbay_agent import dispatch
 from toolbay_agent.call import Call
-from toolbay_agent.files import staging
+from toolbay_agent.files import temp_files
 from toolbay_agent.layout import Kit
 from toolbay_agent.policy import ToolPolicy
-from toolbay_agent.session import Session, Setup
+from toolbay_agent.session import Session
+from toolbay_agent.session_setup import Setup
 
 root, request, renames = sys.argv[1], json.loads(sys.argv[2]), iter(range(int(sys.argv[3])))
 session = Session(kit=Kit(bash=[], ripgrep=[]), state_dir=f"{root}/../state", image_env={})
 session.setup = Setup(workspace=root, policy=ToolPolicy(roots=[root]))
-staging.recover(session.record("staged"))
+temp_files.recover(session.record("staged"))
 rename = os.rename
 
 def dying_rename(old, new, **options):

@@ -1,7 +1,11 @@
 """Commands when the sandbox runs out of something, or is restarted."""
 
+import pytest
+
 from tests.support.commands import finish, run_without_service, start
 from tests.support.parts import eventually, need_backend
+
+pytestmark = pytest.mark.e2e
 
 FILL_PROCESS_TABLE = """
 import os, time

@@ -12,6 +12,8 @@ from tests.support.parts import eventually, need_backend
 from tests.support.server import Server
 from tests.support.tenants import refusal
 
+pytestmark = pytest.mark.e2e
+
 MIB = 1024 * 1024
 CAP_MIB = 32
 WITH_A_SMALL_CAP = f"""

@@ -11,6 +11,8 @@ import pytest
 from tests.support.parts import need_backend
 from tests.support.server import API_KEY, Server
 
+pytestmark = pytest.mark.e2e
+
 SERVICE_VARIABLE = f"service-{secrets.token_hex(8)}"
 ENCRYPTION_KEY = secrets.token_hex(32)
 

@@ -13,6 +13,8 @@ from tests.support import stand_in
 from tests.support.parts import eventually, need_backend
 from tests.support.server import API_KEY, Server
 
+pytestmark = pytest.mark.e2e
+
 AGENT_PATIENCE_S = 1.5
 HANG_S = 40
 SERIAL = itertools.count()

@@ -41,4 +41,7 @@ assert "httpx" not in sys.modules
 from toolbay import AsyncToolbay, Toolbay
 print(*(name for name in sys.modules if name.startswith("toolbay") and not name.startswith("toolbay.client")))
 """
-    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == ["toolbay"]
+    assert sorted(subprocess.check_output([sys.executable, "-c", program], text=True).split()) == [
+        "toolbay",
+        "toolbay._version",
+    ]

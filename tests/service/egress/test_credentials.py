@@ -12,6 +12,8 @@ from tests.support.parts import eventually
 from tests.support.previews import Preview
 from tests.support.tenants import journal, refusal
 
+pytestmark = pytest.mark.e2e
+
 CURL = "curl -sS --max-time 60 --path-as-is"
 GIT = "git -c user.name=A -c user.email=a@example.com"
 SPELLINGS = (TOKEN, LOGIN.split()[1])

@@ -9,6 +9,8 @@ from tests.support.outside import HOST, Site
 from tests.support.parts import eventually
 from tests.support.tenants import journal, refusal
 
+pytestmark = pytest.mark.e2e
+
 CURL = "curl -sS --max-time 60"
 PIP = "python3 -m pip install --no-cache-dir --disable-pip-version-check --retries 0 --target lib greeting"
 NOT_LISTED = "is not on this session's allowlist"

@@ -114,8 +114,8 @@ def test_a_patch_adds_only_what_its_other_lines_lack():
 
 def test_a_private_key_is_found_across_the_lines_of_a_patch():
     key = pem(ed25519.Ed25519PrivateKey.generate(), serialization.PrivateFormat.OpenSSH)
-    added = "".join(f"+{line}\n" for line in key.splitlines())
-    patch = f"*** Begin Patch\n*** Add File: id\n{added}*** End Patch"
+    lines = "".join(f"+{line}\n" for line in key.splitlines())
+    patch = f"*** Begin Patch\n*** Add File: id\n{lines}*** End Patch"
     assert [one.kind for one in added("patch", {"patch": patch})] == ["private key"]
 
 

@@ -11,6 +11,8 @@ from tests.support.parts import eventually, need_backend
 from tests.support.server import API_KEY, Server
 from toolbay.server.connections import MAX_ANONYMOUS, MAX_HEADERS, MAX_PIPELINED
 
+pytestmark = pytest.mark.e2e
+
 KEY = f"Authorization: Bearer {API_KEY}\r\n".encode()
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: x\r\n"
 CHUNKED = b"POST /v1/sessions HTTP/1.1\r\nTransfer-Encoding: chunked\r\n" + KEY + b"\r\n"

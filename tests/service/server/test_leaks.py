@@ -256,6 +256,7 @@ def test_every_tool_has_a_probe():
     assert probes([], 1).keys() == BUILT_IN.keys()
 
 
+@pytest.mark.e2e
 def test_the_probes_find_the_markers_for_an_owner(planted):
     def found(answers):
         return {place for _, text in answers for place in MARKER.findall(text)}
@@ -266,6 +267,7 @@ def test_the_probes_find_the_markers_for_an_owner(planted):
 
 
 @pytest.mark.parametrize("who", ["viewer", "admin", "a viewer's token", "an owner's token with no shell"])
+@pytest.mark.e2e
 def test_nothing_that_a_caller_without_shell_or_raw_can_call_returns_a_marker(accounts, planted, who):
     if who == "an owner's token with no shell":
         box = accounts.token(planted.box, tools=[name for name, it in BUILT_IN.items() if it.risk != "shell"])

@@ -309,11 +309,13 @@ def test_a_route_with_no_right_or_the_wrong_one_is_found_out():
 
 
 @pytest.mark.parametrize("route", ROUTES, ids=lambda route: route.name)
+@pytest.mark.e2e
 def test_a_route_serves_exactly_those_who_have_its_right(world, route):
     got, wanted = world.outcomes(route)
     assert got == wanted
 
 
+@pytest.mark.e2e
 def test_a_server_that_asks_too_little_for_a_route_is_found_out(world, monkeypatch):
     monkeypatch.setitem(NEEDS, "write", Need("shell", tokens=True))
     got, wanted = world.outcomes(named("write"))
@@ -331,6 +333,7 @@ def as_if_missing(world, key, route, things, hidden):
 
 
 @pytest.mark.parametrize("holder", ["another tenant's owner", "another session's token"])
+@pytest.mark.e2e
 def test_a_session_that_is_not_yours_looks_like_a_missing_one_on_every_route(world, holder):
     for route in (route for route in ROUTES if "session_id" in route.parameters):
         things = world.things(route)
@@ -343,6 +346,7 @@ def test_a_session_that_is_not_yours_looks_like_a_missing_one_on_every_route(wor
     [route for route in ROUTES if set(route.parameters) - {"session_id", "name", "orphan_id"}],
     ids=lambda route: route.name,
 )
+@pytest.mark.e2e
 def test_another_tenants_thing_looks_like_a_missing_one_from_your_own_session(world, route):
     things = world.things(route) | {"session_id": world.strangers_box.id}
     key = world.holders["another tenant's owner"].key
@@ -350,6 +354,7 @@ def test_another_tenants_thing_looks_like_a_missing_one_from_your_own_session(wo
     assert hidden == missing
 
 
+@pytest.mark.e2e
 def test_the_journal_of_a_deleted_session_stays_its_tenants_own(world):
     box = world.server.session(world.manager)
     box.delete()
@@ -361,6 +366,7 @@ def test_the_journal_of_a_deleted_session_stays_its_tenants_own(world):
 
 
 @pytest.mark.parametrize("path", ["/v1/sessions", "/v1/keys", "/v1/approvals", "/v1/usage"])
+@pytest.mark.e2e
 def test_a_list_holds_nothing_of_another_tenant(world, path):
     world.props.pending_approval()
     assert world.box.id in world.manager.get(path).text
@@ -369,6 +375,7 @@ def test_a_list_holds_nothing_of_another_tenant(world, path):
     assert '"home"' not in seen
 
 
+@pytest.mark.e2e
 def test_naming_another_tenant_is_like_naming_none_that_exists(world):
     def answers(tenant):
         responses = [
@@ -381,6 +388,7 @@ def test_naming_another_tenant_is_like_naming_none_that_exists(world):
     assert answers("home") == answers("nobody") == [(404, "There is no tenant NAME.")] * 3
 
 
+@pytest.mark.e2e
 def test_a_batch_gives_no_right_that_its_caller_lacks(world):
     calls = [
         {"tool": "ls"},

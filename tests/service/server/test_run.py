@@ -7,8 +7,12 @@ import stat
 import subprocess
 import sys
 
+import pytest
+
 from tests.support.parts import eventually, need_backend
 from tests.support.server import API_KEY, TOOLBAY
+
+pytestmark = pytest.mark.e2e
 
 
 def log_lines(server):

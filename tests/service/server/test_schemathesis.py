@@ -29,6 +29,8 @@ from tests.support.props import CUSTOM_TOOLS, REQUESTS, Props
 from tests.support.server import API_KEY, Server
 from toolbay.server.app import create_app
 
+pytestmark = pytest.mark.e2e
+
 EXAMPLES = int(os.environ.get("SCHEMATHESIS_EXAMPLES", "4"))
 """For each operation, this many that fit the schema and this many that don't."""
 LONGEST_WAIT_MS = 300

@@ -12,6 +12,8 @@ from tests.support.parts import eventually, missing, need_backend, need_program
 from tests.support.server import TOOLBAY, Server
 from tests.support.tenants import accounts_on, refusal
 
+pytestmark = pytest.mark.e2e
+
 MIB = 2**20
 WIDE = {"policy": {"max_output_bytes": 2 * MIB}, "limits": {"disk_mb": 16}}
 UNSHARE = ["unshare", "--map-root-user", "--mount"]

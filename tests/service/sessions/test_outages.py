@@ -14,6 +14,8 @@ from tests.support.parts import engine, eventually, need_backend
 from tests.support.proxy import Proxy
 from tests.support.server import Server, remove_leftovers
 
+pytestmark = pytest.mark.e2e
+
 PATIENCE_S = 3
 HANG_S = 40
 """Far more than any answer here should take, and far less than the engine's client waits by itself."""

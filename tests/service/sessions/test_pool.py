@@ -10,6 +10,8 @@ from tests.support.images import busybox_image
 from tests.support.parts import engine, eventually, need_backend
 from tests.support.server import Server
 
+pytestmark = pytest.mark.e2e
+
 QUICK_SWEEPS = {"sweep_interval_s": 1}
 
 

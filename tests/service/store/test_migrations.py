@@ -20,6 +20,7 @@ async def database(request, tmp_path):
     await database.close()
 
 
+@pytest.mark.e2e
 async def test_the_migrations_make_the_declared_schema(database):
     await database.open()
     differences = await database.run(
@@ -28,10 +29,12 @@ async def test_the_migrations_make_the_declared_schema(database):
     assert differences == []
 
 
+@pytest.mark.e2e
 async def test_an_instance_keeps_its_id(database):
     assert await database.open() == await database.open()
 
 
+@pytest.mark.e2e
 async def test_a_newer_database_is_refused(database):
     await database.open()
     await database.execute(text("UPDATE alembic_version SET version_num = '9999'"))

@@ -37,6 +37,7 @@ def test_a_password_that_breaks_the_url_is_explained_and_not_shown(password):
     assert "den" not in str(refused.value)
 
 
+@pytest.mark.e2e
 async def test_an_image_may_be_named_by_a_long_repository_and_a_digest(connect):
     database, name = await connect(), f"example.com/{'a' * 200}@sha256:{'0' * 64}"
     await database.execute(
@@ -45,6 +46,7 @@ async def test_an_image_may_be_named_by_a_long_repository_and_a_digest(connect):
     assert await database.fetch(select(pulls.c.image_id)) == [{"image_id": name}]
 
 
+@pytest.mark.e2e
 async def test_a_connection_that_was_closed_while_idle_fails_nothing(url, connect):
     database = await connect()
     (own,) = await database.fetch(text("SELECT pg_backend_pid() AS pid"))
@@ -53,6 +55,7 @@ async def test_a_connection_that_was_closed_while_idle_fails_nothing(url, connec
     assert query(url, "SELECT value FROM facts WHERE name = 'a'") == [("b",)]
 
 
+@pytest.mark.e2e
 async def test_a_commit_that_may_have_gone_through_is_not_repeated(url, connect):
     database, begun = await connect(), []
 
@@ -65,6 +68,7 @@ async def test_a_commit_that_may_have_gone_through_is_not_repeated(url, connect)
     assert len(begun) == 1
 
 
+@pytest.mark.e2e
 async def test_both_sides_of_a_deadlock_get_through(url, connect):
     name = url.rpartition("/")[2]
     query(url, f"ALTER DATABASE {name} SET deadlock_timeout = '50ms'")

@@ -7,6 +7,8 @@ from tests.support.parts import need_backend
 from tests.support.releases import ONCE, SAMPLES, SETTINGS, unpack
 from tests.support.server import Server
 
+pytestmark = pytest.mark.e2e
+
 
 def test_the_present_revision_has_a_sample(local_server):
     ((revision,),) = local_server.sql("SELECT version_num FROM alembic_version")

@@ -11,7 +11,7 @@ from toolbay.core.cluster import session_moved
 from toolbay_agent.raw import control
 from toolbay_agent.session_setup import Setup
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.e2e]
 
 
 @pytest.fixture

@@ -30,6 +30,7 @@ def absent_base():
     return f"127.0.0.1:{free_port()}/{new_id()}"
 
 
+@pytest.mark.e2e
 async def test_the_default_image_has_what_a_coding_agent_reaches_for(docker):
     agent = await docker.start()
     await agent.sh("set -e; for p in git curl make rg ps less; do command -v $p; done")
@@ -42,6 +43,7 @@ async def test_the_default_image_has_what_a_coding_agent_reaches_for(docker):
     assert await agent.sh("hi") == "installed"
 
 
+@pytest.mark.e2e
 async def test_with_no_registry_services_that_start_at_once_bootstrap_and_build_once(
     own_engine, absent_base, tmp_path, monkeypatch
 ):
@@ -63,17 +65,20 @@ async def test_with_no_registry_services_that_start_at_once_bootstrap_and_build_
     assert sum(line.startswith("Step 1/") for line in lines) == 1
 
 
+@pytest.mark.e2e
 async def test_a_base_that_the_operator_chose_is_never_replaced(own_engine, absent_base):
     with pytest.raises(BackendUnavailable, match=f"docker.base_image.*{absent_base}"):
         await DefaultImage(own_engine, absent_base).ensure(print)
 
 
+@pytest.mark.e2e
 async def test_a_failed_build_shows_the_end_of_its_log(own_engine):
     base = derived_image(["RUN echo root:x:0:0::/:/bin/sh > /etc/passwd"], base=busybox_image())
     with pytest.raises(BackendUnavailable, match="apt-get: not found"):
         await DefaultImage(own_engine, base).ensure(print)
 
 
+@pytest.mark.e2e
 async def test_a_lease_is_kept_by_a_live_holder_and_taken_from_a_dead_one(own_engine):
     name = f"toolbay-test-{new_id()}"
     engine().api.create_volume(name, labels={"toolbay.lease": "dead"})

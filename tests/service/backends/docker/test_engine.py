@@ -91,6 +91,7 @@ async def test_a_check_with_no_engine_names_where_it_looked(tmp_path, host):
     await backend.close()
 
 
+@pytest.mark.e2e
 async def test_a_remote_engine_works_over_tls_whatever_the_proxy_variables_say(
     drive, certificates, monkeypatch
 ):
@@ -104,6 +105,7 @@ async def test_a_remote_engine_works_over_tls_whatever_the_proxy_variables_say(
             assert await agent.sh("wc -c < big") == "3000000"
 
 
+@pytest.mark.e2e
 async def test_an_engine_with_an_untrusted_certificate_is_refused(certificates):
     context, directory = certificates
     trustme.CA().cert_pem.write_to_path(directory / "ca.pem")
@@ -114,6 +116,7 @@ async def test_an_engine_with_an_untrusted_certificate_is_refused(certificates):
         await backend.close()
 
 
+@pytest.mark.e2e
 async def test_a_failing_engine_is_never_taken_for_a_missing_sandbox(drive):
     async with Relay().serving() as relay, drive("docker", host=relay.host) as driver:
         backend, first, spec = driver.backend, await driver.start(), await driver.spec()
@@ -135,6 +138,7 @@ async def test_a_failing_engine_is_never_taken_for_a_missing_sandbox(drive):
         assert (await driver.connect(first.sandbox)).channel.boot_id == first.channel.boot_id
 
 
+@pytest.mark.e2e
 async def test_stalled_pulls_hold_up_no_create_or_remove(drive):
     async with Relay().serving() as relay, drive("docker", host=relay.host) as driver:
         relay.fault = lambda request: b"" if b"/images/create" in request else None
@@ -146,6 +150,7 @@ async def test_stalled_pulls_hold_up_no_create_or_remove(drive):
             pull.cancel()
 
 
+@pytest.mark.e2e
 async def test_a_cancelled_create_is_over_before_a_remove_can_follow_it(drive):
     async with Relay().serving() as relay, drive("docker", host=relay.host) as driver:
         await driver.backend.remove(await driver.create())
@@ -164,6 +169,7 @@ async def test_a_cancelled_create_is_over_before_a_remove_can_follow_it(drive):
         assert driver.containers() == []
 
 
+@pytest.mark.e2e
 async def test_an_unknown_runtime_stops_the_start_and_lists_the_known_ones(drive):
     with pytest.raises(BackendUnavailable, match=r"'nonesuch'.*runc"):
         async with drive("docker", runtime="nonesuch"):

@@ -8,7 +8,7 @@ from tests.service.backends.driving import listen, reaches
 from tests.support.parts import engine
 from toolbay.backends.docker.configuration import Abilities, limits
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.e2e]
 
 # Bits 0, 1, 3, 5, 6 and 7: chown, dac_override, fowner, kill, setgid and setuid.
 ROOT_CAPABILITY_MASK = 0xEB

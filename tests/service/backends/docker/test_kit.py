@@ -9,7 +9,7 @@ from tests.support.parts import engine
 from toolbay.backends.docker import kit
 from toolbay_agent import layout
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.e2e]
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from tests.support.parts import engine
 from toolbay.backends.base import ImageUnavailable, SpecRefused
 from toolbay_agent import layout
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.e2e]
 
 WRITE_EVERYWHERE = f": >./a && : >~/a && : >/tmp/a && : >{layout.STATE_DIR}/a && echo written"
 

@@ -14,7 +14,7 @@ from toolbay.backends.docker.upgrade import KitUpgrade
 from toolbay_agent import wire
 from toolbay_agent.session_setup import Setup
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.e2e]
 
 
 async def test_snapshots_and_changes_of_kit_can_follow_each_other(docker, monkeypatch):

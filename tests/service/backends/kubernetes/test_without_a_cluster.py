@@ -9,7 +9,7 @@ import yaml
 from tests.support import ROOT
 from tests.support.server import free_port
 from toolbay._version import __version__
-from toolbay.backends.base import BackendUnavailable, ImageUnavailable
+from toolbay.backends.base import BackendContext, BackendUnavailable, ImageUnavailable
 from toolbay.backends.factory import choose_backend
 from toolbay.backends.kubernetes.api import Refusal
 from toolbay.backends.kubernetes.backend import KubernetesBackend
@@ -85,7 +85,13 @@ def test_the_shipped_settings_are_valid_and_name_this_version():
 
 async def test_the_start_says_which_images_are_missing():
     with pytest.raises(StartupError, match=r"default_image and kubernetes\.kit_image"):
-        await choose_backend(Settings(backend="kubernetes"), "instance", Cluster("replica"), set(), print)
+        await choose_backend(
+            BackendContext(
+                instance="instance", settings=Settings(backend="kubernetes"), cluster=Cluster("replica")
+            ),
+            set(),
+            print,
+        )
 
 
 @pytest.mark.parametrize("text", [None, "", "{", "[1]"])

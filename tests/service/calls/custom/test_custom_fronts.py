@@ -12,6 +12,8 @@ from tests.support.models import Speaker, advised
 from tests.support.server import API_KEY
 from tests.support.tenants import accounts_on
 
+pytestmark = pytest.mark.e2e
+
 MANUAL = ROOT / "docs" / "custom-tools.md"
 
 

@@ -5,6 +5,8 @@ import pytest
 from tests.support.parts import eventually
 from tests.support.tenants import accounts_on, journal, refusal
 
+pytestmark = pytest.mark.e2e
+
 both = pytest.mark.parametrize("tool", ["plain", "mcp"])
 
 

@@ -7,6 +7,8 @@ import pytest
 from tests.support.parts import eventually
 from tests.support.tenants import accounts_on, journal, refusal
 
+pytestmark = pytest.mark.e2e
+
 
 @pytest.mark.parametrize(
     "text", ["$(touch hit) `touch hit`; touch hit", "'\" ; touch hit #", "-n", "a\nb\\n *", "é😀", ""]

@@ -16,6 +16,8 @@ from tests.support.parts import eventually
 from tests.support.server import API_KEY
 from tests.support.tenants import accounts_on, journal, refusal
 
+pytestmark = pytest.mark.e2e
+
 
 @pytest.fixture(scope="module")
 def pair(replicas):

@@ -12,6 +12,8 @@ from tests.support.postgres import postgres
 from tests.support.proxy import Proxy
 from tests.support.tenants import accounts_on, journal, refusal
 
+pytestmark = pytest.mark.e2e
+
 HELD = "echo x >>n; until [ -e go ]; do sleep 0.02; done; echo done"
 
 

@@ -13,6 +13,8 @@ from tests.support.parts import engine, eventually
 from tests.support.server import Server
 from tests.support.tenants import accounts_on, refusal
 
+pytestmark = pytest.mark.e2e
+
 
 @pytest.fixture(scope="module")
 def engine_server(tmp_path_factory):
