@@ -1,1 +1,1 @@
-"""Checkpoints of the workspace. `keeper.py` is the way in, and nothing here is imported until it is used."""
+"""Checkpoints of the workspace. `manager.py` is the entry point. Nothing here is imported until used."""

@@ -22,7 +22,7 @@ class Aliases:
         self._record = session.record("checkpoints/aliases", _MAX_ALIASES)
 
     def add(self, earlier: Marks, marks: Marks, saved_paths: Collection[bytes]) -> None:
-        """Let the present fingerprint of each directory around these paths stand for its earlier one."""
+        """Alias the current fingerprint of each directory above these paths to its earlier one."""
         for path in {directory for each in saved_paths for directory in _directories(each + b"/")}:
             present, meant = marks.get(path, ABSENT), earlier.get(path, ABSENT)
             if Reason.IGNORED in (present.size, meant.size):

@@ -1,8 +1,8 @@
-"""With `checkpoints: "auto"`: looks at the workspace before and after each call that could change it.
+"""With `checkpoints: "auto"`: scans the workspace before and after each call that could change it.
 
-Calls still run side by side, and a scan can't tell who wrote a file. A call that names its paths is given
-only those when others were at work, and they are not given its changes. Whatever else changed while a call
-ran is listed for it, with `overlapped` set.
+Calls still run concurrently, and a scan can't tell who wrote a file. When calls overlap, one that names its
+paths is credited with only those, and the others are not credited with its changes. Whatever else changed
+while a call ran is listed for it, with `overlapped` set.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from toolbay_agent import wire
 from toolbay_agent.call import Call
 from toolbay_agent.checkpoints.history import Saved
-from toolbay_agent.checkpoints.manager import CheckpointManager, Explained, Sight
+from toolbay_agent.checkpoints.manager import CheckpointManager, KnownChanges, Sight
 from toolbay_agent.checkpoints.report import policy_of, real_of, report, rules_of
 from toolbay_agent.checkpoints.state_diff import Differences, differences
 from toolbay_agent.checkpoints.targets import Targets, named_paths, targets_of
@@ -30,25 +30,25 @@ from toolbay_agent.rules.access import Access
 from toolbay_agent.session import Session
 
 _AFTER_CANCEL_S = 1.0
-_REST_PER_FAILURE = 10
-"""After a scan has found no room, none is tried for this many times as long as it took."""
-_WORTH_A_RETRY = 0.01
-"""Unless the workspace has shrunk, or the room has grown, by this share of its size."""
+_BACKOFF_FACTOR = 10
+"""After a scan runs out of space, none is tried for this many times as long as it took."""
+_MIN_GAIN_TO_RETRY = 0.01
+"""Retry sooner if the workspace has shrunk, or the free space has grown, by this share of its size."""
 
 
 def with_checkpoints(
     definition: AnyDefinition, arguments: dict[str, Any], call: Call, answer: Callable[[], bytes]
 ) -> bytes:
-    """Add the call's changes to what `answer` gives. The call runs, and is answered, whatever fails here."""
+    """Run `answer` and add the call's changes to its result. It runs and returns whatever fails here."""
     if definition.risk is Risk.READ or definition.writes is Writes.NOTHING:
         return answer()
     if definition.writes is Writes.CHECKPOINT:
         result = answer()
-        return _with(result, changes=(wire.load(result)["data"] or {}).get("changes"))
-    observer, watch, changes, fault = call.session.part(Observer), None, None, None
+        return _with_fields(result, changes=(wire.load(result)["data"] or {}).get("changes"))
+    observer, active, changes, fault = call.session.part(Observer), None, None, None
     with contextlib.ExitStack() as stack:
         try:
-            watch = observer.begin(call, definition, arguments, stack)
+            active = observer.begin(call, definition, arguments, stack)
         except Exception as error:
             fault = _fault(error)
             # A call that is cancelled by now does not run.
@@ -56,135 +56,135 @@ def with_checkpoints(
                 observer.note_gap()
         result = answer()
         try:
-            changes = watch and observer.end(call, watch, is_tool=isinstance(definition, Tool))
+            changes = active and observer.end(call, active, is_tool=isinstance(definition, Tool))
         except Exception as error:
             fault = _fault(error)
-    return _with(result, changes=changes, checkpoint_fault=fault)
+    return _with_fields(result, changes=changes, checkpoint_fault=fault)
 
 
 @dataclass(eq=False)
-class _Watch:
-    sight: Sight
+class _ActiveCall:
+    scan: Sight
     before: Saved
     named: list[str]
     """The real paths that the call can change. Empty if it can change any."""
     targets: Targets
     overlapped: bool
     claimed: dict[bytes, Entry | None] = field(default_factory=dict)
-    """What calls that name their paths have made of them meanwhile."""
+    """What concurrent calls that name their paths have changed those paths to."""
 
 
 class _Overflow(NamedTuple):
-    """A scan that found no room. To repeat it for each call would read the workspace in vain."""
+    """A scan that ran out of space. Repeating it for each call would read the workspace in vain."""
 
     error: ToolError
     retry_at: float
     size_bytes: int
-    """Of the workspace's files."""
+    """The total size of the workspace's files."""
     room_bytes: int
-    """What the checkpoints left of their limit."""
+    """The unused part of the checkpoints' size limit."""
 
 
 class Observer:
     def __init__(self, session: Session) -> None:
         self._manager = session.part(CheckpointManager)
-        self._watches: list[_Watch] = []
+        self._active: list[_ActiveCall] = []
         self._overflow: _Overflow | None = None
 
     def begin(
         self, call: Call, definition: AnyDefinition, arguments: dict[str, Any], stack: contextlib.ExitStack
-    ) -> _Watch:
-        manager, check = self._manager, _patience(call, 0)
+    ) -> _ActiveCall:
+        manager, check = self._manager, _deadline_check(call, 0)
         manager.just_undone = {}
         is_busy = call.session.part(Jobs).idle_s() == 0
-        with contextlib.ExitStack() as turn:
-            turn.enter_context(manager.using(check))
+        with contextlib.ExitStack() as lock:
+            lock.enter_context(manager.using(check))
             named = named_paths(arguments, call, is_tool=isinstance(definition, Tool))
             names_all = definition.writes is Writes.NAMED_PATHS
             targets = targets_of(definition, named, arguments, call.session, manager.workspace)
             manager.targets.append(targets.paths)
             stack.callback(manager.targets.remove, targets.paths)
-            sight = self._look(check)
-            before = manager.mark(sight, "found", call)
-            stack.enter_context(manager.pinned(sight, before))
-            overlapped = is_busy or bool(self._watches)
-            watch = _Watch(sight, before, named if names_all else [], targets, overlapped)
-            for other in list(self._watches):
+            scan = self._scan(check)
+            before = manager.record_state(scan, "found", call)
+            stack.enter_context(manager.pinned(scan, before))
+            overlapped = is_busy or bool(self._active)
+            active = _ActiveCall(scan, before, named if names_all else [], targets, overlapped)
+            for other in list(self._active):
                 other.overlapped = True
-            self._watches.append(watch)
-            stack.callback(self._watches.remove, watch)
+            self._active.append(active)
+            stack.callback(self._active.remove, active)
             if names_all and definition.input is InputKind.NONE:
-                # Such calls are quick, so they take turns, and each gets a checkpoint of its own.
-                stack.push(turn.pop_all())
-        return watch
+                # Such calls are quick, so they run one at a time, and each gets a checkpoint of its own.
+                stack.push(lock.pop_all())
+        return active
 
-    def end(self, call: Call, watch: _Watch, *, is_tool: bool) -> Changes | None:
-        check, targets = _patience(call, _AFTER_CANCEL_S), watch.targets
+    def end(self, call: Call, active: _ActiveCall, *, is_tool: bool) -> Changes | None:
+        check, targets = _deadline_check(call, _AFTER_CANCEL_S), active.targets
         with self._manager.using(check) as manager:
-            is_explained = targets.are_all and not watch.overlapped
+            is_alone = targets.are_all and not active.overlapped
             try:
-                sight = self._look(check, Explained(watch.sight, targets.paths) if is_explained else None)
+                scan = self._scan(check, KnownChanges(active.scan, targets.paths) if is_alone else None)
             except Exception:
                 # The next scan must still find what this call did.
                 manager.history.follow([path for path in targets.paths if not path.endswith(b"/")])
                 raise
-            workspace, found = manager.workspace, differences(manager.store, watch.sight, sight)
+            workspace, found = manager.workspace, differences(manager.store, active.scan, scan)
             changes = found.listed(manager.store)
-            if watch.named and watch.overlapped:
-                changes = [each for each in changes if _is_named(real_of(workspace, each.path), watch.named)]
-                for other in list(self._watches):
+            if active.named and active.overlapped:
+                changes = [each for each in changes if _is_named(real_of(workspace, each.path), active.named)]
+                for other in list(self._active):
                     other.claimed.update((each.path, each.new) for each in changes)
-            elif watch.claimed:
-                changes = [each for each in changes if not _is_claimed(each, watch)]
+            elif active.claimed:
+                changes = [each for each in changes if not _is_claimed(each, active)]
             if not changes:
                 manager.idle_commands += not targets.are_all
                 return None
-            after = manager.mark(sight, "call", call)
-            _note_step(manager, watch, found)
+            after = manager.record_state(scan, "call", call)
+            _note_step(manager, active, found)
         return report(
             changes,
-            before=watch.before.id,
+            before=active.before.id,
             checkpoint=after.id,
             allows=policy_of(call.paths(Access.NAME), workspace)
             if is_tool
             else rules_of(call, workspace, Access.NAME),
-            overlapped=watch.overlapped and not watch.named,
+            overlapped=active.overlapped and not active.named,
         )
 
     def note_gap(self) -> None:
-        """The workspace is in a state that no checkpoint holds, which `undo` must not jump over."""
+        """Record that no checkpoint has the workspace's state, so that `undo` does not jump over it."""
         self._manager.history.step_to(None)
 
-    def _look(self, check: Callable[[], None], explained: Explained | None = None) -> Sight:
+    def _scan(self, check: Callable[[], None], changed: KnownChanges | None = None) -> Sight:
         manager, began, last = self._manager, time.monotonic(), self._overflow
         if last and began < last.retry_at:
-            gained = last.size_bytes - manager.weigh(check) + self._room_bytes() - last.room_bytes
-            if gained < last.size_bytes * _WORTH_A_RETRY:
+            gained = last.size_bytes - manager.estimate_size(check) + self._room_bytes() - last.room_bytes
+            if gained < last.size_bytes * _MIN_GAIN_TO_RETRY:
                 raise last.error.with_traceback(None)
         self._overflow = None
         try:
-            return manager.look(check, fit_in=manager.max_bytes, explained=explained)
+            return manager.look(check, fit_in=manager.max_bytes, changed=changed)
         except ToolError as error:
             if error.code is ErrorCode.NO_SPACE:
-                retry_at = began + _REST_PER_FAILURE * (time.monotonic() - began)
-                self._overflow = _Overflow(error, retry_at, manager.weigh(check), self._room_bytes())
+                retry_at = began + _BACKOFF_FACTOR * (time.monotonic() - began)
+                self._overflow = _Overflow(error, retry_at, manager.estimate_size(check), self._room_bytes())
             raise
 
     def _room_bytes(self) -> int:
         return self._manager.max_bytes - self._manager.store.size_bytes
 
 
-def _note_step(manager: CheckpointManager, watch: _Watch, found: Differences) -> None:
+def _note_step(manager: CheckpointManager, active: _ActiveCall, found: Differences) -> None:
     history = manager.history
-    history.note_left(watch.before, watch.sight.seen_ns)
+    history.note_left(active.before, active.scan.seen_ns)
     if found.extra:
-        history.note_extras_changed(watch.before)
+        history.note_extras_changed(active.before)
     manager.idle_commands = 0
     written = (path for path, _, new in found.extra + found.unsaved if new and not new.is_directory)
-    history.follow([path for path in written if path in watch.targets.paths and not path.endswith(b"/")])
+    history.follow([path for path in written if path in active.targets.paths and not path.endswith(b"/")])
 
 
-def _patience(call: Call, after_cancel_s: float) -> Callable[[], None]:
+def _deadline_check(call: Call, after_cancel_s: float) -> Callable[[], None]:
     deadline, cancelled_at = time.monotonic() + AUTO_SCAN_S, math.inf
 
     def check() -> None:
@@ -203,8 +203,8 @@ def _is_named(real: str, named: list[str]) -> bool:
     return any(is_under(real, each) or is_under(each, real) for each in named)
 
 
-def _is_claimed(change: Change, watch: _Watch) -> bool:
-    return change.path in watch.claimed and watch.claimed[change.path] == change.new
+def _is_claimed(change: Change, active: _ActiveCall) -> bool:
+    return change.path in active.claimed and active.claimed[change.path] == change.new
 
 
 def _fault(error: Exception) -> str:
@@ -213,7 +213,7 @@ def _fault(error: Exception) -> str:
     return error.message if isinstance(error, ToolError) else f"It failed with {type(error).__name__}."
 
 
-def _with(result: bytes, **fields: object) -> bytes:
-    """Adds to a JSON object that is already rendered, and may be large."""
+def _with_fields(result: bytes, **fields: object) -> bytes:
+    """Add fields to a JSON object that is already serialised, and may be large."""
     given = {name: value for name, value in fields.items() if value}
     return result[:-1] + b"," + wire.dump(given)[1:] if given else result

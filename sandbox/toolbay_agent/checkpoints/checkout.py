@@ -17,9 +17,9 @@ from toolbay_agent.checkpoints.trees import Entry, Reason, blocks_of, content_of
 from toolbay_agent.files.temp_files import Temporary
 
 _DRAFT = b".toolbay-0.tmp"
-"""Always the same, so that the one that an interrupted restore left can be found."""
+"""The temporary file's name. Fixed, so that one left by an interrupted restore can be found."""
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-_IN_THE_WAY = {
+_OBSTACLES = {
     Reason.IGNORED: "a directory that git ignores is in its place",
     Reason.TOO_LARGE: "the file in its place is too large for a checkpoint, and would be lost",
     Reason.UNREADABLE: "what is in its place can't be read, and would be lost",
@@ -45,10 +45,10 @@ class Restore:
     store: Store
     workspace: bytes
     check: Callable[[], None]
-    spares: Callable[[bytes, Entry], bool]
-    """Whether something that the tree lacks is to stay. Asked once the ignore files are the tree's."""
+    keeps: Callable[[bytes, Entry], bool]
+    """Whether to keep something that the tree lacks. Called after the ignore files are restored."""
     links: list[list[bytes]] = field(default_factory=list)
-    """Names that are to be one file. The first has the right content by then, and the others are linked."""
+    """Groups of names to hard-link. The first has the right content by then; the others link to it."""
     replaced_links: dict[bytes, int] = field(default_factory=dict)
     """Each file that had several names when it was replaced, with their number."""
     failures: dict[bytes, str] = field(default_factory=dict)
@@ -57,10 +57,10 @@ class Restore:
     _open: list[tuple[bytes, Directory]] = field(default_factory=list)
 
     def run(self, changes: list[Change]) -> None:
-        """`changes` lead from the workspace as it is to the tree, in the order of `compare`."""
+        """Apply the changes, which lead from the current workspace to the tree, in `compare`'s order."""
         for path, old, _ in changes:
             if old and not old.mode:
-                self.failures[path] = _IN_THE_WAY[Reason(old.size)]
+                self.failures[path] = _OBSTACLES[Reason(old.size)]
         top = next((new for path, _, new in changes if path == WORKSPACE), None)
         changes = [each for each in changes if each.path not in self.failures and each.path != WORKSPACE]
         os.makedirs(self.workspace, exist_ok=True)
@@ -86,12 +86,12 @@ class Restore:
             self._try(self._create if new else self._remove, path, new or old)
         for path, old, new in reversed(rest):
             if old and path in replaced:
-                self._try(self._make_way, path, old)
-            elif old and not new and (_lies_in(path, replaced) or not self.spares(path, old)):
+                self._try(self._remove_obstacle, path, old)
+            elif old and not new and (_is_inside(path, replaced) or not self.keeps(path, old)):
                 self._try(self._remove, path, old)
         for path, old, new in rest:
             is_needed = not _is_directory(new) or path in new_directories
-            if is_needed and not _lies_in(path + b"/", self.failures):
+            if is_needed and not _is_inside(path + b"/", self.failures):
                 if old and new:
                     self._count_links(path)
                 self._try(self._create, path, new)
@@ -100,7 +100,7 @@ class Restore:
                 self._link(source, path)
         # Last, since a directory's own mode may forbid all of the above.
         for path, _, new in reversed(rest):
-            if _is_directory(new) and not _lies_in(path + b"/", self.failures):
+            if _is_directory(new) and not _is_inside(path + b"/", self.failures):
                 self._try(self._set_mode, path, new)
 
     def _try(self, step: Callable[[int, bytes, Entry], None], path: bytes, entry: Entry | None) -> None:
@@ -109,7 +109,7 @@ class Restore:
             if entry:
                 step(self._enter(path, make=step == self._create), os.path.basename(path), entry)
         except OSError as error:
-            if not (error.errno == errno.ENOENT and step in (self._remove, self._make_way)):
+            if not (error.errno == errno.ENOENT and step in (self._remove, self._remove_obstacle)):
                 self.failures[path] = _cause(error)
 
     def _link(self, source: bytes, path: bytes) -> None:
@@ -137,11 +137,11 @@ class Restore:
         try:
             (os.rmdir if old.is_directory else os.unlink)(name, dir_fd=parent)
         except OSError as error:
-            # It holds something that is left alone.
+            # It contains something that is left alone.
             if error.errno != errno.ENOTEMPTY:
                 raise
 
-    def _make_way(self, parent: int, name: bytes, old: Entry) -> None:
+    def _remove_obstacle(self, parent: int, name: bytes, old: Entry) -> None:
         self._remove(parent, name, old)
         with contextlib.suppress(FileNotFoundError):
             os.lstat(name, dir_fd=parent)
@@ -150,13 +150,13 @@ class Restore:
     def _create(self, parent: int, name: bytes, new: Entry) -> None:
         if new.is_directory:
             os.mkdir(name, stat.S_IMODE(new.mode) | stat.S_IRWXU, dir_fd=parent)
-            _give(name, parent, new)
+            _chown(name, parent, new)
             return
         _discard_draft(parent)
         try:
             if stat.S_ISLNK(new.mode):
                 os.symlink(self.store.get(new.digest), _DRAFT, dir_fd=parent)
-                _give(_DRAFT, parent, new)
+                _chown(_DRAFT, parent, new)
             else:
                 self._write_draft(parent, new)
             os.rename(_DRAFT, name, src_dir_fd=parent, dst_dir_fd=parent)
@@ -171,7 +171,7 @@ class Restore:
                 file.write(block)
             # A write, and a change of owner, would each clear the set-id bits.
             file.flush()
-            _give(_DRAFT, parent, new)
+            _chown(_DRAFT, parent, new)
             os.fchmod(file.fileno(), stat.S_IMODE(new.mode))
 
     def _set_mode(self, parent: int, name: bytes, new: Entry) -> None:
@@ -179,7 +179,7 @@ class Restore:
             os.chmod(name, stat.S_IMODE(new.mode), dir_fd=parent)
 
     def _enter(self, path: bytes, *, make: bool = False) -> int:
-        """Open a path's directory without following a link, from as deep as the last step shares its way."""
+        """Open a path's directory without following links, reusing those that the last step opened."""
         top = b"/" if os.path.isabs(path) else self.workspace
         names = [top, *path.lstrip(b"/").split(b"/")[:-1]]
         self._draft.place_in(os.fsdecode(os.path.join(*names)))
@@ -215,14 +215,14 @@ def _is_ignore_file(change: Change, new_directories: set[bytes]) -> bool:
     return name == IGNORE_FILE and is_file and parent not in new_directories
 
 
-def _lies_in(path: bytes, directories: set[bytes] | dict[bytes, str]) -> bool:
+def _is_inside(path: bytes, directories: set[bytes] | dict[bytes, str]) -> bool:
     while directories and (path := path.rpartition(b"/")[0]):
         if path in directories:
             return True
     return False
 
 
-def _give(name: bytes, parent: int, entry: Entry) -> None:
+def _chown(name: bytes, parent: int, entry: Entry) -> None:
     if os.geteuid() == 0:
         with contextlib.suppress(OSError):
             os.chown(name, entry.uid, entry.gid, dir_fd=parent, follow_symlinks=False)

@@ -1,4 +1,4 @@
-"""Which changes a diff shows, and which it only names. An ignored file may hold secrets."""
+"""Which changes a diff shows, and which it only names. An ignored file may contain secrets."""
 
 import os
 from typing import NamedTuple
@@ -6,7 +6,7 @@ from typing import NamedTuple
 from toolbay_agent.call import Call
 from toolbay_agent.checkpoints.extras import Extras
 from toolbay_agent.checkpoints.history import Saved
-from toolbay_agent.checkpoints.ignore_rules import Judge
+from toolbay_agent.checkpoints.ignore_rules import IgnoreMatcher
 from toolbay_agent.checkpoints.manager import CheckpointManager, Sight
 from toolbay_agent.checkpoints.state_diff import differences, reason_of
 from toolbay_agent.checkpoints.steps import DeepChanges, with_deep
@@ -30,7 +30,7 @@ class Comparison:
         self._extras = [Extras.load(manager.store, state.extras) for state in self._states]
 
     def changes(self, call: Call, deep: list[Change] | None = None) -> list[Change]:
-        """All of them. `deep` is given if the large ignored directories have been searched already."""
+        """List all changes. Pass `deep` if the large ignored directories have been searched already."""
         manager, (old, new) = self._manager, self._states
         if deep is None and isinstance(new, Sight):
             deep = DeepChanges(manager, call).since(manager.history.times(old)[0], new)
@@ -38,7 +38,7 @@ class Comparison:
         return found.listed(manager.store, incidental=True)
 
     def worktree_of(self, path: bytes) -> bytes:
-        """The innermost worktree that holds a path, with a slash after it. Empty if there is none."""
+        """Return the innermost worktree that contains a path, with a trailing slash, or else empty."""
         tops = (top + b"/" for extras in self._extras for top in extras.worktrees)
         return max((top for top in tops if (path + b"/").startswith(top)), default=b"")
 
@@ -57,17 +57,17 @@ class Comparison:
         return selection
 
     def for_patch(self, changes: list[Change], *, include_ignored: bool, top: bytes = b"") -> Selection:
-        """The paths of those that are shown start at `top`: a worktree, or by default the workspace."""
+        """Select the changes for a patch, with paths relative to `top`: a worktree, or the workspace."""
         shown, named = self.for_summary(changes, include_ignored=include_ignored)
         # Such a checkpoint does not tell which of its files were ignored.
         is_mixed = not include_ignored and any(state.include_ignored for state in self._states)
-        judge = Judge(self._manager.ignoring, os.path.join(self._manager.workspace, top))
+        matcher = IgnoreMatcher(self._manager.ignore_loader, os.path.join(self._manager.workspace, top))
         selection = Selection([], named)
         for change in shown:
             path, entry = change.path.removeprefix(top), change.new or change.old
             if os.path.isabs(path) or self.worktree_of(change.path) != top:
                 named.append(leftover(change, "outside"))
-            elif is_mixed and judge.ignores(path, is_directory=bool(entry and entry.is_directory)):
+            elif is_mixed and matcher.ignores(path, is_directory=bool(entry and entry.is_directory)):
                 named.append(_as_ignored(change))
             else:
                 selection.shown.append(change._replace(path=path))

@@ -1,6 +1,6 @@
-"""What a checkpoint knows beside the workspace's tree, and how a path is looked up in both.
+"""What a checkpoint stores besides the workspace's tree, and how a path is looked up in both.
 
-Paths start at the workspace, or are absolute if they lie outside it.
+Paths are relative to the workspace, or are absolute if they lie outside it.
 """
 
 import os
@@ -31,7 +31,7 @@ class State(Protocol):
 
 
 def trees_of(*states: State) -> list[bytes]:
-    """The objects from which all that these states need is reached."""
+    """Return the root objects from which everything that these states need is reachable."""
     return [tree for state in states for tree in (state.tree, state.extras) if tree]
 
 
@@ -40,16 +40,16 @@ class Extras:
     """Stored as one flat tree, in which a letter before each path says which field it belongs to."""
 
     marks: dict[bytes, Entry] = field(default_factory=dict)
-    """A fingerprint of each thing that was seen and that no tree holds. A path that ends in a slash stands
-    for all that is in the directory."""
+    """A fingerprint of each thing that was seen and that is in no tree. A path that ends in a slash stands
+    for the directory's whole content."""
     contents: dict[bytes, Entry] = field(default_factory=dict)
-    """Those of the marked paths that can be restored. A directory is here without what is in it."""
+    """The marked paths that can be restored. A directory is listed without its content."""
     tops: dict[bytes, Entry] = field(default_factory=dict)
     """Each worktree with its tree, and WORKSPACE with only its mode."""
     links: list[list[bytes]] = field(default_factory=list)
-    """The sorted names of each file that has several."""
+    """The sorted names of each file that has several hard links."""
     is_known: bool = True
-    """False for a checkpoint that was stored without any."""
+    """False for a checkpoint that was stored without Extras."""
 
     def put(self, store: Store) -> bytes:
         fields = {_MARK: self.marks, _CONTENT: self.contents, _TOP: self.tops}
@@ -70,7 +70,7 @@ class Extras:
         return extras
 
     def followed(self) -> list[bytes]:
-        """The paths that a later scan must look at, even if it would not come across them."""
+        """List the paths that a later scan must check, even if its walk would not reach them."""
         return [
             path
             for path, mark in self.marks.items()
@@ -78,7 +78,7 @@ class Extras:
         ]
 
     def restorable(self) -> list[bytes]:
-        """The paths that a restore can write or remove, and so must be able to save first."""
+        """List the paths that a restore can write or remove, and so must be able to save first."""
         return [*self.contents, *(path for path, mark in self.marks.items() if mark == ABSENT)]
 
     @property
@@ -99,7 +99,7 @@ class View:
         return cls(store, state.tree, Extras.load(store, state.extras))
 
     def find(self, path: bytes) -> Entry | None:
-        """What a tree holds there, None if it shows that nothing was there, or why it can't tell."""
+        """Return a tree's entry for a path, None if nothing was there, or a left-out entry if unknown."""
         for top, finder in self._worktrees:
             if path == top:
                 return self.extras.tops[top]
@@ -107,15 +107,15 @@ class View:
                 return finder.find(path[len(top) + 1 :])
         return Entry.left_out(Reason.OUTSIDE) if os.path.isabs(path) else self._workspace.find(path)
 
-    def held(self, path: bytes) -> Entry | None:
+    def in_tree(self, path: bytes) -> Entry | None:
         return entry if (entry := self.find(path)) and entry.mode else None
 
     def content(self, path: bytes) -> Entry | None:
-        """What is saved of a path, in a tree or beside them."""
-        return self.held(path) or self.extras.contents.get(path)
+        """Return a path's saved entry, from a tree or from the Extras."""
+        return self.in_tree(path) or self.extras.contents.get(path)
 
     @cached_property
     def _worktrees(self) -> list[tuple[bytes, Finder]]:
-        """The innermost first."""
+        """Each worktree with its Finder, innermost first."""
         tops = sorted(self.extras.worktrees, reverse=True)
         return [(top, Finder(self._store, self.extras.tops[top].digest)) for top in tops]

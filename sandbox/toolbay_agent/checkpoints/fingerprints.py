@@ -1,4 +1,4 @@
-"""Notices changes to what no checkpoint holds, from sizes and times alone.
+"""Detects changes to what no checkpoint stores, from sizes and times alone.
 
 A fingerprint is a left-out Entry. The first half of its digest covers what a fork or a snapshot keeps. The
 second half covers exact times, and counts only between fingerprints that one agent took, whose `uid` is the
@@ -39,7 +39,7 @@ def is_partial(fingerprint: Entry) -> bool:
 
 
 class Fingerprints:
-    """One for each agent. Paths are absolute, and a directory's ends in a slash."""
+    """Takes fingerprints; one per agent. Paths are absolute, and a directory's ends in a slash."""
 
     def __init__(self) -> None:
         self._agent = int.from_bytes(os.urandom(4))
@@ -50,17 +50,17 @@ class Fingerprints:
         return self._of([(b"", status)], reason)
 
     def of_directory(self, path: bytes, reason: Reason, max_entries: int, skip: Container[bytes]) -> Entry:
-        """Covers the levels nearest to the top, and neither caches nor the directories in `skip`."""
+        """Fingerprint a directory's top levels, without caches or the directories in `skip`."""
         seen, is_whole = _sample(path, max_entries, lambda inner: is_cache(inner) or inner + b"/" in skip)
         return self._of(seen, reason)._replace(gid=int(not is_whole))
 
     def of_repository(self, path: bytes) -> Entry:
-        """Covers the refs, their logs, the configuration and the hooks."""
+        """Fingerprint a repository's refs, their logs, its configuration and its hooks."""
         seen, _ = _sample(path, _GIT_ENTRIES, lambda inner: inner.rpartition(b"/")[2] in _GIT_NOISE)
         return self._of(seen, Reason.REPOSITORY)
 
     def settle(self, time_ns: int) -> None:
-        """Wait until a write would get a later time than this and all that were seen. Times move in ticks."""
+        """Wait until a write would get a later time than this and all seen so far. File times are coarse."""
         for _ in range(_LONGEST_TICK_MS):
             if time.clock_gettime_ns(_COARSE_CLOCK) > max(time_ns, self._newest_ns):
                 break
@@ -68,7 +68,7 @@ class Fingerprints:
         self._newest_ns = 0
 
     def change_times(self, path: bytes, skip: Container[bytes], check: Callable[[], None]) -> set[int]:
-        """When each thing in a directory was last changed, at any depth. This visits all of them."""
+        """Collect the change time of everything in a directory, at any depth. This visits every entry."""
         times, pending = set[int](), [path]
         while pending:
             check()
@@ -86,26 +86,26 @@ class Fingerprints:
         return times
 
     def _changed_ns(self, status: os.stat_result) -> int:
-        """Before this agent's time, `st_ctime_ns` may tell only when the sandbox was copied."""
+        """Return a file's change time. Before this agent began, `st_ctime_ns` may just date a copy."""
         changed_ns = status.st_ctime_ns
         return changed_ns if changed_ns > self._began_ns else min(changed_ns, status.st_mtime_ns)
 
     def _of(self, seen: _Listing, reason: Reason) -> Entry:
-        lasting, exact = [], []
+        portable, exact = [], []
         for name, status in seen:
-            lasting.append(b"%s\0%d" % (name, status.st_mode))
+            portable.append(b"%s\0%d" % (name, status.st_mode))
             if stat.S_ISREG(status.st_mode):
-                lasting.append(b"%d %d" % (status.st_size, status.st_mtime_ns // 10**9))
+                portable.append(b"%d %d" % (status.st_size, status.st_mtime_ns // 10**9))
             # A directory's time moves with the caches in it, and a pipe's with each message.
             if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
                 exact.append(b"%d" % status.st_ctime_ns)
                 self._newest_ns = max(self._newest_ns, status.st_ctime_ns)
-        digest = digest_of(b"\0".join(lasting))[:_HALF] + digest_of(b"\0".join(exact))[:_HALF]
+        digest = digest_of(b"\0".join(portable))[:_HALF] + digest_of(b"\0".join(exact))[:_HALF]
         return Entry(0, reason, digest, self._agent)
 
 
 def _sample(top: bytes, max_entries: int, omits: Callable[[bytes], bool]) -> tuple[_Listing, bool]:
-    """Whole directories, level by level, for as long as they fit. Also returns whether that was all."""
+    """List whole directories, level by level, while they fit. Also return whether that was all."""
     seen: _Listing = []
     pending = deque([b""])
     with contextlib.suppress(OSError):

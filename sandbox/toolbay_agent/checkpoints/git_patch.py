@@ -29,7 +29,7 @@ class Masked(str):
 
 
 def fits_a_patch(change: Change) -> bool:
-    """Git knows no directories, and of a mode only whether the owner may run the file."""
+    """Whether a patch can express a change. Git tracks no directories, and only the owner's execute bit."""
     _, old, new = change
     if (old and old.is_directory) or (new and new.is_directory):
         return False
@@ -64,7 +64,7 @@ def patch_of(
     )
     # A hash would confirm a guess at the secret.
     if not has_secret:
-        # Git applies a binary patch only if the whole hashes fit.
+        # Git applies a binary patch only if the full hashes match.
         chars = None if before is None or after is None else _SHORT_HASH_CHARS
         yield f"index {_hash(store, old)[:chars]}..{_hash(store, new)[:chars]}{same_mode}\n"
     if has_secret and (before is None or after is None):
@@ -84,7 +84,7 @@ def patch_of(
 
 
 def _text_hunks(before: str, after: str, masker: Masker | None, check: Callable[[], None]) -> Iterator[str]:
-    """Compare the exact lines, since two that differ may look the same when masked."""
+    """Yield a text's hunks. Compare the exact lines, since two that differ may look alike when masked."""
     exact = split_lines(before), split_lines(after)
     masked = masker and (split_lines(masker.text(before)), split_lines(masker.text(after)))
     for differences in hunks(*exact, check):

@@ -32,7 +32,7 @@ class _Pattern(NamedTuple):
 
 
 class _Group(NamedTuple):
-    """Neighbouring patterns that all ignore, or all take back."""
+    """Consecutive patterns that all ignore, or are all negated."""
 
     ignores: bool
     of_names: re.Pattern[bytes]
@@ -44,7 +44,7 @@ class Patterns:
         self._text = text
 
     def verdict(self, path: bytes, name: bytes) -> bool | None:
-        """Whether the last pattern that fits ignores it. A directory's path and name end in a slash."""
+        """Whether the last matching pattern ignores a path. A directory's path and name end in a slash."""
         for ignores, of_names, of_paths in self._groups:
             if of_names.fullmatch(name) or of_paths.fullmatch(path):
                 return ignores
@@ -96,7 +96,7 @@ def _path_regex(segments: list[list[bytes]]) -> bytes:
     if len(stretches) == 1:
         return b"/".join(stretches[0])
     first, *middle = (b"".join(name + b"/" for name in stretch) for stretch in stretches[:-1])
-    # The earliest fit of each stretch leaves the most for the next, so no other is ever tried.
+    # The earliest match of each stretch leaves the most for the next, so no other is ever tried.
     committed = b"".join(b"(?>%s?%s)" % (_ANY_DIRECTORIES, stretch) for stretch in middle)
     return first + committed + _ANY_DIRECTORIES + (b"/".join(stretches[-1]) or b"[^/]+")
 

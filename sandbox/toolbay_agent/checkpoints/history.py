@@ -1,4 +1,4 @@
-"""The list of checkpoints, and the trail of states that `undo` walks back along."""
+"""The list of checkpoints, and the undo stack: the states that `undo` goes back through."""
 
 import os
 import time
@@ -10,12 +10,12 @@ from toolbay_agent.models.checkpoints import Checkpoint
 from toolbay_agent.session import Session
 from toolbay_agent.text.budget import printable
 
-_MAX_TRAIL = 10_000
+_MAX_UNDO_STACK = 10_000
 _MAX_PERIODS = 500
 _MAX_FOLLOWED = 200
 _SUGGESTED = 8
 _UNSAVED = "unsaved"
-"""In the trail, a state that no checkpoint holds."""
+"""On the undo stack, a state that has no checkpoint."""
 _NEVER_NS = 2**63
 
 
@@ -38,15 +38,15 @@ class History:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._list = session.record("checkpoints/list")
-        self._trail = session.record("checkpoints/trail", _MAX_TRAIL)
+        self._undo_stack = session.record("checkpoints/trail", _MAX_UNDO_STACK)
         self._notes = session.record("checkpoints/notes")
         self._details = session.record("checkpoints/details")
-        """What may change of a checkpoint. A change in the list itself would move it to the end."""
+        """Each checkpoint's mutable fields. Updating the list itself would move it to the end."""
         self._periods = session.record("checkpoints/periods", _MAX_PERIODS)
         self._followed = session.record("checkpoints/followed", _MAX_FOLLOWED)
 
     def all(self) -> list[Saved]:
-        """Oldest first."""
+        """List the checkpoints, oldest first."""
         return [self._saved(fields) for _, fields in self._list.items()]
 
     def count(self) -> int:
@@ -57,7 +57,7 @@ class History:
         return self._saved(fields) if fields else None
 
     def find(self, reference: str) -> Saved:
-        """By id, or else the newest with this label."""
+        """Find a checkpoint by id, or else the newest with this label."""
         if found := self.get(reference):
             return found
         newest = [fields for _, fields in reversed(self._list.items())]
@@ -73,11 +73,11 @@ class History:
         return Checkpoint(**{name: value for name, value in self._list.get(id_).items() if name != "tree"})
 
     def left_out(self, id_: str) -> list[dict[str, str]]:
-        """Each a LeftOut, as JSON data."""
+        """List the paths that a checkpoint left out, each a LeftOut as JSON data."""
         return list(self._list.get(id_)["left_out"])
 
     def add(self, tree: bytes, extras: bytes, reached_ns: int, **described: Any) -> Saved:
-        """`described` is the rest of a Checkpoint's fields, as JSON data."""
+        """Add a checkpoint. `described` is the rest of a Checkpoint's fields, as JSON data."""
         newest = max((number_of(id_) for id_, _ in self._list.items()[-1:]), default=0)
         number = max(self._notes.get("last_number") or 0, newest) + 1
         self._notes.set("last_number", number)
@@ -92,7 +92,7 @@ class History:
         return saved._replace(extras=extras)
 
     def times(self, saved: Saved) -> tuple[int, int]:
-        """When its state was first seen, and when the last step that started from it began."""
+        """Return when a checkpoint's state was first seen, and when the last step from it began."""
         details = self._details.get(saved.id) or {}
         reached_ns = details.get("reached_ns", _NEVER_NS)
         return reached_ns, details.get("left_ns", reached_ns)
@@ -101,16 +101,16 @@ class History:
         self._update(saved, left_ns=left_ns)
 
     def restores_extras(self, saved: Saved) -> bool:
-        """Whether going to it by name also puts back ignored files, worktrees and files outside."""
+        """Whether restoring it by name also restores ignored files, worktrees and files outside."""
         return bool((self._details.get(saved.id) or {}).get("restores_extras"))
 
     def note_extras_changed(self, before: Saved) -> None:
-        """A restore of `before` must take back all that a step did, unless it is a manual checkpoint."""
+        """Make a restore of `before` revert a step's Extras too, unless it is a manual checkpoint."""
         if not before.is_manual:
             self._update(before, restores_extras=True)
 
     def account_for(self, start_ns: int, end_ns: int) -> None:
-        """What changed in ignored directories in this period has been saved or named."""
+        """Record that this period's changes in ignored directories have been saved or reported."""
         if start_ns < end_ns:
             self._periods.set(str(start_ns), end_ns)
 
@@ -120,7 +120,7 @@ class History:
         return next(left, 0)
 
     def followed(self) -> list[bytes]:
-        """The paths in ignored directories, or outside, that calls have last written by name."""
+        """List the paths in ignored directories, or outside, that calls most recently wrote by name."""
         return [os.fsencode(path) for path, _ in self._followed.items()]
 
     def follow(self, paths: list[bytes]) -> None:
@@ -141,25 +141,25 @@ class History:
         if (unfinished := self.unfinished) and unfinished.target == id_:
             self.unfinished = None
 
-    def trail(self) -> Iterator[tuple[int, Saved | None]]:
-        """The states that led here, last first, each with its place. None if no checkpoint holds one."""
-        for place, id_ in reversed(self._trail.items()):
-            yield int(place), self.get(id_)
+    def undo_stack(self) -> Iterator[tuple[int, Saved | None]]:
+        """Yield the states that led here, newest first, with their positions. None has no checkpoint."""
+        for position, id_ in reversed(self._undo_stack.items()):
+            yield int(position), self.get(id_)
 
     def latest(self) -> Saved | None:
-        return next((saved for _, saved in self.trail() if saved), None)
+        return next((saved for _, saved in self.undo_stack() if saved), None)
 
     def step_to(self, saved: Saved | None) -> None:
-        """None is a state that could not be saved."""
-        place, last = (self._trail.items() or [("0", None)])[-1]
+        """Push a state on the undo stack, unless it is on top. None is a state that could not be saved."""
+        position, last = (self._undo_stack.items() or [("0", None)])[-1]
         if last != (id_ := saved.id if saved else _UNSAVED):
-            self._trail.set(str(int(place) + 1), id_)
+            self._undo_stack.set(str(int(position) + 1), id_)
 
-    def back_to(self, place: float) -> None:
-        """Forget the steps after this one."""
-        for later, _ in self._trail.items():
-            if int(later) > place:
-                self._trail.set(later, None)
+    def back_to(self, position: float) -> None:
+        """Pop the states after this position off the undo stack."""
+        for later, _ in self._undo_stack.items():
+            if int(later) > position:
+                self._undo_stack.set(later, None)
 
     @property
     def unfinished(self) -> Unfinished | None:

@@ -13,7 +13,7 @@ _MAX_ROUNDS = 8
 
 
 class _Span(NamedTuple):
-    """Lines of the old text, and the lines of the new that stand in their place."""
+    """A range of lines in the old text, and the range in the new text that replaces it."""
 
     old_start: int
     old_end: int
@@ -59,7 +59,7 @@ def _differences(
 
 
 def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
-    """The longest series of lines that each text has once, and both in the same order."""
+    """Find the longest series of lines that each text has once, and both in the same order."""
     in_old, in_new = Counter(old), Counter(new)
     places = {line: at for at, line in enumerate(new) if in_new[line] == 1 == in_old[line]}
     pairs = [(at, places[line]) for at, line in enumerate(old) if line in places]
@@ -76,10 +76,10 @@ def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
 
 
 def format_hunk(old: list[str], new: list[str], spans: list[_Span]) -> str:
-    lead = min(spans[0].old_start, CONTEXT_LINES)
-    trail = min(len(old) - spans[-1].old_end, CONTEXT_LINES)
-    at, end = spans[0].old_start - lead, spans[-1].old_end + trail
-    new_start, new_end = spans[0].new_start - lead, spans[-1].new_end + trail
+    leading = min(spans[0].old_start, CONTEXT_LINES)
+    trailing = min(len(old) - spans[-1].old_end, CONTEXT_LINES)
+    at, end = spans[0].old_start - leading, spans[-1].old_end + trailing
+    new_start, new_end = spans[0].new_start - leading, spans[-1].new_end + trailing
     parts = [hunk_header(at, end - at, new_start, new_end - new_start), "\n"]
     for span in spans:
         parts += _marked(" ", old[at : span.old_start])

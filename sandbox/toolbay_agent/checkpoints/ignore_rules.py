@@ -16,7 +16,7 @@ _patterns = functools.lru_cache(256)(Patterns)
 
 
 class Rules(NamedTuple):
-    """What holds in one directory."""
+    """The ignore rules that apply in one directory."""
 
     layers: tuple[tuple[int, Patterns], ...] = ()
     """Each ignore file, strongest first, with the length of the path that its patterns start from."""
@@ -37,7 +37,7 @@ class Rules(NamedTuple):
         return False
 
     def tracks(self, directory: bytes, name: bytes) -> bool:
-        """Git ignores nothing that it tracks."""
+        """Whether git tracks an entry. It never ignores one that it tracks."""
         return self.repository is not None and self.repository.tracks(directory + name.removesuffix(b"/"))
 
     def tracked_key(self) -> int:
@@ -53,15 +53,15 @@ class Rules(NamedTuple):
         return Rules(layers, self.repository, digest_of(b"%s%d:%s" % (self.key, len(directory), text)))
 
 
-class Ignoring:
-    """Finds the rules on the disk. A `.gitignore` counts also where there is no repository."""
+class IgnoreLoader:
+    """Loads the rules from disk. A `.gitignore` applies even where there is no repository."""
 
     def __init__(self) -> None:
         self.env: Mapping[str, str] = {}
         self._repository = functools.lru_cache(64)(Repository)
 
     def above(self, workspace: bytes) -> Rules:
-        """What a repository that the workspace is only a part of hands down to it."""
+        """Load the rules that the workspace inherits from an enclosing repository."""
         ancestors = [workspace[: at + 1] for at, byte in enumerate(workspace[:-1]) if byte == ord("/")]
         rules = Rules()
         for directory in ancestors:
@@ -85,20 +85,20 @@ class Ignoring:
         return rules
 
 
-class Judge:
-    """Answers for single paths, by the rules as they are when it first needs them."""
+class IgnoreMatcher:
+    """Checks single paths against the ignore rules, which it loads when it first needs them."""
 
-    def __init__(self, ignoring: Ignoring, workspace: bytes) -> None:
-        self._ignoring = ignoring
+    def __init__(self, ignore_loader: IgnoreLoader, workspace: bytes) -> None:
+        self._loader = ignore_loader
         self._workspace = workspace
         self._rules: dict[bytes, Rules] = {}
 
     def ignores(self, path: bytes, *, is_directory: bool) -> bool:
-        """`path` starts at the workspace."""
+        """Whether git ignores a path, which is relative to the workspace."""
         *parents, name = path.split(b"/")
         directory = self._workspace
         if not self._rules:
-            self._rules[directory] = self._enter(self._ignoring.above(directory), directory)
+            self._rules[directory] = self._enter(self._loader.above(directory), directory)
         rules = self._rules[directory]
         for parent in parents:
             if (inner := directory + parent + b"/") not in self._rules:
@@ -112,4 +112,4 @@ class Judge:
         return rules.match(directory, name + b"/" * is_directory) and not rules.tracks(directory, name)
 
     def _enter(self, outer: Rules, directory: bytes) -> Rules:
-        return self._ignoring.inside(outer, directory, is_top=os.path.lexists(directory + GIT), has_file=True)
+        return self._loader.inside(outer, directory, is_top=os.path.lexists(directory + GIT), has_file=True)

@@ -13,10 +13,10 @@ from toolbay_agent.checkpoints.aliases import Aliases, Marks
 from toolbay_agent.checkpoints.extras import Extras, State, View, trees_of
 from toolbay_agent.checkpoints.fingerprints import Fingerprints, is_partial
 from toolbay_agent.checkpoints.history import History, Saved
-from toolbay_agent.checkpoints.ignore_rules import Ignoring
+from toolbay_agent.checkpoints.ignore_rules import IgnoreLoader
 from toolbay_agent.checkpoints.report import count, shown
-from toolbay_agent.checkpoints.size_estimate import Weighing
-from toolbay_agent.checkpoints.stat_cache import Stamps
+from toolbay_agent.checkpoints.size_estimate import SizeEstimate
+from toolbay_agent.checkpoints.stat_cache import StatCache
 from toolbay_agent.checkpoints.state_diff import differences
 from toolbay_agent.checkpoints.store import Damaged, Store
 from toolbay_agent.checkpoints.survey import Contents, Survey
@@ -28,16 +28,16 @@ from toolbay_agent.policy import MIB
 from toolbay_agent.session import Session
 from toolbay_agent.worktrees.stack import Stack
 
-_LOCK_LOOK_S = 0.05
+_LOCK_POLL_S = 0.05
 _SHARE_OF_DISK = 3
-"""A scan may hold twice the limit for a moment, which must not get the sandbox stopped."""
+"""Checkpoints get a third of the disk: a scan may briefly double that, and must not stop the sandbox."""
 _KEPT_AFTER_TRIM = 0.75
 """Well under the limit, so that the next checkpoint does not need another trim."""
 _LEFT_WORKTREES = 3
 """How many of the worktrees that the session has left are still scanned."""
 
 
-class Live:
+class LiveSet:
     def __init__(self, store: Store) -> None:
         self.objects: set[bytes] = set()
         self.size_bytes = 0
@@ -45,7 +45,7 @@ class Live:
         self._read: set[bytes] = set()
 
     def add(self, trees: Iterable[bytes], max_bytes: float = float("inf")) -> bool:
-        """Take in the trees, unless all together would then pass `max_bytes`."""
+        """Add the trees' objects, unless the total would pass `max_bytes`. Return whether they fitted."""
         store, pending = self._store, list(trees)
         objects: set[bytes] = set()
         read: set[bytes] = set()
@@ -61,7 +61,7 @@ class Live:
                         elif entry.mode:
                             objects.update([entry.digest, *blocks_of(store, entry)])
         objects = (objects | read) - self.objects
-        if (size := self.size_bytes + store.weight(objects)) > max_bytes:
+        if (size := self.size_bytes + store.size_of(objects)) > max_bytes:
             return False
         self.objects |= objects
         self._read |= read
@@ -82,41 +82,41 @@ class Sight(NamedTuple):
     """The directories whose fingerprints don't cover all that is in them."""
 
 
-class Explained(NamedTuple):
-    """Says that since an earlier scan nothing has changed but these paths."""
+class KnownChanges(NamedTuple):
+    """The only paths that have changed since an earlier scan."""
 
     since: Sight
     paths: Collection[bytes]
 
 
 class CheckpointManager:
-    """One for each session. All but `using` and `pinned` are called inside `using`."""
+    """One session's checkpoints. Call every method but `using` and `pinned` inside `using`."""
 
     store: Store
 
     def __init__(self, session: Session) -> None:
         self.history = History(session)
-        self.ignoring = Ignoring()
+        self.ignore_loader = IgnoreLoader()
         self.targets: list[frozenset[bytes]] = []
         """For each running call, the paths that it is about to change. Every scan covers them."""
         self.just_undone: dict[str, set[bytes]] = {}
-        """Where an `undo` ended, if no call has come since, with the paths of Extras that it dealt with."""
+        """Where an `undo` ended, if no call has come since, with the Extras paths that it handled."""
         self.idle_commands = 0
-        """How many commands since the last step have made none."""
+        """How many commands since the last step have changed nothing."""
         self._session = session
         self._fingerprints = Fingerprints()
         self._aliases = Aliases(session)
         self._contents: Contents = {}
         self._directory = os.path.join(session.state_dir, "checkpoints")
         self._lock = threading.RLock()
-        self._stamps: dict[bool, Stamps] = {}
+        self._stat_caches: dict[bool, StatCache] = {}
         self._pins: list[bytes] = []
         self._new_bytes = 0
         self._is_loaded = False
 
     @property
     def workspace(self) -> bytes:
-        """Its real path, with a slash after it."""
+        """The workspace's real path, with a trailing slash."""
         return os.fsencode(os.path.realpath(self._session.setup.workspace)).rstrip(b"/") + b"/"
 
     @property
@@ -126,24 +126,24 @@ class CheckpointManager:
 
     @contextlib.contextmanager
     def using(self, check: Callable[[], None]) -> Iterator["CheckpointManager"]:
-        """Wait for this thread's turn, for as long as `check` does not raise."""
-        while not self._lock.acquire(timeout=_LOCK_LOOK_S):
+        """Hold the lock, waiting for it for as long as `check` does not raise."""
+        while not self._lock.acquire(timeout=_LOCK_POLL_S):
             check()
         try:
             if not (self._is_loaded and self.store.is_intact()):
-                self.store, self._stamps, self._contents = Store(f"{self._directory}/packs"), {}, {}
+                self.store, self._stat_caches, self._contents = Store(f"{self._directory}/packs"), {}, {}
                 self._is_loaded = True
             with contextlib.closing(self.store):
                 yield self
         except Damaged:
-            self._forget_stamps()
+            self._forget_stat_caches()
             raise
         finally:
             self._lock.release()
 
     @contextlib.contextmanager
     def pinned(self, *states: State) -> Iterator[None]:
-        """Keep these states, and their checkpoints, for a block that begins inside `using`."""
+        """Protect these states and their checkpoints from eviction, in a block that begins inside `using`."""
         self._pins += (trees := trees_of(*states))
         try:
             yield
@@ -158,52 +158,52 @@ class CheckpointManager:
         include_ignored: bool = False,
         like: Saved | None = None,
         fit_in: int | None = None,
-        explained: Explained | None = None,
+        changed: KnownChanges | None = None,
     ) -> Sight:
         """Scan the workspace, covering all that `like` covers.
 
         The scan may pass the limit, by as much again: a session that is at its limit must be able to go back.
-        Only a sight that is to be saved costs older checkpoints. With the rest, it must `fit_in` these bytes.
+        Only a scan that is to be saved evicts older checkpoints. With the rest, it must `fit_in` these bytes.
         """
         if self.store.size_bytes > self.max_bytes:
-            # What an earlier look stored, and nobody saved, must not take this one's room.
+            # What an earlier scan stored, and nobody saved, must not use up this one's space.
             self.collect()
         include_ignored = like.include_ignored if like else include_ignored
-        if include_ignored not in self._stamps:
+        if include_ignored not in self._stat_caches:
             name = "stamps-all" if include_ignored else "stamps"
-            self._stamps[include_ignored] = Stamps(f"{self._directory}/{name}.jsonl", self.store)
+            self._stat_caches[include_ignored] = StatCache(f"{self._directory}/{name}.jsonl", self.store)
         store, limit, size = self.store, self.max_bytes, self.store.size_bytes
         ceiling = max(min(size, limit) + limit, size)
 
         def check_space() -> None:
             check()
             if store.size_bytes > ceiling:
-                raise self._full()
+                raise self._no_space_error()
 
         try:
-            sight = self._survey(check_space, include_ignored, like, explained)
+            scan = self._survey(check_space, include_ignored, like, changed)
             added = store.size_bytes - size
             if fit_in is not None and store.size_bytes > limit:
-                self._trim(sight, fit_in)
+                self._trim(scan, fit_in)
         except (ToolError, OSError) as error:
             if store.size_bytes > limit or getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                 self.collect()
             raise
         self._new_bytes += added
-        return sight
+        return scan
 
-    def weigh(self, check: Callable[[], None]) -> int:
-        """The size of the files that a checkpoint of the workspace would hold."""
-        weighing = Weighing(
+    def estimate_size(self, check: Callable[[], None]) -> int:
+        """Add up the size of the files that a checkpoint of the workspace would contain."""
+        estimate = SizeEstimate(
             store=self.store,
-            stamps=Stamps(os.devnull, self.store),
-            ignoring=self.ignoring,
+            stat_cache=StatCache(os.devnull, self.store),
+            ignore_loader=self.ignore_loader,
             max_file_bytes=self._session.policy.max_checkpoint_file_bytes,
             check=check,
         )
         for path in (b"", *self._worktrees()[0]):
-            weighing.run(os.path.join(self.workspace, path, b""))
-        return weighing.size_bytes
+            estimate.run(os.path.join(self.workspace, path, b""))
+        return estimate.size_bytes
 
     def change_times(self, directory: bytes, check: Callable[[], None]) -> set[int]:
         worktrees = {os.path.join(self.workspace, path, b"") for path in self._worktrees()[0]}
@@ -214,54 +214,54 @@ class CheckpointManager:
         if sum(saved.is_manual for saved in self.history.all()) >= limit:
             message = f"The session has {limit} manual checkpoints, which is its limit. Delete some."
             raise ToolError(ErrorCode.LIMIT_REACHED, message)
-        sight = self.look(call.check, include_ignored=include_ignored, fit_in=self.max_bytes)
-        self.history.step_to(saved := self.save(sight, "manual", call, label))
+        scan = self.look(call.check, include_ignored=include_ignored, fit_in=self.max_bytes)
+        self.history.step_to(saved := self.save(scan, "manual", call, label))
         return saved
 
-    def mark(self, sight: Sight, kind: Kind, call: Call) -> Saved:
-        """Have the trail end in this state, with a new checkpoint only if it does not already."""
-        self.history.step_to(saved := self.holder(sight) or self.save(sight, kind, call))
+    def record_state(self, scan: Sight, kind: Kind, call: Call) -> Saved:
+        """Put this state on top of the undo stack, saving a new checkpoint only if it is not there yet."""
+        self.history.step_to(saved := self.matching_checkpoint(scan) or self.save(scan, kind, call))
         return saved
 
-    def holder(self, sight: Sight) -> Saved | None:
-        """The last checkpoint of the trail, if it holds all that the sight does and nothing different."""
+    def matching_checkpoint(self, scan: Sight) -> Saved | None:
+        """Return the undo stack's latest checkpoint, if it has all that the scan has and nothing differs."""
         latest = self.history.latest()
-        if latest and latest.include_ignored == sight.include_ignored and latest.tree in self.store:
+        if latest and latest.include_ignored == scan.include_ignored and latest.tree in self.store:
             with contextlib.suppress(Damaged):
-                is_other = any(compare(self.store, latest.tree, sight.tree, obstacles=True))
-                if not (is_other or differences(self.store, latest, sight).listed(self.store)):
-                    return self.history.amend(latest, sight.extras, sight.seen_ns)
+                is_other = any(compare(self.store, latest.tree, scan.tree, obstacles=True))
+                if not (is_other or differences(self.store, latest, scan).listed(self.store)):
+                    return self.history.amend(latest, scan.extras, scan.seen_ns)
         return None
 
-    def save(self, sight: Sight, kind: Kind, call: Call, label: str | None = None) -> Saved:
+    def save(self, scan: Sight, kind: Kind, call: Call, label: str | None = None) -> Saved:
         counts, start = None, len(self.workspace)
         if latest := self.history.latest():
             with contextlib.suppress(Damaged):
-                counts = vars(count(differences(self.store, latest, sight).listed(self.store)))
+                counts = vars(count(differences(self.store, latest, scan).listed(self.store)))
         saved = self.history.add(
-            sight.tree,
-            sight.extras,
-            sight.seen_ns,
+            scan.tree,
+            scan.extras,
+            scan.seen_ns,
             label=label,
             kind=kind,
             call_id=f"call_{call.id.hex()}",
-            include_ignored=sight.include_ignored,
-            files=sight.files,
+            include_ignored=scan.include_ignored,
+            files=scan.files,
             counts=counts,
             stored_bytes=self._new_bytes,
             left_out=[
                 {"path": shown(path[start:]), "reason": reason.name.lower()}
-                for path, reason in sorted(sight.skipped)[:MAX_LEFT_OUT]
+                for path, reason in sorted(scan.skipped)[:MAX_LEFT_OUT]
             ],
         )
         self._new_bytes = 0
         if (excess := self.history.count() - self._session.policy.max_checkpoints) > 0:
-            for old in [each for each in self._expendable() if each not in (saved, latest)][:excess]:
+            for old in [each for each in self._evictable() if each not in (saved, latest)][:excess]:
                 self.history.remove(old.id)
         return saved
 
     def not_held(self, *states: Saved | Sight) -> list[str]:
-        """The files that any of these had, and left out although git does not ignore them."""
+        """List the files that any of these states left out, although git does not ignore them."""
         paths, start = set[str](), len(self.workspace)
         for state in states:
             if isinstance(state, Sight):
@@ -272,8 +272,8 @@ class CheckpointManager:
         return sorted(paths)
 
     def collect(self) -> None:
-        """Give back the space that no checkpoint needs."""
-        live = Live(self.store)
+        """Free the space that no checkpoint needs."""
+        live = LiveSet(self.store)
         live.add([*self._pins, *trees_of(*self.history.all())])
         self._sweep(live)
 
@@ -282,17 +282,17 @@ class CheckpointManager:
         check: Callable[[], None],
         include_ignored: bool,
         like: Saved | None,
-        explained: Explained | None,
+        changed: KnownChanges | None,
     ) -> Sight:
         store, earlier = self.store, View.of(self.store, like) if like else None
         covered = earlier.extras if earlier else Extras()
         targets = frozenset[bytes]().union(*list(self.targets))
         scanned, made = self._worktrees()
-        self.ignoring.env = {"HOME": self._session.home} | self._session.env
+        self.ignore_loader.env = {"HOME": self._session.home} | self._session.env
         survey = Survey(
             store=store,
-            stamps=self._stamps[include_ignored],
-            ignoring=None if include_ignored else self.ignoring,
+            stat_cache=self._stat_caches[include_ignored],
+            ignore_loader=None if include_ignored else self.ignore_loader,
             max_file_bytes=self._session.policy.max_checkpoint_file_bytes,
             check=check,
             workspace=self.workspace,
@@ -309,16 +309,16 @@ class CheckpointManager:
         seen_ns, marks, self._contents = time.time_ns(), survey.extras.marks, survey.read
         partial = {path: mark for path, mark in marks.items() if is_partial(mark)}
         self._fingerprints.settle(seen_ns if partial else 0)
-        if explained:
-            self._aliases.add(Extras.load(store, explained.since.extras).marks, marks, explained.paths)
+        if changed:
+            self._aliases.add(Extras.load(store, changed.since.extras).marks, marks, changed.paths)
             if partial:
-                self.history.account_for(explained.since.seen_ns, seen_ns)
+                self.history.account_for(changed.since.seen_ns, seen_ns)
         self._aliases.apply(marks)
         extras = survey.extras.put(store)
         return Sight(tree, extras, include_ignored, survey.files, survey.skipped, seen_ns, partial)
 
     def _worktrees(self) -> tuple[list[bytes], list[bytes]]:
-        """Those to scan, and all that the session has made."""
+        """Return the worktrees to scan, and all that the session has made."""
         stack = self._session.part(Stack)
         entered = stack.entries
         paths = [os.fsencode(each.path).removeprefix(self.workspace) for each in (*entered, *stack.left)]
@@ -326,44 +326,44 @@ class CheckpointManager:
 
     def _trim(self, current: Sight, max_bytes: int) -> None:
         """Drop the oldest automatic checkpoints, but none if the current tree would not fit even then."""
-        live, expendable = Live(self.store), self._expendable()
-        live.add([*self._pins, *trees_of(*set(self.history.all()) - set(expendable))])
+        live, evictable = LiveSet(self.store), self._evictable()
+        live.add([*self._pins, *trees_of(*set(self.history.all()) - set(evictable))])
         if not live.add(trees_of(current), max(max_bytes, live.size_bytes)):
-            raise self._full()
+            raise self._no_space_error()
         # The newest is what `undo` goes back to, so it may use all of the room.
         room = float(self.max_bytes)
-        while expendable and live.add(trees_of(expendable[-1]), max(room, live.size_bytes)):
-            expendable.pop()
+        while evictable and live.add(trees_of(evictable[-1]), max(room, live.size_bytes)):
+            evictable.pop()
             room = self.max_bytes * _KEPT_AFTER_TRIM
-        for saved in expendable:
+        for saved in evictable:
             self.history.remove(saved.id)
         self._sweep(live)
 
-    def _expendable(self) -> list[Saved]:
-        """Oldest first."""
+    def _evictable(self) -> list[Saved]:
+        """List the automatic checkpoints that may be evicted, oldest first."""
         needed = self.history.unfinished or ()
         automatic = (saved for saved in self.history.all() if not saved.is_manual)
         pins = set(self._pins)
         return [saved for saved in automatic if saved.id not in needed and not pins >= set(trees_of(saved))]
 
-    def _sweep(self, live: Live) -> None:
-        for stamps in self._stamps.values():
-            stamps.keep_only(live.objects)
-        self._remove_saved_stamps()
+    def _sweep(self, live: LiveSet) -> None:
+        for stat_cache in self._stat_caches.values():
+            stat_cache.keep_only(live.objects)
+        self._remove_saved_stat_caches()
         self.store.keep_only(live.objects, self.max_bytes)
 
-    def _forget_stamps(self) -> None:
-        self._stamps = {}
-        self._remove_saved_stamps()
+    def _forget_stat_caches(self) -> None:
+        self._stat_caches = {}
+        self._remove_saved_stat_caches()
 
-    def _remove_saved_stamps(self) -> None:
-        """A stamp vouches that its file's content is stored, so it must go before any object does."""
+    def _remove_saved_stat_caches(self) -> None:
+        """Delete the saved stat caches. A stamp implies stored content, so it must go before any object."""
         self._contents = {}
         for name in ("stamps", "stamps-all"):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(f"{self._directory}/{name}.jsonl")
 
-    def _full(self) -> ToolError:
+    def _no_space_error(self) -> ToolError:
         return ToolError(
             ErrorCode.NO_SPACE,
             f"The workspace does not fit in the {self.max_bytes / MIB:.0f} MiB that this session's "

@@ -1,4 +1,4 @@
-"""Changes as callers are told of them."""
+"""Formats changes for callers."""
 
 import os
 from collections import Counter
@@ -15,7 +15,7 @@ from toolbay_agent.rules.access import Access
 Allows = Callable[[bytes], bool]
 
 LISTED_CHARS = 16_000
-"""For each list, so that a journal entry holds all three whole."""
+"""The limit for each list, so that all three fit whole in a journal entry."""
 
 
 def status_of(change: Change) -> Status:
@@ -32,12 +32,12 @@ def name_of(change: Change) -> str:
 
 
 def real_of(workspace: bytes, path: bytes) -> str:
-    """A checkpoint's paths hold no links, so they are real paths as they stand."""
+    """Make a checkpoint's path absolute. It goes through no links, so the result is a real path."""
     return os.fsdecode(os.path.normpath(os.path.join(workspace, path)))
 
 
 def may_name(change: Change, allows: Allows | None) -> bool:
-    """A worktree is no root once it is left, but the session has made it, and knows its path."""
+    """Whether a path may be reported. A worktree may even after it is left, since the session made it."""
     return not allows or Entry.left_out(Reason.WORKTREE) in (change.old, change.new) or allows(change.path)
 
 
@@ -46,7 +46,7 @@ def policy_of(paths: Paths, workspace: bytes) -> Allows:
 
 
 def rules_of(call: Call, workspace: bytes, access: Access) -> Allows | None:
-    """For a raw operation, which rules apply to and the path policy does not."""
+    """Build the path filter for a raw operation, to which rules apply and the path policy does not."""
     if (rules := call.rules) is None:
         return None
     return lambda path: rules.objection(real_of(workspace, path), access) is None

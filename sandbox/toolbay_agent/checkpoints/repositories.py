@@ -19,7 +19,7 @@ _SHA256 = re.compile(rb"(?im)^[ \t]*objectformat[ \t]*=[ \t]*sha256")
 
 
 def read_file(path: bytes, dir_fd: int | None = None, flags: int = 0, limit: int = _MAX_TEXT_BYTES) -> bytes:
-    """The start of a regular file. Anything else, or nothing, reads as empty."""
+    """Read the start of a regular file. Any other kind of file, or a missing one, reads as empty."""
     try:
         fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | flags, dir_fd=dir_fd)
     except (OSError, ValueError):
@@ -34,11 +34,11 @@ def read_file(path: bytes, dir_fd: int | None = None, flags: int = 0, limit: int
 
 
 class Repository:
-    """Lasts from scan to scan, so that its index is parsed only when it has changed."""
+    """A git repository. Kept between scans, so that its index is parsed only when it has changed."""
 
     def __init__(self, top: bytes) -> None:
-        """`top` ends in a slash."""
         self.top = top
+        """The top of the working tree, with a trailing slash."""
         self.excludes: list[bytes] = []
         """The text of the ignore files that are not in the tree, weakest first."""
         self._directory = b""
@@ -71,7 +71,7 @@ class Repository:
         )
 
     def key(self) -> int:
-        """Changes with the set of tracked paths."""
+        """Return a checksum of the set of tracked paths."""
         if not self._is_fresh:
             index = self._directory + b"/index"
             try:
@@ -96,7 +96,7 @@ class Repository:
 
 
 def _paths_in(index: bytes, hash_bytes: int) -> list[bytes]:
-    """The sorted paths in an index of version 2, 3 or 4, as far as it can be read."""
+    """List the sorted paths in an index of version 2, 3 or 4, as far as it can be read."""
     paths: list[bytes] = []
     try:
         signature, version, count = struct.unpack_from(">4sII", index)

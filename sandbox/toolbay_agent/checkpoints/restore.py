@@ -1,4 +1,4 @@
-"""A restore from start to end: the checkpoint before it, the files, and the trail."""
+"""A restore from start to end: the checkpoint before it, the files, and the undo stack."""
 
 import contextlib
 import math
@@ -9,8 +9,8 @@ from toolbay_agent.call import Call
 from toolbay_agent.checkpoints.checkout import Restore, discard_drafts, require_stored
 from toolbay_agent.checkpoints.extras import View
 from toolbay_agent.checkpoints.history import Saved, Unfinished
-from toolbay_agent.checkpoints.ignore_rules import Judge
-from toolbay_agent.checkpoints.manager import CheckpointManager, Explained, Sight
+from toolbay_agent.checkpoints.ignore_rules import IgnoreMatcher
+from toolbay_agent.checkpoints.manager import CheckpointManager, KnownChanges, Sight
 from toolbay_agent.checkpoints.report import Allows, may_name, report, shown
 from toolbay_agent.checkpoints.state_diff import Differences, differences, reason_of
 from toolbay_agent.checkpoints.steps import DeepChanges, Step, with_deep
@@ -29,9 +29,9 @@ class Restored(NamedTuple):
     target: str
     changes: Changes
     denied: int
-    """Paths that differ and that `allows` kept it from."""
+    """How many paths differ, but were denied by `allows`."""
     not_restored: list[Leftover]
-    """All else that is known to differ from the target still."""
+    """Everything else that is known to still differ from the target."""
     failure: ToolError | None
     """Set if some path that it tried could not be written."""
 
@@ -45,7 +45,7 @@ def restore(
     step: Step | None = None,
     include_ignored: bool = False,
 ) -> Restored:
-    """With the `step` that began at the target this goes back along the trail. Without, it is a new step."""
+    """Restore a checkpoint. Given the `step` that began at it, pop the undo stack; otherwise push a step."""
     history, store = manager.history, manager.store
     is_auto_step = step is not None and call.session.setup.auto_checkpoints
     with_extras = bool(target.extras) and (include_ignored or is_auto_step or history.restores_extras(target))
@@ -58,7 +58,7 @@ def restore(
         plan = _allowed(wanted, allows) if allows else wanted
         require_stored(store, plan)
 
-        saved = manager.holder(now)
+        saved = manager.matching_checkpoint(now)
         if not saved or (saved.is_manual and extra):
             saved = manager.save(now, "before_restore", call)
         earlier = history.unfinished
@@ -67,12 +67,12 @@ def restore(
         if with_extras:
             history.note_extras_changed(before)
         if step:
-            history.back_to(step.place)
+            history.back_to(step.position)
         else:
             if before is not saved:
                 # The half-restored state is nothing that `undo` should come back to.
-                places = (at for at, each in history.trail() if each and each.id == before.id)
-                history.back_to(next(places, math.inf))
+                positions = (at for at, each in history.undo_stack() if each and each.id == before.id)
+                history.back_to(next(positions, math.inf))
             history.step_to(before)
         pins.enter_context(manager.pinned(now, saved, begun or saved))
         if earlier:
@@ -84,9 +84,9 @@ def restore(
         if not failure:
             history.unfinished = None
 
-        outcome, after = _save_outcome(manager, call, target, Explained(now, [each.path for each in plan]))
+        outcome, after = _save_outcome(manager, call, target, KnownChanges(now, [each.path for each in plan]))
         if step:
-            history.back_to(step.place - 1)
+            history.back_to(step.position - 1)
         if step or not failure:
             history.step_to(after)
         if now.partial:
@@ -108,7 +108,7 @@ def restore(
 def _changes_needed(
     manager: CheckpointManager, now: Sight, target: Saved, *, with_extras: bool
 ) -> tuple[list[Change], list[Change]]:
-    """All that leads to the target, in order, and those of them that lie outside the workspace's tree."""
+    """Return all the changes that lead to the target, in order, and those outside the workspace's tree."""
     files = list(compare(manager.store, now.tree, target.tree, obstacles=True))
     found, paths = differences(manager.store, now, target), {each.path for each in files}
     extra = [each for each in found.extra if with_extras and each.path not in paths]
@@ -116,7 +116,7 @@ def _changes_needed(
 
 
 def _allowed(changes: list[Change], allows: Allows) -> list[Change]:
-    """As for `write`, the missing directories above an allowed path may be made too."""
+    """Keep the allowed changes. As in `write`, missing directories above an allowed path may be made."""
     kept, parents = [], set()
     for change in reversed(changes):
         if allows(change.path) or (change.path in parents and not change.old):
@@ -126,14 +126,14 @@ def _allowed(changes: list[Change], allows: Allows) -> list[Change]:
 
 
 def _has_new_work(manager: CheckpointManager, begun: Saved, now: Sight, plan: list[Change]) -> bool:
-    """Whether a file was written since the interruption. To take the restore back must bring that back."""
+    """Whether a file was written since the interruption. Undoing the restore must bring that file back."""
     planned = {change.path for change in plan}
     since = compare(manager.store, begun.tree, now.tree)
     return any(new and not new.is_directory and path in planned for path, _, new in since)
 
 
 def _clear_drafts(manager: CheckpointManager, interrupted: Unfinished) -> None:
-    """A restore that was killed may have left one beside any file that it had to write."""
+    """Delete the temporary files that a killed restore may have left beside any file it had to write."""
     before, target = manager.history.get(interrupted.before), manager.history.get(interrupted.target)
     if before and target:
         with contextlib.suppress(Damaged):
@@ -151,18 +151,19 @@ def _change_files(
     *,
     with_extras: bool,
 ) -> Restore:
-    judge = None if target.include_ignored or with_extras else Judge(manager.ignoring, manager.workspace)
+    has_ignored = target.include_ignored or with_extras
+    matcher = None if has_ignored else IgnoreMatcher(manager.ignore_loader, manager.workspace)
     # An interrupted restore may have put back the ignore files already, and so exposed what it was to leave.
-    at_first = begun and Finder(manager.store, begun.tree)
+    original = begun and Finder(manager.store, begun.tree)
 
-    def spares(path: bytes, entry: Entry) -> bool:
-        if at_first and at_first.left_out(path):
+    def keeps(path: bytes, entry: Entry) -> bool:
+        if original and original.left_out(path):
             return True
-        return judge is not None and judge.ignores(path, is_directory=entry.is_directory)
+        return matcher is not None and matcher.ignores(path, is_directory=entry.is_directory)
 
     links = _links(View.of(manager.store, now), View.of(manager.store, target), plan)
     work = Restore(
-        store=manager.store, workspace=manager.workspace, check=call.check, spares=spares, links=links
+        store=manager.store, workspace=manager.workspace, check=call.check, keeps=keeps, links=links
     )
     try:
         work.run(plan)
@@ -173,7 +174,7 @@ def _change_files(
 
 
 def _links(now: View, target: View, plan: list[Change]) -> list[list[bytes]]:
-    """For each of the target's hard links: a name that is right already, if any, then those written."""
+    """Group the target's hard links: first a name that is already correct, if any, then those written."""
     planned, groups = {each.path for each in plan}, []
     for names in target.extras.links:
         if written := [path for path in names if path in planned]:
@@ -197,17 +198,17 @@ def _failure(work: Restore, target: Saved, before: Saved) -> ToolError | None:
 
 
 def _save_outcome(
-    manager: CheckpointManager, call: Call, target: Saved, made: Explained
+    manager: CheckpointManager, call: Call, target: Saved, made: KnownChanges
 ) -> tuple[Sight | Saved, Saved]:
-    """What was left alone makes the outcome a state of its own, or `undo` would never get past it."""
+    """Scan the outcome, and save it if it differs from the target, or `undo` would never get past it."""
     try:
-        sight = manager.look(call.check, like=target, fit_in=2 * manager.max_bytes, explained=made)
+        scan = manager.look(call.check, like=target, fit_in=2 * manager.max_bytes, changed=made)
     except (ToolError, OSError):
         return target, target
-    if not differences(manager.store, target, sight).listed(manager.store):
-        return sight, target
-    sooner = sight._replace(seen_ns=min(sight.seen_ns, manager.history.times(target)[0]))
-    return sight, manager.save(sooner, "after_restore", call)
+    if not differences(manager.store, target, scan).listed(manager.store):
+        return scan, target
+    sooner = scan._replace(seen_ns=min(scan.seen_ns, manager.history.times(target)[0]))
+    return scan, manager.save(sooner, "after_restore", call)
 
 
 def _not_restored(
@@ -219,7 +220,7 @@ def _not_restored(
     now: Sight,
     target: Saved,
 ) -> tuple[list[Leftover], set[bytes]]:
-    """What to name, and the paths that may not be named."""
+    """Return the unrestored paths to report, and those that may not be named."""
     named, unnamed, view = {}, set(), View.of(manager.store, now)
     for change in left.listed(manager.store, incidental=True):
         if change.path in denied or not may_name(change, allows):

@@ -10,9 +10,9 @@ from array import array
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
-from toolbay_agent.checkpoints.ignore_rules import Ignoring, Rules
+from toolbay_agent.checkpoints.ignore_rules import IgnoreLoader, Rules
 from toolbay_agent.checkpoints.permissions import TO_READ, Directory, open_file
-from toolbay_agent.checkpoints.stat_cache import UNSETTLED, Folder, Run, Stamps, stamp_fields, stamp_of
+from toolbay_agent.checkpoints.stat_cache import UNSETTLED, Folder, Run, StatCache, stamp_fields, stamp_of
 from toolbay_agent.checkpoints.store import Store
 from toolbay_agent.checkpoints.trees import (
     BLOCK_BYTES,
@@ -31,8 +31,8 @@ MAX_ENTRIES = 500_000
 MAX_DEPTH = 200
 
 NEVER_ENTERED = {os.fsencode(f"{path}/") for path in (TOOLBAY_DIR, "/proc", "/sys", "/dev")}
-_UNSEEN = re.compile(rb"\.git/?|\.toolbay-[0-9a-f]+\.tmp")
-"""Git's own files, and the drafts of writes that are under way."""
+_SKIPPED_NAMES = re.compile(rb"\.git/?|\.toolbay-[0-9a-f]+\.tmp")
+"""Git's own files, and the temporary files of writes in progress."""
 _UNREADABLE = (errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENOTDIR, errno.ENXIO, errno.EINVAL)
 """Denied, or replaced by another kind of thing since it was listed."""
 _IGNORED = Entry.left_out(Reason.IGNORED)
@@ -42,17 +42,17 @@ Known = dict[bytes, tuple[int, Entry]]
 
 
 class NotOpened(OSError):
-    """A failure of the file that is to be read, and not of the store."""
+    """A failure to open a scanned file, as opposed to a failure of the store."""
 
 
 @dataclass(kw_only=True)
 class Scan:
-    """One pass. Paths are absolute, and a directory's ends in a slash."""
+    """One pass over the files. Paths are absolute, and a directory's ends in a slash."""
 
     store: Store
-    stamps: Stamps
-    ignoring: Ignoring | None
-    """None takes ignored files too."""
+    stat_cache: StatCache
+    ignore_loader: IgnoreLoader | None
+    """None to include ignored files."""
     max_file_bytes: int
     check: Callable[[], None]
     """Raises to end the scan. What it has read by then is not read again."""
@@ -63,29 +63,29 @@ class Scan:
     _began_ns: int = field(default_factory=time.time_ns)
 
     def run(self, path: bytes, also: bytes | None = None) -> Entry | None:
-        """Store a directory, if it is there. What the tree `also` holds is taken even if it is ignored."""
+        """Store a directory, if it exists. Paths in the tree `also` are included even if they are ignored."""
         try:
             top = Directory.open(path, None, TO_READ)
         except FileNotFoundError:
             return None
         try:
-            rules = self.ignoring.above(path) if self.ignoring else Rules()
+            rules = self.ignore_loader.above(path) if self.ignore_loader else Rules()
             tree = self._tree(top, path, rules, also, 0)
         finally:
             top.close()
         return Entry(top.status.st_mode, 0, tree, top.status.st_uid, top.status.st_gid)
 
     def finish(self) -> None:
-        """Forget the directories that no `run` has met."""
-        for gone in self.stamps.folders.keys() - self._seen:
-            del self.stamps.folders[gone]
-        self.stamps.save_if_due()
+        """Forget the directories that no `run` has visited."""
+        for gone in self.stat_cache.folders.keys() - self._seen:
+            del self.stat_cache.folders[gone]
+        self.stat_cache.save_if_due()
 
     def _note_folder(self, directory: Directory, path: bytes, folder: Folder, depth: int) -> None:
-        """For a subclass: called for each directory, ahead of those in it."""
+        """Let a subclass see each directory, before its subdirectories."""
 
     def _note_links(self, path: bytes, names: Iterable[bytes], statuses: Iterable[os.stat_result]) -> None:
-        """For a subclass: called for files of one directory, some of which have several names."""
+        """Let a subclass see files of one directory, when some of them have several hard links."""
 
     def _tree(self, directory: Directory, path: bytes, outer: Rules, also: bytes | None, depth: int) -> bytes:
         self._count(0)
@@ -102,8 +102,8 @@ class Scan:
         for marked in names:
             name = marked.removesuffix(b"/")
             inner = rules if name == marked else rules.for_ignored_directory()
-            twin = wanted[name].digest if name in wanted and wanted[name].is_directory else None
-            if entry := self._subdirectory(directory.fd, path, name, inner, twin, depth + 1):
+            also_tree = wanted[name].digest if name in wanted and wanted[name].is_directory else None
+            if entry := self._subdirectory(directory.fd, path, name, inner, also_tree, depth + 1):
                 others[name] = entry
         leaves = (
             [run.leaf for run in folder.runs] + ignored + (put_leaves(self.store, others) if others else [])
@@ -130,7 +130,7 @@ class Scan:
     def _take_ignored(
         self, ignored: dict[bytes, Entry], wanted: dict[bytes, Entry], fd: int, path: bytes
     ) -> list[bytes]:
-        """Put the wanted files in place of their marks. Returns the wanted directories."""
+        """Replace the marks of wanted files with their entries, and return the wanted directories."""
         directories = []
         for name in ignored.keys() & wanted.keys():
             if wanted[name].mode and (status := status_in(name, fd)):
@@ -141,8 +141,8 @@ class Scan:
         return directories
 
     def _folder(self, directory: Directory, path: bytes, outer: Rules) -> tuple[Folder, Rules, Known]:
-        """The directory's names as they are now, and what is known of files that have moved to a new run."""
-        old, names = self.stamps.folders.get(path), None
+        """Return a directory's current listing, its rules, and cached entries of files that changed runs."""
+        old, names = self.stat_cache.folders.get(path), None
         if old and old.stamp == hash(stamp_fields(directory.status)):
             listing, is_top, has_file = old.listing, old.is_top, old.has_ignore_file
         else:
@@ -150,8 +150,8 @@ class Scan:
             listing = hash(names)
             is_top, has_file = ".git" in names or ".git/" in names, ".gitignore" in names
         rules = outer
-        if self.ignoring and (is_top or has_file):
-            rules = self.ignoring.inside(outer, path, is_top=is_top, has_file=has_file, fd=directory.fd)
+        if self.ignore_loader and (is_top or has_file):
+            rules = self.ignore_loader.inside(outer, path, is_top=is_top, has_file=has_file, fd=directory.fd)
         stamp = stamp_of(directory.status, self._began_ns)
         is_same = old and old.listing == listing and old.rules_key == rules.key
         if old and is_same and (old.tracked_key is None or old.tracked_key == rules.tracked_key()):
@@ -159,20 +159,20 @@ class Scan:
             return old, rules, {}
         folder = Folder(stamp, listing, is_top, has_file, rules.key, None, [], [], [])
         listed = _names(directory.fd) if names is None else names
-        files = self._sort_out(folder, sorted(map(os.fsencode, listed)), path, rules)
+        files = self._classify(folder, sorted(map(os.fsencode, listed)), path, rules)
         earlier = {run.names: run for run in old.runs} if old else {}
         folder.runs = [earlier.pop(joined, Run(joined)) for joined in map(b"/".join, split(files))]
         known = {name: seen for run in earlier.values() for name, seen in self._known(run).items()}
-        self.stamps.folders[path] = folder
+        self.stat_cache.folders[path] = folder
         return folder, rules, known
 
-    def _sort_out(self, folder: Folder, names: list[bytes], path: bytes, rules: Rules) -> list[bytes]:
-        """Fill in the directories and what is ignored. Returns the files."""
+    def _classify(self, folder: Folder, names: list[bytes], path: bytes, rules: Rules) -> list[bytes]:
+        """Fill in the folder's subdirectories and ignored entries, and return its files."""
         files, ignored = [], {}
         for index, name in enumerate(names):
             if index % 1024 == 0:
                 self.check()
-            if _UNSEEN.fullmatch(name):
+            if _SKIPPED_NAMES.fullmatch(name):
                 continue
             if matches := rules.match(path, name):
                 folder.tracked_key = rules.tracked_key()
@@ -252,7 +252,7 @@ class Scan:
         return Entry(status.st_mode, size, digest, status.st_uid, status.st_gid)
 
     def _content(self, fd: int, expected: int) -> tuple[int, bytes]:
-        """Reads no further than the size that was stamped, so a file that keeps growing has an end."""
+        """Store a file's content. Read only up to the stamped size, in case the file keeps growing."""
         size, blocks = 0, []
         while size < expected:
             self.check()
@@ -264,7 +264,7 @@ class Scan:
             size += len(block)
             if len(block) < wanted:
                 break
-        self.stamps.note_read(1 + 16 * size // BLOCK_BYTES)
+        self.stat_cache.note_read(1 + 16 * size // BLOCK_BYTES)
         return size, blocks[0] if len(blocks) == 1 else self.store.put(b"".join(blocks))
 
     def _failed(self, path: bytes, error: OSError) -> Entry | None:
@@ -290,7 +290,7 @@ class Scan:
 
 
 def _names(fd: int) -> frozenset[str]:
-    """With a slash after each directory."""
+    """List a directory, with a slash after each subdirectory's name."""
     with os.scandir(fd) as entries:
         return frozenset(
             [each.name + "/" if each.is_dir(follow_symlinks=False) else each.name for each in entries]

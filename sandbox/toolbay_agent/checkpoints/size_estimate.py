@@ -1,4 +1,4 @@
-"""Adds up what a checkpoint would have to hold, without reading any file."""
+"""Adds up what a checkpoint would have to store, without reading any file."""
 
 import stat
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from toolbay_agent.checkpoints.stat_cache import Run
 
 
 @dataclass(kw_only=True)
-class Weighing(Scan):
+class SizeEstimate(Scan):
     size_bytes: int = 0
 
     def _refreshed(self, run: Run, fd: int, path: bytes, moved: Known) -> Run:

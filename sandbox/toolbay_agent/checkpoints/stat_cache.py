@@ -35,16 +35,16 @@ class Run(NamedTuple):
 
 @dataclass(slots=True)
 class Folder:
-    """One directory, sorted out under the ignore rules."""
+    """One directory, with its entries classified by the ignore rules."""
 
     stamp: int
     listing: int
-    """The hash of all of its names. Another agent hashes them differently, and just sorts them out anew."""
+    """The hash of all of its names. Another agent hashes them differently, and just classifies them again."""
     is_top: bool
     has_ignore_file: bool
     rules_key: bytes
     tracked_key: int | None
-    """None if no pattern fits anything in it, so that git's index has no say."""
+    """None if no pattern matches anything in it, so that git's index does not matter."""
     runs: list[Run]
     directories: list[bytes]
     """The name of one that is ignored but for its tracked files ends in a slash."""
@@ -52,7 +52,7 @@ class Folder:
     """The leaves that name what is left out."""
 
 
-class Stamps:
+class StatCache:
     def __init__(self, path: str, stored: Container[bytes]) -> None:
         self.folders: dict[bytes, Folder] = {}
         self._path = path
@@ -69,7 +69,7 @@ class Stamps:
         self._unsaved += files
 
     def save_if_due(self) -> None:
-        """An outdated copy is still sound, so it is rewritten only when that would save a new agent work."""
+        """Save the cache if that would spare a new agent enough work. An outdated copy is still valid."""
         if self._unsaved >= _SAVE_AFTER_FILES:
             self._unsaved = 0
             with contextlib.suppress(OSError):
@@ -80,7 +80,7 @@ class Stamps:
                 os.replace(file.name, self._path)
 
     def keep_only(self, live: Container[bytes]) -> None:
-        """Forget what was seen in other leaves than these. The rest is due to be saved again."""
+        """Drop the cached stamps of all leaves but these, and mark the rest as unsaved."""
         self._forget_all_but(live)
         self._unsaved = sum(len(run.stamps) // 8 for each in self.folders.values() for run in each.runs)
 

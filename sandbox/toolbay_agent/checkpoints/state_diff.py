@@ -15,13 +15,13 @@ _INCIDENTAL = (Reason.CACHE, Reason.IN_USE)
 
 class Differences(NamedTuple):
     files: list[Change]
-    """In the workspace's tree, in the order of `compare`."""
+    """Changes in the workspace's tree, in the order of `compare`."""
     metadata: list[Change]
     """The workspace's own mode, and its files that differ only in their hard links."""
     extra: list[Change]
     """Ignored files, worktrees and paths outside, where each side is saved or was not there."""
     unsaved: list[Change]
-    """Where a side is known only by its fingerprint."""
+    """Changes of which one side is known only by its fingerprint."""
 
     @property
     def is_step(self) -> bool:
@@ -29,7 +29,7 @@ class Differences(NamedTuple):
         return bool(self.files or self.metadata or self.extra) or not all(map(is_incidental, self.unsaved))
 
     def listed(self, store: Store, *, incidental: bool = False) -> list[Change]:
-        """As people are told of them."""
+        """List the changes as they are reported to callers."""
         unsaved = [each for each in self.unsaved if incidental or not is_incidental(each)]
         saved = by_file(store, [*self.files, *self.metadata, *self.extra])
         changes = in_order([*saved, *unsaved])
@@ -38,14 +38,14 @@ class Differences(NamedTuple):
 
 
 def reason_of(change: Change) -> Reason | None:
-    """Why a side of a change is not saved, if one is not."""
+    """Return why a side of a change is not saved, or None if both are."""
     return max(
         (Reason(each.size) for each in (change.old, change.new) if each and not each.mode), default=None
     )
 
 
 def is_incidental(change: Change) -> bool:
-    """Whether it is a new cache, or a running process's log, which would be in the way of each `undo`."""
+    """Whether a change is a new cache or a running process's log, which would get in each `undo`'s way."""
     sides = filter(None, (change.old, change.new))
     return bool(change.new) and all(not each.mode and each.size in _INCIDENTAL for each in sides)
 
@@ -66,13 +66,13 @@ def differences(store: Store, old: State, new: State) -> Differences:
         (found.extra if reason_of(change) is None else found.unsaved).append(change)
     if old.extras and new.extras:
         for change in _relinked(before, after):
-            is_plain = before.held(change.path) and not os.path.isabs(change.path)
+            is_plain = before.in_tree(change.path) and not os.path.isabs(change.path)
             (found.metadata if is_plain else found.extra).append(change)
     return found
 
 
 class _Seen(NamedTuple):
-    """Both are None if nothing was there."""
+    """What one state has for a path. Both fields are None if nothing was there."""
 
     mark: Entry | None = None
     content: Entry | None = None
@@ -86,13 +86,13 @@ def _marked_changes(before: View, after: View) -> Iterator[Change]:
     for path in sorted({path for path, _ in unequal}):
         reason = Reason((old_extras.marks.get(path) or new_extras.marks[path]).size)
         old, new = _seen(before, path, reason), _seen(after, path, reason)
-        # Where neither has a mark, the trees have told it.
+        # Where neither has a mark, the tree comparison has covered it.
         if old and new and (old.mark or new.mark) and _differ(old, new):
             yield Change(path, old.content or old.mark, new.content or new.mark)
 
 
 def _seen(view: View, path: bytes, reason: Reason) -> _Seen | None:
-    """None if the state does not tell."""
+    """Look up a path in a state. Return None if the state does not cover it."""
     extras, bare = view.extras, path.rstrip(b"/")
     if reason in (Reason.REPOSITORY, Reason.WORKTREE) and not extras.is_known:
         return None
@@ -121,7 +121,7 @@ def _differ(old: _Seen, new: _Seen) -> bool:
 
 
 def _relinked(before: View, after: View) -> Iterator[Change]:
-    """The files that are the same on both sides, but share their content with other names."""
+    """Yield the files whose content is the same on both sides, but whose hard links differ."""
     if before.extras.links == after.extras.links:
         return
     unchanged = {}

@@ -1,4 +1,4 @@
-"""Finds the last step, which is what `undo` takes back and what `diff` shows by default."""
+"""Finds the last step, which is what `undo` reverts and what `diff` shows by default."""
 
 from typing import NamedTuple
 
@@ -11,8 +11,8 @@ from toolbay_agent.errors import ErrorCode, ToolError
 
 
 class Step(NamedTuple):
-    place: int
-    """Of `before` in the trail."""
+    position: int
+    """The position of `before` on the undo stack."""
     before: Saved
     now: Sight
     deep: list[Change]
@@ -35,26 +35,26 @@ class Gap(ToolError):
 
 
 def last_step(manager: CheckpointManager, call: Call) -> Step | None:
-    """Walks back to the last state that the workspace differs from. Raises Gap if one is missing before."""
+    """Find the latest state that the workspace differs from. Raise Gap if a missing one comes first."""
     history, deep = manager.history, DeepChanges(manager, call)
-    trail = history.trail()
-    for place, saved in trail:
+    undo_stack = history.undo_stack()
+    for position, saved in undo_stack:
         if saved is None:
             # Without `auto`, checkpoints are not steps, and one that is gone was deleted on purpose.
             if call.session.setup.auto_checkpoints:
-                raise Gap(next((older for _, older in trail if older), None))
+                raise Gap(next((older for _, older in undo_stack if older), None))
             continue
         now, repeated = manager.look(call.check, like=saved), manager.just_undone.get(saved.id, set())
         reached_ns, left_ns = history.times(saved)
         if _without(differences(manager.store, saved, now), repeated).is_step:
-            return Step(place, saved, now, deep.since(left_ns, now), left_ns)
+            return Step(position, saved, now, deep.since(left_ns, now), left_ns)
         if changes := [each for each in deep.since(reached_ns, now) if each.path not in repeated]:
-            return Step(place, saved, now, changes, reached_ns)
+            return Step(position, saved, now, changes, reached_ns)
     return None
 
 
 def _without(found: Differences, paths: set[bytes]) -> Differences:
-    """A process that keeps writing to a path would otherwise keep a repeated `undo` from getting further."""
+    """Drop these paths' changes, or a process that keeps writing to one would block a repeated `undo`."""
     return found._replace(
         extra=[each for each in found.extra if each.path not in paths],
         unsaved=[each for each in found.unsaved if each.path not in paths],
@@ -70,7 +70,7 @@ class DeepChanges:
         self._newest_ns: dict[bytes, int] = {}
 
     def since(self, time_ns: int, now: Sight) -> list[Change]:
-        """The directories with a later change that no step accounts for yet."""
+        """List the directories with a later change that no step accounts for yet."""
         manager, changes = self._manager, []
         for path, mark in now.partial.items():
             if path not in self._newest_ns:

@@ -36,11 +36,11 @@ def digest_of(content: bytes) -> bytes:
 
 
 class Store:
-    """One thread uses it at a time, and calls `close` when it is done."""
+    """The object store. One thread uses it at a time, and calls `close` when it is done."""
 
     def __init__(self, directory: str) -> None:
         self._directory = directory
-        self._places: dict[bytes, int] = {}
+        self._locations: dict[bytes, int] = {}
         """Pack, offset and length in one number, which takes a third of the memory of a tuple."""
         self._sizes: dict[int, int] = {}
         self._unsynced: set[int] = set()
@@ -51,15 +51,15 @@ class Store:
             self._index(pack)
 
     def __contains__(self, digest: object) -> bool:
-        return digest in self._places
+        return digest in self._locations
 
     def is_intact(self) -> bool:
-        """Whether no pack was removed behind its back."""
+        """Whether the packs on disk are still the ones that it has indexed."""
         return self._packs_on_disk() == self._sizes.keys()
 
     def put(self, content: bytes) -> bytes:
         digest = digest_of(content)
-        if digest not in self._places:
+        if digest not in self._locations:
             packed = _compressed(content)
             body = packed or content
             self._append(digest, _HEADER.pack(digest, len(body), packed is not None) + body)
@@ -73,20 +73,20 @@ class Store:
             if digest_of(content) == digest:
                 return content
         # Forgotten, so that the same content is stored anew when it is next seen.
-        self._places.pop(digest, None)
+        self._locations.pop(digest, None)
         raise Damaged
 
-    def weight(self, digests: Iterable[bytes]) -> int:
-        """The bytes that these objects take."""
-        return sum(_unpacked(self._places.get(digest, 0))[2] for digest in digests)
+    def size_of(self, digests: Iterable[bytes]) -> int:
+        """Add up the bytes that these objects take on disk."""
+        return sum(_unpacked(self._locations.get(digest, 0))[2] for digest in digests)
 
     def keep_only(self, live: Container[bytes], max_bytes: int) -> None:
-        """Give back the space of all other objects, but for a little if that fits in `max_bytes`."""
-        self._places = {digest: place for digest, place in self._places.items() if digest in live}
+        """Free the space of all other objects, tolerating a little waste if it fits in `max_bytes`."""
+        self._locations = {digest: location for digest, location in self._locations.items() if digest in live}
         members: dict[int, list[bytes]] = {pack: [] for pack in self._sizes}
-        for digest, place in self._places.items():
-            members[_unpacked(place)[0]].append(digest)
-        used = {pack: self.weight(digests) for pack, digests in members.items()}
+        for digest, location in self._locations.items():
+            members[_unpacked(location)[0]].append(digest)
+        used = {pack: self.size_of(digests) for pack, digests in members.items()}
         self._tail += 1
         # The emptiest first: on a full disk they make the room for the others.
         for pack in sorted(members, key=used.__getitem__):
@@ -100,7 +100,7 @@ class Store:
                 self.size_bytes -= self._sizes.pop(pack)
 
     def sync(self) -> None:
-        """Call this before the only other copy of anything is destroyed."""
+        """Flush the packs to disk. Call this before the only other copy of anything is destroyed."""
         for pack in self._unsynced & self._sizes.keys():
             os.fsync(self._open(pack))
         self._unsynced.clear()
@@ -128,12 +128,12 @@ class Store:
         self._note(digest, pack, len(record))
 
     def _note(self, digest: bytes, pack: int, length: int) -> None:
-        self._places[digest] = pack << 64 | self._sizes[pack] << 32 | length
+        self._locations[digest] = pack << 64 | self._sizes[pack] << 32 | length
         self._sizes[pack] += length
         self.size_bytes += length
 
     def _record(self, digest: bytes) -> bytes:
-        pack, offset, length = _unpacked(self._places[digest])
+        pack, offset, length = _unpacked(self._locations[digest])
         return os.pread(self._open(pack), length, offset)
 
     def _index(self, pack: int) -> None:
@@ -166,12 +166,12 @@ class Store:
         return f"{self._directory}/{pack}"
 
 
-def _unpacked(place: int) -> tuple[int, int, int]:
-    return place >> 64, place >> 32 & 0xFFFFFFFF, place & 0xFFFFFFFF
+def _unpacked(location: int) -> tuple[int, int, int]:
+    return location >> 64, location >> 32 & 0xFFFFFFFF, location & 0xFFFFFFFF
 
 
 def _compressed(content: bytes) -> bytes | None:
-    """None if it would not pay. Zlib is slowest on just such content, so a sample is tried first."""
+    """Compress content, or return None if it won't shrink. Zlib is slowest then, so try a sample first."""
     if len(content) > 8 * _SAMPLE_BYTES:
         sample = content[len(content) // 2 :][:_SAMPLE_BYTES]
         if len(zlib.compress(sample, 1)) > 0.95 * _SAMPLE_BYTES:

@@ -23,7 +23,7 @@ MAX_SMALL_FILES = 1000
 MAX_SMALL_BYTES = 16 * MIB
 
 _SAMPLED_ENTRIES = (1000, 250, 60)
-"""Of an ignored directory, by its depth. There are few at the top, and may be hundreds further down."""
+"""Entries sampled in an ignored directory, by its depth. Few are at the top; hundreds may be deeper."""
 _CACHE = Entry.left_out(Reason.CACHE)
 
 Contents = dict[bytes, tuple[int, Entry]]
@@ -32,22 +32,22 @@ Contents = dict[bytes, tuple[int, Entry]]
 
 @dataclass(kw_only=True)
 class Survey(Scan):
-    """Paths that are given to it, and those in its Extras, start at the workspace or are absolute."""
+    """A scan that fills in Extras. Its paths, and theirs, are relative to the workspace or absolute."""
 
     workspace: bytes
     fingerprints: Fingerprints
     worktrees: Collection[bytes]
-    """Those to scan."""
+    """The worktrees to scan."""
     made_worktrees: Collection[bytes]
-    """All that the session has made, for which it is enough to know whether they are there."""
+    """All the worktrees that the session has made, which are only checked for existence."""
     followed: Collection[bytes]
-    """Paths to look at even if they lie in an ignored directory or outside."""
+    """Paths to check even if they lie in an ignored directory or outside."""
     wanted: Collection[bytes]
-    """Those of them to hold even if they are not small."""
+    """The followed paths to store even if they are not small."""
     targets: Collection[bytes]
-    """Those of them that a running call names, to hold even if a process has them open."""
+    """The followed paths that a running call names, to store even if a process has them open."""
     max_bytes: int
-    """What all checkpoints may take."""
+    """The size limit for all checkpoints together."""
     known: Contents
     read: Contents = field(default_factory=dict)
     extras: Extras = field(default_factory=Extras)
@@ -58,25 +58,25 @@ class Survey(Scan):
     _wanted_bytes: int = 0
 
     def survey(self, also: View | None, also_tree: bytes | None) -> bytes:
-        """Fill in `extras`, and return the workspace's tree. What `also` holds is taken even if ignored."""
+        """Fill in `extras`, and return the workspace's tree. Paths in `also` are included even if ignored."""
         extras, empty = self.extras, self.store.put(b"")
         top = self.run(self.workspace, also_tree)
         tree, files, skipped = top.digest if top else empty, self.files, list(self.skipped)
         if top:
             extras.tops[WORKSPACE] = top._replace(digest=empty)
         for path in sorted(self.worktrees):
-            twin = also.extras.tops.get(path) if also else None
-            if not View(self.store, tree, extras).held(path) and self._is_real(path):
+            prior = also.extras.tops.get(path) if also else None
+            if not View(self.store, tree, extras).in_tree(path) and self._is_real(path):
                 with contextlib.suppress(NotADirectoryError, PermissionError):
-                    if top := self.run(self._absolute(path) + b"/", twin.digest if twin else None):
+                    if top := self.run(self._absolute(path) + b"/", prior.digest if prior else None):
                         extras.tops[path] = top
         view = View(self.store, tree, extras)
         for path in self.made_worktrees:
-            is_apart = path in extras.tops or not view.held(path)
+            is_apart = path in extras.tops or not view.in_tree(path)
             if is_apart and os.path.lexists(os.path.join(self.workspace, path, GIT)):
                 extras.marks[path + b"/"] = Entry.left_out(Reason.WORKTREE)
         for path in sorted(self.followed):
-            if path not in extras.marks and not view.held(path.rstrip(b"/")):
+            if path not in extras.marks and not view.in_tree(path.rstrip(b"/")):
                 self._follow(path)
         extras.links = sorted(sorted(names) for names in self._inodes.values() if len(names) > 1)
         self.finish()
@@ -149,7 +149,7 @@ class Survey(Scan):
         mode, content = status.st_mode, None
         if stat.S_ISDIR(mode):
             content = Entry(mode, 0, self.store.put(b""), status.st_uid, status.st_gid)
-        elif (stat.S_ISREG(mode) or stat.S_ISLNK(mode)) and self._take_room(key, status.st_size):
+        elif (stat.S_ISREG(mode) or stat.S_ISLNK(mode)) and self._reserve(key, status.st_size):
             stamp, content = self.known.get(key, (None, None))
             if stamp != hash(stamp_fields(status)):
                 content = None
@@ -167,17 +167,17 @@ class Survey(Scan):
             self.extras.contents[key] = content
             self._note_links(b"", [self._absolute(key)], [status])
 
-    def _take_room(self, key: bytes, size: int) -> bool:
+    def _reserve(self, key: bytes, size: int) -> bool:
         if size > self.max_file_bytes:
             return False
         if key in self.wanted and self._wanted_bytes + size <= self.max_bytes // 4:
             self._wanted_bytes += size
             # It keeps its place among the small ones, so that wanting it changes nothing for the others.
-            self._take_small_room(size)
+            self._reserve_small(size)
             return True
-        return self._take_small_room(size)
+        return self._reserve_small(size)
 
-    def _take_small_room(self, size: int) -> bool:
+    def _reserve_small(self, size: int) -> bool:
         room = min(MAX_SMALL_BYTES, self.max_bytes // 16) - self._small_bytes
         if size > min(SMALL_FILE_BYTES, room) or self._small_files >= MAX_SMALL_FILES:
             return False
@@ -205,7 +205,7 @@ class Survey(Scan):
         return {self._absolute(path) + b"/" for path in self.worktrees}
 
     def _is_real(self, key: bytes) -> bool:
-        """Whether no link has come in the way of a path since it was resolved."""
+        """Whether a path still goes through no link, as when it was resolved."""
         path = os.fsdecode(self._absolute(key).rstrip(b"/"))
         return real_path(path, follow=False) == path
 

@@ -21,13 +21,13 @@ MAX_TREE_ENTRIES = 2000
 
 class Targets(NamedTuple):
     paths: frozenset[bytes] = frozenset()
-    """They start at the workspace or are absolute. One that ends in a slash is only to be fingerprinted."""
+    """Relative to the workspace, or absolute. One that ends in a slash is only fingerprinted."""
     are_all: bool = False
     """Whether the call changes nothing else."""
 
 
 def named_paths(arguments: dict[str, Any], call: Call, *, is_tool: bool) -> list[str]:
-    """The real paths in a call's arguments, with a final link followed and not."""
+    """List the real paths in a call's arguments, both with and without a final link followed."""
     paths = call.session.paths()
     if not is_tool:
         paths.cwd = call.session.setup.workspace
@@ -58,7 +58,7 @@ def targets_of(
 
 
 def _file_targets(named: list[str], arguments: dict[str, Any], workspace: bytes) -> Targets:
-    """The named paths, the directories that are missing above them, and all in a tree that goes or moves."""
+    """Target the named paths, their missing parents, and everything in a tree that is deleted or moved."""
     paths, are_all = set(named), True
     for path in named:
         paths.update(_missing_parents(path))
@@ -109,7 +109,7 @@ def _is_directory(path: str) -> bool:
 
 
 def _entries(top: str) -> Iterator[str]:
-    """Each with a slash before it."""
+    """Yield the relative path of everything under a directory, with a leading slash."""
     with contextlib.suppress(OSError):
         for entry in bottom_up(top):
             yield entry.path("/")

@@ -17,10 +17,10 @@ class Change(NamedTuple):
 def compare(
     store: Store, old: bytes, new: bytes, *, obstacles: bool = False, prefix: bytes = b""
 ) -> Iterator[Change]:
-    """Each entry that differs in type, mode or content, by name, with a directory ahead of what is in it.
+    """Yield each entry that differs in type, mode or content, by name, a directory before its content.
 
     Nothing is known of what either side left out, so that is no change. With `obstacles` it is one where the
-    old side left out what the new side holds.
+    old side left out what the new side has.
     """
     pending = _differing(store, prefix, old, new)
     while pending:
@@ -37,7 +37,7 @@ def compare(
 
 
 def vanished(store: Store, old: bytes, new: bytes) -> Iterator[Change]:
-    """What the old side left out, and the new side does not have at all."""
+    """Yield what the old side left out, and the new side does not have at all."""
     pending = _differing(store, b"", old, new)
     while pending:
         change = path, before, after = pending.pop()
@@ -48,12 +48,12 @@ def vanished(store: Store, old: bytes, new: bytes) -> Iterator[Change]:
 
 
 def in_order(changes: Iterable[Change]) -> list[Change]:
-    """As `compare` gives them, with what lies outside the workspace last."""
+    """Sort changes as `compare` does, with those outside the workspace last."""
     return sorted(changes, key=lambda each: (each.path.startswith(b"/"), each.path.split(b"/")))
 
 
 def by_file(store: Store, changes: Iterable[Change]) -> Iterator[Change]:
-    """As people are told of them: a directory that comes or goes is named only if nothing in it is."""
+    """Yield the changes to report: an added or removed directory is listed only if nothing in it is."""
     for path, old, new in changes:
         if old and new and old.is_directory == new.is_directory:
             yield Change(path, old, new)
@@ -65,7 +65,7 @@ def by_file(store: Store, changes: Iterable[Change]) -> Iterator[Change]:
 
 
 def _differing(store: Store, prefix: bytes, old: bytes | None, new: bytes | None) -> list[Change]:
-    """Last name first."""
+    """List the entries that differ in one directory, in reverse order of name."""
     if old == new:
         return []
     old_leaves, new_leaves = set(leaves_of(store, old)), set(leaves_of(store, new))
@@ -75,7 +75,7 @@ def _differing(store: Store, prefix: bytes, old: bytes | None, new: bytes | None
 
 
 def _same(old: Entry | None, new: Entry | None) -> bool:
-    """The owner is not compared, since only root could put it back."""
+    """Whether two entries are equal apart from their owner, which only root could restore."""
     return old is not None and new is not None and old[:3] == new[:3]
 
 

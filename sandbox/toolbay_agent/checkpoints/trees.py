@@ -1,6 +1,6 @@
 """How directories and files are laid out as objects.
 
-A tree is the digests of its leaves, and a leaf holds some of a directory's entries. A file of up to one block
+A tree is the digests of its leaves, and a leaf has some of a directory's entries. A file of up to one block
 is one object; a longer one is the digests of its blocks. So a change to a large directory or a large file
 stores only the part that it touched.
 """
@@ -23,7 +23,7 @@ _ENTRIES_PER_LEAF = 128
 
 
 class Reason(IntEnum):
-    """Why something that was there is not held. The numbers are stored."""
+    """Why something that was there is not saved. The numbers are stored."""
 
     IGNORED = 0
     TOO_LARGE = 1
@@ -58,7 +58,7 @@ class Entry(NamedTuple):
 
 
 def split(names: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
-    """Sorted names, cut into leaves. Each cut depends on one name, so a new name moves no other cut."""
+    """Split sorted names into leaves. Each cut depends on one name, so a new name moves no other cut."""
     start = 0
     if len(names) > _ENTRIES_PER_LEAF:
         for end, checksum in enumerate(map(zlib.crc32, names), 1):
@@ -105,7 +105,7 @@ class Finder:
         self._entries: dict[bytes, dict[bytes, Entry]] = {}
 
     def find(self, path: bytes) -> Entry | None:
-        """The entry at a path, or the mark of a directory above it that was left out."""
+        """Return the entry at a path, or the mark of a directory above it that was left out."""
         entry: Entry | None = Entry(stat.S_IFDIR, 0, self._tree)
         for name in path.split(b"/"):
             if entry is None or not entry.is_directory:
@@ -120,7 +120,7 @@ class Finder:
 
 
 def blocks_of(store: Store, entry: Entry) -> list[bytes]:
-    """The digests of a file's content, or of a link's target."""
+    """List the digests of a file's content, or of a link's target."""
     return [entry.digest] if entry.size <= BLOCK_BYTES else _digests(store.get(entry.digest))
 
 

@@ -25,7 +25,7 @@ _CAUSES: dict[LeftoverReason, str] = {
     "hard_link": "Hard links to other names",
     "cache": "Caches",
 }
-"""The most important first."""
+"""The wording for each reason, the most important first."""
 
 
 def leftover(change: Change, reason: LeftoverReason | None = None) -> Leftover:
@@ -46,7 +46,7 @@ def leftover(change: Change, reason: LeftoverReason | None = None) -> Leftover:
 
 
 def first_of(leftovers: list[Leftover]) -> list[Leftover]:
-    """As many as a result holds, the most important first."""
+    """Return as many leftovers as fit in a result, the most important first."""
     listed, room, order = [], LISTED_CHARS, list(_CAUSES)
     for each in sorted(leftovers, key=lambda each: order.index(each.reason))[:MAX_LISTED]:
         if room > 0:
@@ -56,7 +56,7 @@ def first_of(leftovers: list[Leftover]) -> list[Leftover]:
 
 
 def sentences(leftovers: list[Leftover], outcome: str, *, with_status: bool = False) -> Iterator[str]:
-    """One for each cause, such as `Ignored by git, so not taken back: build/.`"""
+    """Yield a sentence for each cause, such as `Ignored by git, so not taken back: build/.`"""
     for cause in dict.fromkeys(_CAUSES.values()):
         if names := [
             printable(each.path) + f" ({each.status})" * with_status
@@ -67,7 +67,7 @@ def sentences(leftovers: list[Leftover], outcome: str, *, with_status: bool = Fa
 
 
 def joined(names: list[str]) -> str:
-    """No name is cut, since a part of a secret would not be masked."""
+    """Join names up to a length limit. No name is cut, since a part of a secret would not be masked."""
     count, room = 0, _NAMED_CHARS
     while count < len(names) and room > 0:
         room -= len(names[count]) + 2

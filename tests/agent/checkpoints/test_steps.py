@@ -277,7 +277,7 @@ def test_a_file_that_grew_too_large_is_named_and_undo_gets_past_it(auto_desk):
 
 
 def test_auto_resumes_once_the_workspace_fits_and_undo_does_not_jump_the_gap(auto_desk, monkeypatch):
-    monkeypatch.setattr("toolbay_agent.checkpoints.auto._REST_PER_FAILURE", 10**9)
+    monkeypatch.setattr("toolbay_agent.checkpoints.auto._BACKOFF_FACTOR", 10**9)
     desk = auto_desk
     desk.set_policy(max_checkpoint_bytes=65536)
     desk.ok("write", path="first", content="")
