@@ -38,7 +38,7 @@ def save(real: str, chunks: Iterable[bytes], *, mode: int | None = None, shown: 
 
 
 def append(real: str, content: bytes, shown: str) -> None:
-    """Add to the end of an existing file, all or nothing, without touching what it holds."""
+    """Add to the end of an existing file, all or nothing, without touching its content."""
     with translated(shown), locked(real), _open_existing(real, os.O_WRONLY | os.O_APPEND, shown) as file:
         size = os.fstat(file.fileno()).st_size
         try:
@@ -49,7 +49,7 @@ def append(real: str, content: bytes, shown: str) -> None:
 
 
 def writable_status(real: str, shown: str) -> os.stat_result | None:
-    """The status of a regular file that the user may write, or None if nothing is there."""
+    """Stat a regular file, and raise unless the user may write it. Return None if nothing is there."""
     try:
         status = os.lstat(real)
     except FileNotFoundError:
@@ -77,7 +77,7 @@ def translated(shown: str) -> Iterator[None]:
 
 
 class Steps:
-    """Changes to the file system that are all taken back if the block fails. No undoing needs new space."""
+    """Changes to the file system that are all rolled back if the block fails. Rollback needs no space."""
 
     def __init__(self) -> None:
         self._undo: list[Callable[[], object]] = []
@@ -100,7 +100,7 @@ class Steps:
         self._finish.append(action)
 
     def temporary_path(self, directory: str, *, original: str | None = None) -> str:
-        """A path for a temporary file, which is on record until every action of the block has run."""
+        """Return a path for a temporary file, which stays recorded until the block's actions have run."""
         return self._names.enter_context(Temporary()).place_in(directory, original=original)
 
     def make_parents(self, real: str) -> None:
@@ -121,7 +121,7 @@ class Steps:
 
 
 class Draft:
-    """The next content of a file, held aside until it is installed. The block removes what is left."""
+    """A file's new content, staged until it is installed. Leaving the block removes what is left."""
 
     def __init__(self, real: str, shown: str) -> None:
         self._real = real
@@ -144,7 +144,7 @@ class Draft:
         exists = writable_status(self._real, self._shown) is not None
         try:
             self._open_beside(0o600 if exists else 0o666)
-            return self._take(chunks)
+            return self._write_chunks(chunks)
         except OSError as error:
             # The file itself may still be writable, and have room for the new content.
             if exists and isinstance(chunks, Sequence) and error.errno in _NO_ROOM + _NOT_ALLOWED:
@@ -156,7 +156,7 @@ class Draft:
                 self._content = self._files.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
             else:
                 raise
-        return self._take(chunks)
+        return self._write_chunks(chunks)
 
     def install(self, steps: Steps, mode: int | None = None, *, reversible: bool = False) -> None:
         """Put the content in place. The caller holds the lock, and ends `steps` before this draft.
@@ -179,14 +179,14 @@ class Draft:
         self._path = path
         self._content = self._files.enter_context(io.FileIO(fd, "r+"))
 
-    def _take(self, chunks: Iterable[bytes]) -> int:
+    def _write_chunks(self, chunks: Iterable[bytes]) -> int:
         for chunk in chunks:
             _write_all(self._content, chunk)
         self._size = self._content.tell()
         return self._size
 
     def _release(self) -> None:
-        """The draft has become the file. A patch has thousands, which can't all stay open."""
+        """Close the draft once it has become the file. A patch has thousands, which can't all stay open."""
         self._path = None
         self._files.close()
 
@@ -229,7 +229,7 @@ class Draft:
         return True
 
     def _overwrite(self, steps: Steps, status: os.stat_result, mode: int | None) -> None:
-        """Exchange the bytes of the file and the draft, which leaves the draft holding what undoes it."""
+        """Swap the bytes of the file and the draft, so that the draft has the old content for rollback."""
         readable = os.access(self._real, os.R_OK)
         access = os.O_RDWR if readable else os.O_WRONLY
         file = self._files.enter_context(_open_existing(self._real, access, self._shown))

@@ -1,4 +1,4 @@
-"""Which ignored files are caches: tools make them again by themselves, so nobody misses them."""
+"""Which ignored files are caches: tools regenerate them, so losing them does no harm."""
 
 import re
 

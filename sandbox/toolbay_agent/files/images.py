@@ -1,4 +1,4 @@
-"""Tells an image by its first bytes, and checks it: after a bad one, model APIs refuse the conversation."""
+"""Detects and validates images: after a bad one, model APIs refuse the whole conversation."""
 
 import re
 import struct
@@ -21,7 +21,7 @@ _SIGNATURES: dict[MediaType, bytes] = {
 }
 _CUT_SHORT = "it is cut short"
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
-"""By colour type."""
+"""The number of channels for each colour type."""
 _ADAM7 = [(0, 0, 8, 8), (4, 0, 8, 8), (0, 4, 4, 8), (2, 0, 4, 4), (0, 2, 2, 4), (1, 0, 2, 2), (0, 1, 1, 2)]
 """The passes of an interlaced PNG: the first column and row of each, and its steps."""
 _JPEG_MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd8\xff]")

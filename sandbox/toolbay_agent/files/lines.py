@@ -19,7 +19,7 @@ class Line(NamedTuple):
 
 
 class LineReader:
-    """Reads the first `size` bytes of a file, so that a log that grows meanwhile has an end."""
+    """Reads the first `size` bytes of a file, so that reading a growing log still ends."""
 
     def __init__(
         self, file: BinaryIO, size: int, encoding: Encoding, masker: Masker, check: Callable[[], None]
@@ -35,7 +35,7 @@ class LineReader:
         """For each chunk counted so far, and the one after, the line ends that come before it."""
 
     def count(self) -> int:
-        """The number of lines. Reads the whole file."""
+        """Count the lines. This reads the whole file."""
         while self._count_chunk():
             pass
         last = b"".join(self._chunks(max(self._size - self._encoding.unit_bytes, self._start)))
@@ -43,7 +43,7 @@ class LineReader:
         return self._ends_before[-1] + (bool(last) and not ended)
 
     def offset_of(self, number: int) -> int | None:
-        """Where a line starts, or None if the file has no such line. Reads no further than that."""
+        """Find where a line starts, reading no further. Return None if the file has no such line."""
         ends = number - 1
         while self._ends_before[-1] < ends:
             if not self._count_chunk():
@@ -56,7 +56,7 @@ class LineReader:
         return offset if offset < self._size else None
 
     def lines(self, offset: int, skipped_chars: int, max_chars: int) -> Iterator[Line]:
-        """The lines from an offset on, the first without its first characters.
+        """Yield the lines from an offset on, skipping `skipped_chars` characters of the first.
 
         A line that is longer than `max_chars` may be cut, to no less than that, and is then the last.
         """
@@ -80,14 +80,14 @@ class LineReader:
             yield Line(pending, "")
 
     def rest(self, offset: int, max_bytes: int) -> str | None:
-        """All the text from an offset on, unless it is longer than that."""
+        """Read all the text from an offset on, or return None if it is over `max_bytes`."""
         return "".join(self._decoded(offset)) if self._size - offset <= max_bytes else None
 
     def _chunks(self, offset: int) -> Iterator[bytes]:
         return chunks_of(self._file, offset, self._size, self._check)
 
     def _decoded(self, offset: int) -> Iterator[str]:
-        """The masked text from the start of a line on."""
+        """Yield the masked text from the start of a line on."""
         # A secret may start on an earlier line, and so may the state of a codec.
         start = max(offset - 4 * self._masker.max_length, self._start)
         start = self._start if self._encoding.is_stateful else start

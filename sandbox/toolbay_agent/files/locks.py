@@ -1,4 +1,4 @@
-"""Keeps calls that run side by side from changing one file at the same time."""
+"""Keeps concurrent calls from changing one file at the same time."""
 
 import contextlib
 import os
@@ -12,7 +12,7 @@ _holders: dict[Hashable, int] = {}
 
 @contextlib.contextmanager
 def locked(*reals: str) -> Iterator[None]:
-    """Hold the files, which need not exist, under all of their hard links.
+    """Lock the files, which need not exist, under all of their hard links.
 
     They are taken all at once, so two callers can't deadlock. A holder may lock the same files again.
     """

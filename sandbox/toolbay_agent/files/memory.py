@@ -1,4 +1,4 @@
-"""Refuses a call that the sandbox has no memory for, since the kernel would end the whole sandbox."""
+"""Refuses a call that the sandbox has no memory for, since the kernel would kill the whole sandbox."""
 
 import gc
 import re
@@ -20,18 +20,18 @@ def _new_lock(_: Session) -> threading.Lock:
 
 
 class Headroom:
-    """One call's use of memory. Calls that need much take turns, so that two don't count on the same."""
+    """One call's use of memory. Calls that need much run one at a time, so no two count on the same bytes."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
         self._unchecked_bytes = 0
-        self._has_turn = False
+        self._has_lock = False
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._has_turn:
+        if self._has_lock:
             self._session.part(_new_lock).release()
 
     def require(self, size_bytes: int, shown: str) -> None:
@@ -40,8 +40,8 @@ class Headroom:
         if self._unchecked_bytes < _UNCHECKED_BYTES:
             return
         self._unchecked_bytes = 0
-        self._has_turn = self._has_turn or self._session.part(_new_lock).acquire()
-        if lack := _lack(self._session, size_bytes):
+        self._has_lock = self._has_lock or self._session.part(_new_lock).acquire()
+        if lack := _shortfall(self._session, size_bytes):
             raise ToolError(
                 ErrorCode.TOO_LARGE,
                 f"Changing {shown} this way {lack}. Change less at once, or use a stream editor such as sed.",
@@ -49,25 +49,25 @@ class Headroom:
 
 
 def refusal_to_parse(session: Session, request: bytes) -> ToolError | None:
-    """The error for a call's JSON that there is no memory to parse."""
+    """Return an error if there is not enough memory to parse a call's JSON."""
     if len(request) < MIB:
         return None
     # A string takes as many bytes for each character as its widest one needs.
     width = 1 if request.isascii() and b"\\u" not in request else 2
     if width > 1 and (re.search(rb"\\u[dD]", request) or any(lead in request for lead in range(0xF0, 0xF5))):
         width = 4
-    if lack := _lack(session, int(_PARSING_COPIES * width * len(request))):
+    if lack := _shortfall(session, int(_PARSING_COPIES * width * len(request))):
         return ToolError(ErrorCode.TOO_LARGE, f"This call {lack}. Send its text in smaller parts.")
     return None
 
 
-def _lack(session: Session, size_bytes: int) -> str | None:
-    """Words for what is lacking to allocate that much, if anything is."""
+def _shortfall(session: Session, size_bytes: int) -> str | None:
+    """Describe the shortfall if that much can't be allocated, or else return None."""
     if not session.setup.memory_mb:
         return None
     needed, limit = size_bytes + _SPARE_BYTES, session.setup.memory_mb * MIB
     if needed > limit - _used_bytes():
-        gc.collect()  # The traceback of an earlier error may still hold a whole file.
+        gc.collect()  # The traceback of an earlier error may still reference a whole file.
         if needed > (free := max(limit - _used_bytes(), 0)):
             return f"needs {needed // MIB} MiB more memory, and the sandbox has {free // MIB} MiB free"
     return None

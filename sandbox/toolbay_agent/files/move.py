@@ -12,7 +12,7 @@ from toolbay_agent.files.safe_open import chunks_of, open_regular
 
 
 def move(source: str, destination: str, check: Callable[[], None]) -> None:
-    """Give an entry a new real path, with its parents made. The source goes only once its copy is whole."""
+    """Move an entry to a new real path, making its parents. Remove the source only once its copy is whole."""
     with Steps() as steps:
         steps.make_parents(destination)
         try:
@@ -34,7 +34,7 @@ def move(source: str, destination: str, check: Callable[[], None]) -> None:
 
 
 def _drop_second_name(source: str, destination: str) -> None:
-    """A rename between two hard links to one file succeeds and does nothing."""
+    """Unlink the source if both names are hard links to one file: a rename then succeeds and does nothing."""
     with contextlib.suppress(FileNotFoundError):
         status = os.lstat(source)
         if status.st_nlink > 1 and os.path.samestat(status, os.lstat(destination)):

@@ -1,4 +1,4 @@
-"""What each file held when the session last read or wrote it, so that no unseen change is overwritten."""
+"""Each file's state when the session last read or wrote it, so that no unseen change is overwritten."""
 
 import os
 import time
@@ -18,7 +18,6 @@ from toolbay_agent.records import Record
 from toolbay_agent.session import Session
 
 _MAX_FILES = 20_000
-"""A file's times are coarse: one changed less long ago can change again and keep them."""
 
 
 def _open_record(session: Session) -> Record:
@@ -26,7 +25,7 @@ def _open_record(session: Session) -> Record:
 
 
 class Sighting(NamedTuple):
-    """A file as it was at one moment. It counts as seen only once it is noted."""
+    """A file as it was at one moment. It counts as seen only after `note_seen`."""
 
     real: str
     entry: dict[str, Any]
@@ -37,8 +36,8 @@ class ReadTracker:
     """One call's access to the record. The caller holds the lock of each file that it names.
 
     An entry is a hash of the content, and a stamp: inode, size, and the times that any write moves. While a
-    stamp holds, the next page of a file is not hashed again. A file too large to edit is never hashed and
-    is judged by its stamp alone, which can take a `touch` for a change but never the reverse.
+    stamp is unchanged, reading the next page does not hash again. A file too large to edit is never hashed
+    and is checked by its stamp alone, which can mistake a `touch` for a change but never the reverse.
     """
 
     def __init__(self, call: Call) -> None:
@@ -73,7 +72,7 @@ class ReadTracker:
             )
 
     def sight(self, real: str, file: BinaryIO) -> Sighting:
-        """Take this before reading, so that a change made meanwhile counts as unseen."""
+        """Capture a file's state. Call this before reading, so that a change meanwhile counts as unseen."""
         status = os.fstat(file.fileno())
         stamp, noted = _stamp(status), self._record.get(real)
         if status.st_size > self._max_hashed_bytes:
@@ -86,12 +85,12 @@ class ReadTracker:
         return Sighting(real, entry, noted)
 
     def note_seen(self, sighting: Sighting) -> None:
-        """What another call has noted since the sighting is newer, and stays."""
+        """Record a file as seen, unless another call has recorded a newer state since it was captured."""
         if self._record.get(sighting.real) == sighting.replaces:
             self._record.set(sighting.real, sighting.entry)
 
     def note_written(self, real: str, content: bytes | None = None) -> None:
-        """Without `content`, the file is read. Never fails, since the change has been made."""
+        """Record a write, reading the file if `content` is None. Never fail, since the change is made."""
         if content is not None:
             self._record.set(real, {"hash": _hash([content]), "stamp": None})
             return

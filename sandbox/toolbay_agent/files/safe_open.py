@@ -44,7 +44,7 @@ def open_regular(real: str, shown: str) -> BinaryIO:
 
 
 def chunks_of(file: BinaryIO, start: int, end: int, check: Callable[[], None]) -> Iterator[bytes]:
-    """The bytes between two offsets, or fewer if the file shrinks. `check` raises to stop the reading."""
+    """Yield the bytes between two offsets, or fewer if the file shrinks. `check` raises to stop it."""
     while start < end and (chunk := os.pread(file.fileno(), min(CHUNK_BYTES, end - start), start)):
         check()
         yield chunk
@@ -52,7 +52,7 @@ def chunks_of(file: BinaryIO, start: int, end: int, check: Callable[[], None]) -
 
 
 def read_for_change(real: str, shown: str, max_bytes: int, reserve: Callable[[int, str], None]) -> bytes:
-    """The whole of a file that is to be changed in memory. `reserve` raises if there is too little."""
+    """Read a whole file that is to be changed in memory. `reserve` raises if there is too little memory."""
     with open_regular(real, shown) as file:
         size = os.fstat(file.fileno()).st_size
         if size > max_bytes:

@@ -15,9 +15,9 @@ def changed(shown: str) -> ToolError:
 def steady_chunks(
     file: BinaryIO, status: os.stat_result, shown: str, check: Callable[[], None]
 ) -> Iterator[bytes]:
-    """Exactly as many bytes as `status` says, or a ToolError in place of the last chunk.
+    """Yield exactly as many bytes as `status` says. If the file changed, raise in place of the last chunk.
 
-    A file that grows meanwhile is taken for a log, and gives what it held at first.
+    A file that grows meanwhile is taken for a log, and gives its content up to the original size.
     """
     left = status.st_size
     for chunk in chunks_of(file, 0, left, check):

@@ -1,4 +1,4 @@
-"""What a path that names nothing may have meant."""
+"""Suggests what a path that does not exist may have meant."""
 
 import itertools
 import os
@@ -20,16 +20,16 @@ _ODD_NAMES = (
 
 
 def equivalent(real: str, paths: Paths) -> str | None:
-    """The one allowed file whose path differs only in Unicode form or in lookalike characters."""
-    return _only_fit(real, paths, _canonical)
+    """Find the one allowed file whose path differs only in Unicode form or in lookalike characters."""
+    return _only_match(real, paths, _canonical)
 
 
 def shown_as(real: str, paths: Paths) -> str | None:
-    """The one allowed file whose path is not UTF-8, and is given in results as this missing one."""
-    return _only_fit(real, paths, _as_shown) if REPLACEMENT in real and is_missing(real) else None
+    """Find the one allowed file whose path is not UTF-8, and is shown in results as this missing one."""
+    return _only_match(real, paths, _as_shown) if REPLACEMENT in real and is_missing(real) else None
 
 
-def _only_fit(real: str, paths: Paths, key_of: Callable[[str], str]) -> str | None:
+def _only_match(real: str, paths: Paths, key_of: Callable[[str], str]) -> str | None:
     found, missing = _split_at_missing(real)
     for name in missing:
         if not os.path.lexists(os.path.join(found, name)):
@@ -43,7 +43,7 @@ def _only_fit(real: str, paths: Paths, key_of: Callable[[str], str]) -> str | No
 
 
 def not_found(path: str, real: str, paths: Paths, advice: str = "") -> ToolError:
-    """The error for a missing file, with names near it that the path policy allows."""
+    """Build the error for a missing file, with similar names that the path policy allows."""
     if os.path.islink(paths.absolute(path)):
         message = f"{path} is a link to {paths.display(real)}, which does not exist."
     elif near := _near(real, paths):

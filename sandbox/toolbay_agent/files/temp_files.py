@@ -1,4 +1,4 @@
-"""Temporary names beside the user's files, kept on record so that none outlives the agent that made it.
+"""Temporary names beside the user's files, recorded so that none outlives the sandbox agent that made it.
 
 A stop or a kill ends the agent in the middle of a write, and a fork or a snapshot copies that moment. The
 next agent removes what the record lists, before it serves a call.

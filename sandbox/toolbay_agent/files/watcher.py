@@ -22,7 +22,7 @@ _ONLY_DIRECTORY, _DONT_FOLLOW, _EXCLUDE_UNLINKED, _IS_DIRECTORY = 1 << 24, 1 << 
 _WANTED = _MODIFY | _ATTRIB | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE | _MOVE_SELF
 _RECORD = struct.Struct("iIII")
 _READ_BYTES = 64 * 1024
-_MOVE_PATIENCE_S = 0.01
+_MOVE_WAIT_S = 0.01
 _MAX_NAMED_GAPS = 100
 
 
@@ -51,7 +51,7 @@ class Watcher:
         self._exclude = exclude
         self._max_directories = max_directories
         self._rules = rules
-        self._has_denied = self._said_denied = False
+        self._has_denied = self._reported_denied = False
         self._paths: dict[int, str] = {}
         self._libc = ctypes.CDLL(None, use_errno=True)
         self.fd: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
@@ -69,10 +69,10 @@ class Watcher:
         return [FileChange(type="ready", path=self._root), *gaps, *self._denial()]
 
     def changes(self) -> Iterator[FileChange]:
-        """What has happened since the last call. Call it when `fd` is readable."""
+        """Yield what has happened since the last call. Call it when `fd` is readable."""
         records = self._read()
         # The kernel queues the two halves of a rename one after the other, not at once.
-        if records[-1].mask & _MOVED_FROM and wait(read=[self.fd], timeout_s=_MOVE_PATIENCE_S):
+        if records[-1].mask & _MOVED_FROM and wait(read=[self.fd], timeout_s=_MOVE_WAIT_S):
             records += self._read()
         arrivals = {record.cookie: record for record in records if record.mask & _MOVED_TO}
         paired = set()
@@ -88,7 +88,7 @@ class Watcher:
         yield from self._denial()
 
     def check_root(self) -> list[FileChange]:
-        """Call this when idle: inotify is silent if a parent moves, or while a removed root is in use."""
+        """Report a lost root. Call it when idle: inotify misses a moved parent and a removed root in use."""
         with contextlib.suppress(OSError):
             if os.path.samestat(os.stat(self._root), self._identity):
                 return []
@@ -109,7 +109,7 @@ class Watcher:
         return None if self._hides(record.name, path) else path
 
     def _hides(self, name: str, path: str) -> bool:
-        # A temporary file is no news: the file shows up once it is whole.
+        # A temporary file is not reported: the file shows up once it is whole.
         if name in self._exclude or TEMPORARY_NAME.fullmatch(name):
             return True
         is_denied = bool(self._rules and self._rules.objection(path, Access.NAME))
@@ -117,9 +117,9 @@ class Watcher:
         return is_denied
 
     def _denial(self) -> Iterator[FileChange]:
-        """Say once that the feed has met a path that it may not report."""
-        if self._has_denied and not (self._said_denied or self.ended):
-            self._said_denied = True
+        """Report, once, that the feed has met a path that it may not name."""
+        if self._has_denied and not (self._reported_denied or self.ended):
+            self._reported_denied = True
             yield FileChange(type="unwatched", path=self._root, reason="A rule denies some paths in it.")
 
     def _single(self, record: _Record) -> Iterator[FileChange]:
@@ -135,7 +135,7 @@ class Watcher:
         elif record.mask & (_CREATE | _MOVED_TO):
             yield FileChange(type="created", path=path, is_directory=is_directory)
             if is_directory:
-                yield from self._adopt(path)
+                yield from self._watch_new(path)
         elif record.mask & (_DELETE | _MOVED_FROM):
             if is_directory and record.mask & _MOVED_FROM:
                 self._drop(self._watches_under(path))
@@ -149,10 +149,10 @@ class Watcher:
             for watch in self._watches_under(old):
                 self._paths[watch] = new + self._paths[watch][len(old) :]
             # It, or a directory in it, may have been made and moved before it could be watched.
-            yield from self._adopt(new)
+            yield from self._watch_new(new)
 
     def _recover(self) -> Iterator[FileChange]:
-        """The lost events may have made, moved and removed directories, so all are looked up anew."""
+        """Rebuild all watches after an overflow: lost events may have made, moved or removed directories."""
         before, self._paths = self._paths, {}
         try:
             _, *gaps = self.start()
@@ -166,12 +166,12 @@ class Watcher:
         self.ended = True
         return FileChange(type="deleted", path=self._root)
 
-    def _adopt(self, directory: str) -> Iterator[FileChange]:
+    def _watch_new(self, directory: str) -> Iterator[FileChange]:
         if self._recursive:
             yield from self._descend(directory, notify=True)
 
     def _descend(self, top: str, *, notify: bool) -> Iterator[FileChange]:
-        """Watch the directories of a tree. With `announce`, report what was in each before its watch."""
+        """Watch the directories of a tree. With `notify`, report what was in each before its watch."""
         pending = [top] if self._recursive else []
         gaps = 0
         while pending:
@@ -197,7 +197,7 @@ class Watcher:
                     yield FileChange(type="unwatched", path=path, reason=ToolError.from_os(error).message)
 
     def _add(self, directory: str) -> bool:
-        """Returns whether it was not watched before."""
+        """Watch a directory, and return whether it was not watched before."""
         mask = _WANTED | _ONLY_DIRECTORY | _DONT_FOLLOW | _EXCLUDE_UNLINKED
         watch = self._libc.inotify_add_watch(self.fd, os.fsencode(directory), mask)
         if watch < 0:

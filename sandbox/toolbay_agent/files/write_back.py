@@ -27,8 +27,8 @@ class Encoded(NamedTuple):
     notice: str | None = None
 
 
-class _Survey(NamedTuple):
-    """What a file's text is like."""
+class _TextStats(NamedTuple):
+    """The line endings, undecodable bytes and BOM of a file's text."""
 
     lfs: int
     crlfs: int
@@ -62,7 +62,7 @@ class Rewrite:
         return encoding.bom + self._encode(self._restore(self._as_utf8(content), None, encoding), encoding)
 
     def existing_file(self, real: str, content: str) -> Encoded:
-        """Also refuses a file that has changed since the session saw it."""
+        """Encode content for an existing file. Refuse one that has changed since the session saw it."""
         reads = ReadTracker(self._call)
         if not os.access(real, os.R_OK):
             reads.check(real, self._shown)
@@ -108,19 +108,19 @@ class Rewrite:
         end = size if is_whole else len(head)
         start = len(encoding.bom)
         chunks = [head[start:]] if end == len(head) else chunks_of(file, start, end, self._call.check)
-        survey = _survey(self._decoded(chunks, encoding))
-        if encoding.bom and not survey.starts_with_bom:
+        stats = _text_stats(self._decoded(chunks, encoding))
+        if encoding.bom and not stats.starts_with_bom:
             text = text.removeprefix(BOM.encode())
-        is_unknown = encoding == UTF8 and survey.is_damaged
-        if self._needs_merge(text, survey, size):
-            text = self._merged(text, real, encoding, is_mixed=bool(survey.lfs and survey.crlfs))
+        is_unknown = encoding == UTF8 and stats.is_damaged
+        if self._needs_merge(text, stats, size):
+            text = self._merged(text, real, encoding, is_mixed=bool(stats.lfs and stats.crlfs))
         elif is_unknown and not text.isascii() and not self._verbatim:
             raise encodings.unknown_encoding(
                 self._shown, "it is not known how to write anything but ASCII in it"
             )
         else:
             text = self._restore(text, real, encoding)
-            if survey.crlfs and not survey.lfs and b"\r\n" not in text and not self._verbatim:
+            if stats.crlfs and not stats.lfs and b"\r\n" not in text and not self._verbatim:
                 text = text.replace(b"\n", b"\r\n")
         kept = ["CRLF line endings"] * (text.count(b"\r\n") > content.count("\r\n"))
         kept += [f"encoding, {encoding.label}"] * bool(encoding.bom)
@@ -141,13 +141,13 @@ class Rewrite:
             return
         raise ToolError(ErrorCode.INVALID_ARGUMENT, f"{self._shown} is in {encoding.name}, and {cause}.")
 
-    def _needs_merge(self, text: bytes, survey: _Survey, size: int) -> bool:
+    def _needs_merge(self, text: bytes, stats: _TextStats, size: int) -> bool:
         """Whether lines that look the same in the content may have other bytes in the file."""
         if self._append:
             return False
-        if survey.is_damaged and REPLACEMENT.encode() in text:
+        if stats.is_damaged and REPLACEMENT.encode() in text:
             return True
-        is_mixed = survey.crlfs and (survey.has_other_crs or (survey.lfs and b"\r\n" not in text))
+        is_mixed = stats.crlfs and (stats.has_other_crs or (stats.lfs and b"\r\n" not in text))
         return size <= self._max_bytes and bool(is_mixed or may_stand_for_secret(text, self._masker))
 
     def _merged(self, text: bytes, real: str, encoding: Encoding, *, is_mixed: bool) -> bytes:
@@ -169,7 +169,7 @@ class Rewrite:
         return Merger(document, view).merge(0, len(view.text), old, text, keep_endings=keep_endings)
 
     def _restore(self, text: bytes, real: str | None, encoding: Encoding) -> bytes:
-        """The text with the secrets of the file, if there is one that can be searched for them."""
+        """Put the file's secrets back in the text, if there is a file that can be searched for them."""
         if not may_stand_for_secret(text, self._masker):
             return text
         if real and os.stat(real).st_size <= self._max_bytes:
@@ -197,7 +197,7 @@ class Rewrite:
         return joined(transcoding.from_utf8(slices(text), encoding, self._shown))
 
 
-def _survey(texts: Iterable[str]) -> _Survey:
+def _text_stats(texts: Iterable[str]) -> _TextStats:
     ends = crlfs = 0
     is_damaged = has_other_crs = False
     first = tail = ""
@@ -209,4 +209,4 @@ def _survey(texts: Iterable[str]) -> _Survey:
             has_other_crs = has_other_crs or "\r\r\n" in with_tail
         is_damaged = is_damaged or encodings.has_undecodable(text)
         tail = with_tail[-2:]
-    return _Survey(ends - crlfs, crlfs, is_damaged, has_other_crs, first == BOM)
+    return _TextStats(ends - crlfs, crlfs, is_damaged, has_other_crs, first == BOM)
