@@ -12,7 +12,7 @@ from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.patches.changes import Hunk
 from toolbay_agent.text.document import CHUNK_BYTES, Document, View
 from toolbay_agent.text.encodings import NAME_IT, REPLACEMENT, to_bytes, uses_bare_cr
-from toolbay_agent.text.matching import blur, find, fold, reduced
+from toolbay_agent.text.matching import find, fold, fold_invalid, reduced
 from toolbay_agent.text.nearest import describe_nearest
 from toolbay_agent.text.numbering import clipped, count_lines
 
@@ -24,7 +24,7 @@ _PLACE_BYTES = 100
 class Place(NamedTuple):
     hunk: Hunk
     start: int
-    """Lines of the file before the hunk."""
+    """The number of lines of the file before the hunk."""
     is_fuzzy: bool
 
 
@@ -44,7 +44,7 @@ class _Options(NamedTuple):
 
 
 class _Lines:
-    """The file's lines under one way of comparing them: a number for each that some hunk has, else 0."""
+    """The file's lines under one way of comparing them: an id for each that some hunk has, else 0."""
 
     def __init__(
         self, document: Document, text: bytes, hunks: list[Hunk], reduce: Callable[[bytes], bytes]
@@ -56,7 +56,7 @@ class _Lines:
         self._ids: dict[bytes, int] = {}
 
     def of(self, text: bytes) -> "array[int]":
-        """The numbers of a hunk's lines."""
+        """Return the ids of a hunk's lines."""
         return array("i", [self._ids.setdefault(line, len(self._ids) + 1) for line in self._split(text)])
 
     @cached_property
@@ -91,7 +91,7 @@ def _side(hunk: Hunk, mark: Literal["-", "+"]) -> bytes:
 
 class Placer:
     def __init__(self, document: Document, view: View, hunks: list[Hunk], check: Callable[[], None]) -> None:
-        steps = [blur] * any(REPLACEMENT in line.text for hunk in hunks for line in hunk.lines)
+        steps = [fold_invalid] * any(REPLACEMENT in line.text for hunk in hunks for line in hunk.lines)
         self._document = document
         self._hunks = hunks
         self._shown = document.shown
@@ -104,12 +104,12 @@ class Placer:
         """How far the last hunk with one place was from where the patch put it."""
 
     def places(self) -> list[Place]:
-        """In the order of the file."""
+        """Place every hunk, and return the places in the order of the file."""
         options = [self._options(number, hunk) for number, hunk in enumerate(self._hunks, 1)]
         if (earliest := _earliest(options)) is None:
             # Out of order, which is harmless if each hunk has one place and they don't overlap.
-            if vague := next((option for option in options if len(option.starts) > 1), None):
-                raise self._ambiguous(vague, vague.starts)
+            if ambiguous := next((option for option in options if len(option.starts) > 1), None):
+                raise self._ambiguous(ambiguous, ambiguous.starts)
             options.sort(key=lambda option: option.starts[0])
             if (earliest := _earliest(options)) is None:
                 message = f"Two hunks of {self._shown} change the same lines. Join them into one."
@@ -133,7 +133,7 @@ class Placer:
         if hunk.lines[-1] == (" ", "\n") and old.strip() and not old.endswith(b"\n\n\n"):
             # Models take the end of a file's last line for an empty line after it.
             return self._options(number, replace(hunk, lines=hunk.lines[:-1]))
-        raise self._miss(number, hunk, old)
+        raise self._no_match(number, hunk, old)
 
     def _starts(self, view: _Lines, wanted: "array[int]", hunk: Hunk, anchors: list[int]) -> list[int]:
         def fits(start: int) -> bool:
@@ -171,7 +171,7 @@ class Placer:
         return [start]
 
     def _anchors(self, number: int, hunk: Hunk) -> list[int]:
-        """The lines that the last anchor can mean."""
+        """List the lines that a hunk's last anchor can mean."""
         found: list[int] = []
         for anchor in hunk.anchors:
             matches = self._lines_with(anchor)
@@ -187,27 +187,27 @@ class Placer:
         return found
 
     def _lines_with(self, anchor: str) -> list[int]:
-        """The lines that are the anchor, or else those that contain it."""
+        """List the lines that equal the anchor, or else those that contain it."""
         text = self._anchor_text
-        wanted = reduced(self._document.masker.data(to_bytes(anchor)), blur, fold)
+        wanted = reduced(self._document.masker.data(to_bytes(anchor)), fold_invalid, fold)
         whole: list[int] = []
-        holding: list[int] = []
+        containing: list[int] = []
         line = end = 0
         while end < len(text) and (at := text.find(wanted, end)) >= 0:
             self._document.reserve(_PLACE_BYTES)
             start = text.rfind(b"\n", 0, at) + 1
             line += text.count(b"\n", end, start)
             end = text.find(b"\n", at) + 1 or len(text)
-            (whole if text[start:end].strip() == wanted else holding).append(line)
+            (whole if text[start:end].strip() == wanted else containing).append(line)
             line += 1
-        return whole or holding
+        return whole or containing
 
     @cached_property
     def _anchor_text(self) -> bytes:
-        """Masked, since an anchor is part of a line and could otherwise spell out a secret."""
-        return reduced(self._document.masked.text, blur, fold)
+        """The text to find anchors in. Masked, or an anchor could be used to spell out a secret."""
+        return reduced(self._document.masked.text, fold_invalid, fold)
 
-    def _miss(self, number: int, hunk: Hunk, old: bytes) -> ToolError:
+    def _no_match(self, number: int, hunk: Hunk, old: bytes) -> ToolError:
         document = self._document
         view, old, new = document.masked, document.masker.data(old), document.masker.data(_side(hunk, "+"))
         if not view.text:
@@ -238,7 +238,7 @@ class Placer:
 
 
 def _earliest(options: list[_Options]) -> list[int] | None:
-    """The first start of each hunk that keeps them in order, if they can be."""
+    """Pick the first start of each hunk that keeps them in order. Return None if there is no such order."""
     chosen, floor = [], 0
     for option in options:
         if (index := bisect.bisect_left(option.starts, floor)) == len(option.starts):

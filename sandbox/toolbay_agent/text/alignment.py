@@ -11,7 +11,7 @@ _MAX_DEPTH = 8
 
 
 def align(old: Sequence[AnyStr], new: Sequence[AnyStr], known: Sequence[Pair] = ()) -> list[Pair]:
-    """Rising pairs of indexes of equal items, which include the `known` pairs."""
+    """Return increasing pairs of indexes of equal items, including the `known` pairs."""
     pairs: list[Pair] = []
     _align_around(old, new, range(len(old)), range(len(new)), known, pairs, _MAX_DEPTH)
     return pairs
@@ -49,7 +49,7 @@ def _align_around(
 
 
 def _anchors(old: Sequence[AnyStr], new: Sequence[AnyStr], olds: range, news: range) -> list[Pair]:
-    """Pair the occurrences of the most telling items in order. Punctuation is often equal by chance."""
+    """Pair the occurrences of the most distinctive items in order. Punctuation is often equal by chance."""
     before, after = Counter(old[olds.start : olds.stop]), Counter(new[news.start : news.stop])
     shared = before.keys() & after.keys()
     balanced = {item for item in shared if before[item] == after[item]}

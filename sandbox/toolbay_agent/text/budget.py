@@ -10,12 +10,12 @@ _ESCAPES = {"\n": r"\n", "\t": r"\t", "\r": r"\r", "\\": r"\\", "'": r"\'"}
 
 
 def size_of(text: str) -> int:
-    """Bytes that the text takes in a reply."""
+    """Count the bytes that the text takes in a reply."""
     return len(text) if text.isascii() else len(_encode(text))
 
 
 def first_bytes(text: str, max_bytes: int) -> str:
-    """The longest start of the text that fits."""
+    """Return the longest prefix of the text that fits."""
     data = _encode(text[:max_bytes])
     end = min(max_bytes, len(data))
     while end < len(data) and _continues(data[end]):
@@ -24,7 +24,7 @@ def first_bytes(text: str, max_bytes: int) -> str:
 
 
 def last_bytes(text: str, max_bytes: int) -> str:
-    """The longest end of the text that fits."""
+    """Return the longest suffix of the text that fits."""
     data = _encode(text[max(len(text) - max_bytes, 0) :])
     start = max(len(data) - max_bytes, 0)
     while start < len(data) and _continues(data[start]):
@@ -33,7 +33,7 @@ def last_bytes(text: str, max_bytes: int) -> str:
 
 
 def keep_head(text: str, limits: Limits) -> str:
-    """The start of the text within both limits, in whole lines unless the first alone is too long."""
+    """Keep the start of the text within both limits, in whole lines unless the first is too long."""
     head = first_bytes(text, limits.max_output_bytes)
     if len(head) < len(text) and "\n" in head:
         head = head[: head.rindex("\n") + 1]
@@ -42,7 +42,7 @@ def keep_head(text: str, limits: Limits) -> str:
 
 
 def keep_tail(text: str, limits: Limits) -> str:
-    """The end of the text within both limits, in whole lines unless the last alone is too long."""
+    """Keep the end of the text within both limits, in whole lines unless the last is too long."""
     tail = last_bytes(text, limits.max_output_bytes)
     if len(tail) < len(text) and text[-len(tail) - 1] != "\n" and "\n" in tail[:-1]:
         tail = tail[tail.index("\n") + 1 :]
@@ -51,7 +51,7 @@ def keep_tail(text: str, limits: Limits) -> str:
 
 
 def whole_if_short(text: str, max_chars: int = 200) -> str:
-    """The text to quote, or only its length. A cut could leave part of a secret, which no masker knows."""
+    """Return the text, or only its length if it is long. A cut could leave part of a secret unmasked."""
     return text if len(text) <= max_chars else f"({len(text)} characters)"
 
 
@@ -78,9 +78,9 @@ class Page:
 
 
 def with_notices(text: str, *notices: str | None) -> str:
-    """Follow the text with what the tool itself has to say, each in brackets on a line of its own."""
-    said = "\n".join(f"[{notice}]" for notice in notices if notice)
-    return text + ("\n" if said and text and not text.endswith("\n") else "") + said
+    """Append the tool's own notices to the text, each in brackets on a line of its own."""
+    bracketed = "\n".join(f"[{notice}]" for notice in notices if notice)
+    return text + ("\n" if bracketed and text and not text.endswith("\n") else "") + bracketed
 
 
 def _encode(text: str) -> bytes:
@@ -93,7 +93,7 @@ def _continues(byte: int) -> bool:
 
 
 def printable(name: str) -> str:
-    """A name that fits on one line: as it is, or quoted for bash if it has control or undecodable bytes."""
+    """Make a name fit on one line, by quoting it for bash if it has control or undecodable bytes."""
     if name.isprintable() or not re.search(_UNPRINTABLE, name):
         return name
     escaped = re.sub(

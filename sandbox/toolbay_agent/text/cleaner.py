@@ -21,17 +21,17 @@ _CONTROL_PICTURES = 0x2400
 class Cleaner:
     """Cleans a stream in flat memory, with the same result however it is split.
 
-    Escapes go. Of a line that was redrawn, the last drawing stays. Bytes that are not UTF-8 become U+FFFD,
+    Escapes are removed, and a redrawn line keeps its last version. Bytes that are not UTF-8 become U+FFFD,
     and other control characters their pictures, such as U+2400 for NUL.
     """
 
     def __init__(self) -> None:
         self._pending = b""
         self._drawing = ""
-        """The latest drawing so far of a very long line."""
+        """The latest version so far of a very long line that is being redrawn."""
 
     def feed(self, data: bytes) -> str:
-        """The text that later bytes can no longer change."""
+        """Take more bytes, and return the text that later bytes can no longer change."""
         data, at, done = self._pending + data, 0, []
         # A block starts where a line does, or where a very long one was cut: never where the input was split.
         while True:
@@ -47,7 +47,7 @@ class Cleaner:
             at += size
 
     def finish(self) -> str:
-        """The last line, which has no end."""
+        """Return the last line, which has no line end."""
         pending, self._pending = self._pending, b""
         return self._lines(pending)
 
@@ -72,7 +72,7 @@ def clean(data: bytes) -> str:
 
 
 def finished_length(data: bytes) -> int:
-    """How much of the data is left without a character or an escape that it ends in the middle of."""
+    """Return the data's length without any incomplete character or escape at its end."""
     unfinished = _UNFINISHED_ESCAPE.search(data, max(len(data) - _MAX_ESCAPE_BYTES, 0))
     unfinished = unfinished or _UNFINISHED_CHARACTER.search(data, max(len(data) - 3, 0))
     return unfinished.start() if unfinished else len(data)

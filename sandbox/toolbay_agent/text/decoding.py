@@ -28,7 +28,7 @@ def pieces(chunks: Iterable[bytes], encoding: Encoding, masker: Masker) -> Itera
 def _decode(
     parts: Iterable[tuple[bytes, str | None]], encoding: Encoding
 ) -> Iterator[tuple[str, str | None]]:
-    """A character that has any byte of a secret belongs to that secret."""
+    """Decode named parts. A character that has any byte of a secret belongs to that secret."""
     decoder = encoding.decoder()
     unfinished = None
     for data, name in parts:
@@ -44,38 +44,38 @@ def _decode(
 
 def _split(parts: Iterable[tuple[AnyStr, str | None]], masker: Masker) -> Iterator[tuple[AnyStr, str | None]]:
     """Cut a stream at its secrets. Parts that already have a secret's name stay secret."""
-    held: list[AnyStr] = []
+    buffered: list[AnyStr] = []
     known: list[Span] = []
     size = done = 0
     stream = iter(parts)
     while True:
         if part := next(stream, None):
-            held.append(part[0])
+            buffered.append(part[0])
             known += [Span(size, size + len(part[0]), part[1])] if part[1] else []
             size += len(part[0])
             if size < done + 2 * masker.max_length + _BATCH:
                 continue
-        if not held:
+        if not buffered:
             return
-        window = held[0][:0].join(held)
-        sure = size - masker.max_length if part else size
+        window = buffered[0][:0].join(buffered)
+        safe_end = size - masker.max_length if part else size
         for start, end, name in _merged(window, known, masker):
-            if end > done and start < sure:
+            if end > done and start < safe_end:
                 yield window[done:start], None
                 yield window[max(start, done) : end], name
                 done = end
-        yield window[done:sure], None
+        yield window[done:safe_end], None
         if not part:
             return
-        # What has been yielded stays in sight for a while, since a secret of several lines may go on.
-        done = max(done, sure)
+        # What has been yielded stays in the window for a while, since a secret of several lines may go on.
+        done = max(done, safe_end)
         drop = max(done - masker.max_length, 0)
         known = [Span(max(start - drop, 0), end - drop, name) for start, end, name in known if end > done]
-        held, size, done = [window[drop:]], size - drop, done - drop
+        buffered, size, done = [window[drop:]], size - drop, done - drop
 
 
 def _merged(window: AnyStr, known: list[Span], masker: Masker) -> Iterable[Span]:
-    """The masker's spans and the known ones, in order, with no overlap and no line break."""
+    """Merge the masker's spans with the known ones, in order, with no overlap and no line break."""
     if not known or isinstance(window, bytes):
         return masker.spans(window)
     spans: list[Span] = []

@@ -30,7 +30,7 @@ class _Block:
 
 class _Change(NamedTuple):
     line: int
-    """Lines of the old text before it."""
+    """The number of lines of the old text before it."""
     start: int
     end: int
     removed: list[bytes]
@@ -38,10 +38,10 @@ class _Change(NamedTuple):
 
 
 class Diff:
-    """Is told of each replacement in a text, from first to last, and keeps only what it can show."""
+    """Collects the replacements in a text, from first to last, and keeps only what it can show."""
 
     def __init__(self, old: View, limits: Limits) -> None:
-        """`old` is the masked view. Replacements are given by their offsets in its data."""
+        """Start a diff of `old`, the masked view. Replacements are given by their offsets in its data."""
         self._view = old
         self._old = old.text
         self._limits = limits
@@ -137,7 +137,7 @@ class Diff:
 
 
 def _differences(before: list[bytes], after: list[bytes]) -> Iterator[tuple[int, int, list[bytes]]]:
-    """Ranges of `before`, each with the lines that replace it."""
+    """Yield the changed ranges of `before`, each with the lines that replace it."""
     most = min(len(before), len(after))
     head = next((index for index in range(most) if before[index] != after[index]), most)
     tail = next((index for index in range(most - head) if before[~index] != after[~index]), most - head)

@@ -1,6 +1,6 @@
 """A whole text file in memory, and the views of it that a model may have been shown.
 
-The text is held as UTF-8, since one emoji makes a string take four bytes for each character.
+The text is kept as UTF-8, since one emoji makes a string take four bytes for each character.
 """
 
 import bisect
@@ -27,7 +27,7 @@ from toolbay_agent.text.masking import Masker, Span
 
 CHUNK_BYTES = 256 * 1024
 MAX_SECRETS = 200_000
-"""Occurrences in a file that is to be changed."""
+"""The most occurrences of secrets in a file that is to be changed."""
 
 Reserve = Callable[[int, str], None]
 """Raises unless there is memory for that many more bytes, for the named file."""
@@ -39,7 +39,7 @@ def slices(data: bytes, size: int = CHUNK_BYTES, start: int = 0, end: int | None
 
 
 def joined(chunks: Iterable[bytes | memoryview]) -> bytes:
-    """Like `bytes.join`, without holding all the chunks as well."""
+    """Join chunks like `bytes.join`, without keeping them all in memory as well."""
     result = io.BytesIO()
     result.writelines(chunks)
     return result.getvalue()
@@ -53,7 +53,7 @@ class View:
     ) -> None:
         self.data = self.text = data
         self.secrets = secrets
-        """By their offsets in the data."""
+        """The secrets' spans, as offsets in the data."""
         self._starts = [secret.start for secret in secrets]
         self._ends = self._data_ends = [secret.end for secret in secrets]
         if stand_in and secrets:
@@ -85,7 +85,7 @@ class Document:
     def __init__(
         self, content: bytes, encoding: Encoding, shown: str, masker: Masker, reserve: Reserve
     ) -> None:
-        """Raises ToolError if the content would not round-trip in the encoding."""
+        """Decode a file's content. Raise ToolError if it would not round-trip in the encoding."""
         self.encoding = encoding
         self.shown = shown
         self.masker = masker
@@ -94,10 +94,10 @@ class Document:
         if encoding.bom:
             end -= end % encoding.unit_bytes
         self._stub = content[end:]
-        """The part of a code unit with which a UTF-16 or UTF-32 file that was cut short ends."""
+        """The incomplete code unit at the end of a truncated UTF-16 or UTF-32 file."""
         self._is_known = encoding != UTF8
         self._content = b""
-        """Kept where a secret's own bytes may show as other characters."""
+        """The raw content, kept only where a secret's own bytes may show as other characters."""
         if encoding.codec == "utf-8" and not encoding.is_named:
             self.data = content[start:]
             return
@@ -110,7 +110,7 @@ class Document:
     def load(
         cls, content: bytes, named: Encoding | None, shown: str, masker: Masker, reserve: Reserve
     ) -> "Document":
-        """The document of a file that is to be changed. Raises ToolError if that is binary."""
+        """Make the document of a file that is to be changed. Raise ToolError if it is binary."""
         if (encoding := sniff(content, named, shown)) is None:
             raise binary_file(
                 shown, content[:SNIFF_BYTES], len(content), "Only text can be changed this way."
@@ -121,18 +121,18 @@ class Document:
         self._reserve(size_bytes, self.shown)
 
     def encode(self, data: bytes) -> bytes:
-        """The file's content with this data in place of its own."""
+        """Return the file's content with this data in place of its own."""
         if self.encoding.codec != "utf-8":
             self.reserve(len(data) * (self.encoding.unit_bytes + 1))
             data = joined(transcoding.from_utf8(slices(data), self.encoding, self.shown))
         return self.encoding.bom + data + self._stub
 
     def changed(self, content: bytes) -> "Document":
-        """The document of the same file with other content."""
+        """Return the document of the same file with other content."""
         return Document(content, self.encoding, self.shown, self.masker, self._reserve)
 
     def with_bom_as_text(self) -> "Document":
-        """The same file, with its BOM as the first character of its text."""
+        """Return the same document, with its BOM as the first character of its text."""
         document = copy.copy(self)
         document.encoding, document.data = self.encoding._replace(bom=b""), BOM.encode() + self.data
         return document

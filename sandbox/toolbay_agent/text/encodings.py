@@ -55,7 +55,7 @@ class Encoding(NamedTuple):
         return self.codec.startswith(("iso2022", "hz"))
 
     def decoder(self) -> codecs.IncrementalDecoder:
-        """A decoder for display, which gives a lone surrogate for what is not valid."""
+        """Make a decoder for display, which gives a lone surrogate for what is not valid."""
         errors = "surrogateescape" if self.codec == "utf-8" else _MARK_INVALID
         return codecs.getincrementaldecoder(self.codec)(errors)
 
@@ -83,7 +83,7 @@ codecs.register_error(_MARK_INVALID, _mark_invalid)
 
 
 def lookup(name: str | None) -> Encoding | None:
-    """The encoding that an `encoding` argument names, as a new file would have it."""
+    """Look up the encoding that an `encoding` argument names, as a new file would have it."""
     if name is None:
         return None
     try:
@@ -106,7 +106,7 @@ def by_bom(head: bytes) -> Encoding | None:
 
 
 def sniff(head: bytes, named: Encoding | None = None, shown: str = "The file") -> Encoding | None:
-    """The encoding of a file that starts with these bytes, or None if it is binary.
+    """Detect the encoding of a file that starts with these bytes. Return None if it is binary.
 
     Raises ToolError if the named encoding contradicts the file's BOM, or needs one that it lacks.
     """
@@ -143,7 +143,7 @@ def lacks_utf16_bom(head: bytes) -> bool:
 
 
 def binary_file(shown: str, head: bytes, size: int, advice: str) -> ToolError:
-    """The error for a file that `sniff` calls binary."""
+    """Build the error for a file that `sniff` calls binary."""
     if known := binary_format_of(head):
         advice = "Extract its text in bash, such as with pdftotext." if "PDF" in known else advice
         return ToolError(
@@ -156,7 +156,7 @@ def binary_file(shown: str, head: bytes, size: int, advice: str) -> ToolError:
 
 
 def unknown_encoding(shown: str, consequence: str) -> ToolError:
-    """The error for a change that may be wrong in a file of unknown encoding."""
+    """Build the error for a change that may be wrong in a file of unknown encoding."""
     return ToolError(ErrorCode.INVALID_ARGUMENT, f"{shown} is not UTF-8, so {consequence}. {NAME_IT}")
 
 
@@ -189,12 +189,12 @@ def has_undecodable(text: str) -> bool:
 
 
 def masked(text: str) -> tuple[str, int]:
-    """The text with U+FFFD for each undecodable byte, and their number."""
+    """Replace each undecodable byte with U+FFFD. Return the text and the number replaced."""
     return (text, 0) if text.isascii() else re.subn(_UNDECODABLE, REPLACEMENT, text)
 
 
 def line_ending(text: str) -> LineEnding | None:
-    """How the lines end, or None if none does."""
+    """Detect how the lines end. Return None if the text has no line end."""
     ends, crlfs = text.count("\n"), text.count("\r\n")
     if not ends:
         return None

@@ -5,7 +5,7 @@ NO_NEWLINE = "\\ No newline at end of file"
 
 
 def hunk_header(old_start: int, old_count: int, new_start: int, new_count: int) -> str:
-    """Each start is the number of lines before the hunk."""
+    """Format a hunk's `@@` line. Each start is the number of lines before the hunk."""
     return f"@@ -{_range(old_start, old_count)} +{_range(new_start, new_count)} @@"
 
 

@@ -51,7 +51,7 @@ class Masker:
 
     def __init__(self, secrets: Mapping[str, str]) -> None:
         self.placeholders = {name: f"[secret:{' '.join(name.splitlines())}]" for name in secrets}
-        """By the secret's name."""
+        """Each secret's placeholder, by the secret's name."""
         self._encoded = {name: _encode(text) for name, text in self.placeholders.items()}
         self._secrets = secrets
         self._names: dict[bytes, str] = {}
@@ -117,11 +117,11 @@ class Masker:
         return "".join([*pieces, text[position:chars]])
 
     def shortened(self, text: str, chars: int) -> str:
-        """The same as `head`, with an ellipsis if there is more."""
+        """Mask the first `chars` characters like `head`, and add an ellipsis if there is more."""
         return self.head(text, chars) + "…" * (len(text) > chars)
 
     def cut_text(self, text: str) -> str:
-        """Mask text whose rest is gone, and cut off an end that may be the start of a secret."""
+        """Mask text that was truncated, and cut off an end that may be the start of a secret."""
         data = self.data(_encode(text))
         return _decode(data[: self.unfinished(data)])
 
@@ -149,7 +149,7 @@ class Masker:
         yield from spans if len(data) == len(content) else _in_characters(spans, data)
 
     def replacement(self, occurrence: bytes, name: str) -> bytes:
-        """A placeholder for each line of an occurrence."""
+        """Replace each line of an occurrence with a placeholder."""
         return _LINE.sub(lambda _: self._encoded[name], occurrence)
 
     def occurrences(self, data: bytes) -> Iterator[Occurrence]:
@@ -166,7 +166,7 @@ class Masker:
         return (each for each in found if not (taken[each.start] or taken[each.end - 1]))
 
     def unfinished(self, data: bytes) -> int:
-        """The offset of the first form that the data ends in the middle of, or else the data's length."""
+        """Return the offset of the first form that the data ends in the middle of, or else its length."""
         searches = (
             self._locate(data, gap, self._forms.unfinished(bare)) for bare, gap in _without_gaps(data)
         )
@@ -181,7 +181,7 @@ class Masker:
     def _locate(
         self, data: bytes, gap: re.Pattern[bytes], found: Iterator[tuple[int, bytes]]
     ) -> Iterator[Occurrence]:
-        """Give forms that were found in the data without its gaps their offsets in the data itself."""
+        """Map forms that were found in the data without its gaps to their offsets in the data itself."""
         gaps = gap.finditer(data)
         ahead: re.Match[bytes] | None = None
         skipped = 0

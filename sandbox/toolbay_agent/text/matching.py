@@ -30,7 +30,7 @@ Span = tuple[int, int]
 
 
 def fold(text: str) -> str:
-    """Plain quotes, dashes and spaces for their lookalikes. Every character keeps its offset."""
+    """Replace lookalike quotes, dashes and spaces with plain ones. Every character keeps its offset."""
     if not text.isascii():
         for plain, lookalikes in _LOOKALIKES.items():
             for lookalike in lookalikes:
@@ -38,7 +38,7 @@ def fold(text: str) -> str:
     return text
 
 
-def blur(text: str) -> str:
+def fold_invalid(text: str) -> str:
     """Make U+FFFD and undecodable bytes alike, as `read` shows them. Every character keeps its offset."""
     return text if text.isascii() else re.sub(f"[{REPLACEMENT}\ud800-\udfff]", "\udcff", text)
 
@@ -58,7 +58,7 @@ class Search(NamedTuple):
     """Whether the caller's first line was only blanks, which the needle has lost."""
 
     def spans(self, *, overlapping: bool) -> Iterator[Span]:
-        """From first to last. None starts between a CR and its LF, or starts or ends inside a secret."""
+        """Yield the matches in order. None starts between CR and LF, or starts or ends inside a secret."""
         view = self.view
         starts, ends = _Offsets(view.text, self.haystack), _Offsets(view.text, self.haystack)
         reached = 0
@@ -91,12 +91,12 @@ class Search(NamedTuple):
 
 
 def find(view: View, wanted: bytes) -> Search | None:
-    """The strictest search that finds the wanted text, which must not be empty."""
+    """Return the strictest search that finds the wanted text, which must not be empty."""
     return next(filter(lambda search: any(search.spans(overlapping=True)), _searches(view, wanted)), None)
 
 
 def lines_of(text: bytes, spans: Iterable[Span], most: int) -> list[int]:
-    """The numbers of the lines on which the first few spans start."""
+    """List the numbers of the lines on which the first few spans start."""
     numbers, line, counted = [], 1, 0
     for start, _ in itertools.islice(spans, most):
         line += text.count(b"\n", counted, start)
@@ -106,7 +106,7 @@ def lines_of(text: bytes, spans: Iterable[Span], most: int) -> list[int]:
 
 
 def reduced(text: bytes, *steps: Callable[[str], str], trim: bool = False) -> bytes:
-    """The text after the steps, with LF for CRLF. With `trim`, it has no trailing whitespace either.
+    """Normalise a text: apply the steps, turn CRLF into LF, and with `trim` drop trailing whitespace.
 
     It goes chunk by chunk, since one emoji makes a string take four bytes for each character.
     """
@@ -136,7 +136,7 @@ def reduced(text: bytes, *steps: Callable[[str], str], trim: bool = False) -> by
 def _searches(view: View, wanted: bytes) -> Iterator[Search]:
     text = view.text
     yield Search(view, text, wanted)
-    steps = [blur] * (REPLACEMENT.encode() in wanted)
+    steps = [fold_invalid] * (REPLACEMENT.encode() in wanted)
     tolerance = "line endings and bytes that are not UTF-8" if steps else "line endings"
     yield Search(view, reduced(text, *steps), reduced(wanted, *steps), tolerance)
     needle = reduced(wanted, *steps, fold)
@@ -168,7 +168,7 @@ class _Offsets:
         self._in_text = self._in_haystack = 0
 
     def around(self, offset: int) -> Span:
-        """The offsets before and after what was taken out at this place, which are equal if nothing was."""
+        """Return the offsets before and after what was removed here, which are equal if nothing was."""
         if len(self._text) == len(self._haystack):
             return offset, offset
         if line_ends := self._haystack.count(b"\n", self._in_haystack, offset):

@@ -1,4 +1,4 @@
-"""Makes in a file the change from a caller's old text to its new text, and no other.
+"""Applies to a file the change from a caller's old text to its new text, and no other change.
 
 The old text is what the caller was shown, or something like it: without the CR of a CRLF, with U+FFFD for
 bytes that are not UTF-8, with stand-ins for secrets, and perhaps with plain quotes or trimmed lines. What
@@ -41,7 +41,7 @@ class _Lines(NamedTuple):
 
 class Merger:
     def __init__(self, document: Document, view: View) -> None:
-        """`view` is the one that the old text was found in."""
+        """Prepare to merge into `view`, the one that the old text was found in."""
         self._document = document
         self._view = view
         self._line_end = -1
@@ -51,7 +51,7 @@ class Merger:
     def merge(
         self, start: int, end: int, old: bytes, new: bytes, *, keep_endings: bool, same: Sequence[Pair] = ()
     ) -> bytes:
-        """The data for a span of the view that is like `old`. Spans must come from first to last.
+        """Return the new data for a span of the view that matched `old`. Spans must come in order.
 
         New lines end as the lines at their place do, unless `keep_endings`. `same` pairs lines of the old
         and the new text that are known to be the same ones.
@@ -83,7 +83,7 @@ class Merger:
         last, new_last = len(old) - 1, len(new) - 1
 
         def ending(at: int, new_at: int) -> bytes:
-            """The CR, if any, for a new line that takes the place of an old one."""
+            """Return the CR, if any, for a new line that takes the place of an old one."""
             if cr is None or new_at == new_last or new[new_at].endswith(b"\r"):
                 return b""
             if at == last and (original[at] or not at):
@@ -123,25 +123,25 @@ class Merger:
                     yield original[at]
 
     def _copies(self, lines: _Lines, pairs: list[Pair], same: Sequence[Pair]) -> dict[bytes, bytes]:
-        """The bytes of each old line that differs from how it looks, for when it is moved or repeated."""
+        """Map each old line that is shown differently to its bytes, in case it is moved or repeated."""
         bodies = [
-            line if looks.endswith(b"\r") else line.removesuffix(b"\r")
-            for line, looks in zip(lines.original, lines.old, strict=True)
+            line if seen.endswith(b"\r") else line.removesuffix(b"\r")
+            for line, seen in zip(lines.original, lines.old, strict=True)
         ]
         meanings = _meanings(lines.old, bodies)
-        for looks in _confusable(lines.old, meanings, pairs, {at for at, _ in same}):
-            self._refuse_if_hidden(looks)
-        return {looks: texts.pop() for looks, texts in meanings.items() if len(texts) == 1 and looks.strip()}
+        for seen in _confusable(lines.old, meanings, pairs, {at for at, _ in same}):
+            self._refuse_if_hidden(seen)
+        return {seen: texts.pop() for seen, texts in meanings.items() if len(texts) == 1 and seen.strip()}
 
-    def _refuse_if_hidden(self, looks: bytes) -> None:
-        """For text that is there twice with different bytes, of which it is unclear which is kept."""
-        if self._document.is_damaged and REPLACEMENT.encode() in looks:
+    def _refuse_if_hidden(self, seen: bytes) -> None:
+        """Raise for text that occurs twice with different hidden bytes, when it is unclear which is kept."""
+        if self._document.is_damaged and REPLACEMENT.encode() in seen:
             raise unknown_encoding(self._document.shown, "text that is shown alike can't be told apart")
-        if self._document.masker and (error := self._placeholders.ambiguous(looks)):
+        if self._document.masker and (error := self._placeholders.ambiguous(seen)):
             raise error
 
     def _change(self, lines: _Lines, olds: list[int], news: list[int]) -> list[bytes]:
-        """The new lines, with the file's own characters wherever they are as in the old lines."""
+        """Return the new lines, with the file's own characters wherever they are as in the old lines."""
         new = [lines.new[at] for at in news]
         found, old = ([side[at].removesuffix(b"\r") for at in olds] for side in (lines.found, lines.old))
         if not new or (found == old and not self._document.is_damaged):
@@ -151,8 +151,8 @@ class Merger:
         open_end = len(to_text(lines.found[-1])) == len(to_text(lines.old[-1]))
         tokens: list[str] = []
         originals: list[str] = []
-        for at, line, looks in zip(olds, found, old, strict=True):
-            tokens += (own := _tokens(looks, at == len(lines.old) - 1, open_end))
+        for at, line, seen in zip(olds, found, old, strict=True):
+            tokens += (own := _tokens(seen, at == len(lines.old) - 1, open_end))
             text, offsets = to_text(line), [0, *itertools.accumulate(map(len, own[:-1]))]
             originals += [text[start:end] for start, end in itertools.pairwise(offsets)]
             originals.append(text[offsets[-1] :] + own[-1][-1])
@@ -168,8 +168,8 @@ class Merger:
     def _merge_tokens(self, originals: list[str], old: list[str], new: list[str]) -> Iterator[str]:
         pairs = align(old, new)
         if self._document.is_damaged:
-            for looks in _confusable(old, _meanings(old, originals), pairs, ()):
-                self._refuse_if_hidden(to_bytes(looks))
+            for seen in _confusable(old, _meanings(old, originals), pairs, ()):
+                self._refuse_if_hidden(to_bytes(seen))
         for olds, news, pair in gaps(pairs, range(len(old)), range(len(new))):
             added = "".join(new[news.start : news.stop])
             if (olds or news) and self._document.is_damaged:
@@ -219,27 +219,27 @@ class Merger:
 
 
 def _tokens(line: bytes, is_last: bool, open_end: bool) -> list[str]:
-    """Words and single characters, and then the trailing whitespace with the line's end as one."""
+    """Split a line into words and single characters. Trailing whitespace and the line end are one token."""
     text = to_text(line)
     size = len(text) if is_last and open_end else len(fold(text).rstrip(BLANKS))
     return [*re.findall(_TOKEN, text[:size]), text[size:] + (_LAST if is_last else "\n")]
 
 
-def _meanings(looks: list[AnyStr], originals: list[AnyStr]) -> dict[AnyStr, set[AnyStr]]:
-    """What the items that don't look as they are stand for."""
-    meanings: dict[AnyStr, set[AnyStr]] = {a: set() for a, b in zip(looks, originals, strict=True) if a != b}
-    for shown, original in zip(looks, originals, strict=True):
+def _meanings(seen: list[AnyStr], originals: list[AnyStr]) -> dict[AnyStr, set[AnyStr]]:
+    """Map each item that is shown differently from its original to the originals that it stands for."""
+    meanings: dict[AnyStr, set[AnyStr]] = {a: set() for a, b in zip(seen, originals, strict=True) if a != b}
+    for shown, original in zip(seen, originals, strict=True):
         if shown in meanings:
             meanings[shown].add(original)
     return meanings
 
 
 def _confusable(
-    looks: list[AnyStr], meanings: dict[AnyStr, set[AnyStr]], pairs: list[Pair], certain: Collection[int]
+    seen: list[AnyStr], meanings: dict[AnyStr, set[AnyStr]], pairs: list[Pair], certain: Collection[int]
 ) -> set[AnyStr]:
-    """The looks that stand for several things, of which some are kept and some are not."""
-    if not (vague := {shown for shown, originals in meanings.items() if len(originals) > 1}):
-        return vague
+    """Find the shown items that stand for several originals, of which some are kept and some are not."""
+    if not (ambiguous := {shown for shown, originals in meanings.items() if len(originals) > 1}):
+        return ambiguous
     kept = {at for at, _ in pairs}
-    dropped = {shown for at, shown in enumerate(looks) if at not in kept}
-    return vague & dropped & {looks[at] for at in kept if at not in certain}
+    dropped = {shown for at, shown in enumerate(seen) if at not in kept}
+    return ambiguous & dropped & {seen[at] for at in kept if at not in certain}

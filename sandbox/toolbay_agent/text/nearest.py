@@ -1,4 +1,4 @@
-"""After a miss, the part of a file that is most like what was wanted.
+"""After a failed match, finds the part of a file that is most like the wanted text.
 
 A fixed number of short pieces of the wanted text are looked up, so the cost is linear in the file.
 """
@@ -24,11 +24,11 @@ _SPACING = b" \t\r\f\v"
 class _Piece(NamedTuple):
     text: bytes
     offset: int
-    """In the wanted text."""
+    """Its offset in the wanted text."""
 
 
 def describe_nearest(text: bytes, wanted: bytes) -> str | None:
-    """A sentence and numbered lines, or None if nothing is much like the wanted text."""
+    """Describe the nearest text in a sentence and numbered lines. Return None if nothing is close."""
     wanted = wanted.replace(b"\r\n", b"\n").strip(b"\n")
     if (best := _best_hit(text, wanted[:_WANTED_BYTES])) is None:
         return None
@@ -58,7 +58,7 @@ def describe_nearest(text: bytes, wanted: bytes) -> str | None:
 
 
 def describe_outer_newlines(view: View, wanted: bytes) -> str | None:
-    """A sentence, if the wanted text is there but for the newlines around it, which no listing shows."""
+    """Explain a mismatch that is only in the newlines around the wanted text, which no listing shows."""
     wanted = wanted.replace(b"\r\n", b"\n")
     core = wanted.strip(b"\n")
     if core == wanted or not core.strip() or (search := find(view, core)) is None:
@@ -76,12 +76,12 @@ def describe_outer_newlines(view: View, wanted: bytes) -> str | None:
 
 
 def _differ(wanted: bytes, line: bytes, index: int, count: int) -> bool:
-    """The wanted text may start and end in the middle of a line."""
+    """Whether a line differs from the wanted one. The wanted text may start and end mid-line."""
     return wanted not in line if index in (0, count - 1) else wanted.rstrip() != line.rstrip()
 
 
 def _best_hit(text: bytes, wanted: bytes) -> tuple[int, _Piece] | None:
-    """Where a piece lies that has most of the other pieces around it."""
+    """Find the occurrence of a piece that has most of the other pieces around it."""
     pieces = _pieces(wanted)
     hits = {piece: _first_hits(text, piece.text) for piece in pieces}
     rarest_first = sorted(pieces, key=lambda piece: len(hits[piece]))
@@ -104,7 +104,7 @@ def _best_hit(text: bytes, wanted: bytes) -> tuple[int, _Piece] | None:
 
 
 def _pieces(wanted: bytes) -> list[_Piece]:
-    """Spread over the text, and free of whitespace, which is what most often differs."""
+    """Pick pieces from all over the text, without whitespace, which is what most often differs."""
     size = min(max(len(wanted) // 6, 3), 10)
     pieces = [
         _Piece(word[0][start : start + size], word.start() + start)

@@ -22,7 +22,7 @@ def looks_numbered(text: str) -> bool:
 
 
 def clipped(line: str, focus: int = 0) -> str:
-    """A long line cut down to the part around an offset."""
+    """Cut a long line down to the part around an offset."""
     if len(line) <= _CLIP_CHARS:
         return line
     start = max(min(focus - _CLIP_CHARS // 4, len(line) - _CLIP_CHARS), 0)
@@ -31,7 +31,7 @@ def clipped(line: str, focus: int = 0) -> str:
 
 
 def excerpt(line: bytes, focus: int) -> str:
-    """Like `clipped`, for a line of UTF-8 of which only the part that is shown gets decoded."""
+    """Cut a line of UTF-8 like `clipped`, decoding only the part that is shown."""
     focus = min(focus, len(line))
     start = max(focus - _CLIP_BYTES, 0)
     return clipped(masked(to_text(line[start : focus + _CLIP_BYTES]))[0], len(to_text(line[start:focus])))
@@ -42,9 +42,9 @@ def count_lines(text: bytes) -> int:
 
 
 def skip_lines(text: bytes, at: int, count: int) -> int:
-    """The offset after the next `count` line ends, or else the end of the text."""
+    """Return the offset after the next `count` line ends, or else the end of the text."""
     while count > 0 and at < len(text):
-        # So few bytes can't hold all the line ends, and counting them beats finding each.
+        # So few bytes can't contain all the line ends, and counting them beats finding each.
         leap = at + count - 1
         count -= text.count(b"\n", at, leap) + 1
         at = text.find(b"\n", leap) + 1 or len(text)
@@ -52,7 +52,7 @@ def skip_lines(text: bytes, at: int, count: int) -> int:
 
 
 def split_lines(text: str) -> list[str]:
-    """The lines with their ends. Unlike in `str.splitlines`, only LF ends one."""
+    """Split a text into lines with their ends. Unlike in `str.splitlines`, only LF ends one."""
     return re.findall(r"[^\n]*\n|[^\n]+", text)
 
 

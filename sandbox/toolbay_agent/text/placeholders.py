@@ -24,7 +24,7 @@ def may_stand_for_secret(text: bytes, masker: Masker) -> bool:
 
 
 def views_for(document: Document, text: bytes) -> list[View]:
-    """The views that a caller's text may have been copied from, the likeliest first."""
+    """List the views that a caller's text may have been copied from, the likeliest first."""
     if not (may_stand_for_secret(text, document.masker) and document.plain.secrets):
         return [document.plain]
     if any(placeholder.encode() in text for placeholder in document.masker.placeholders.values()):
@@ -39,7 +39,7 @@ class Placeholders:
         self._pattern = re.compile(b"|".join([*map(re.escape, self._names), asterisks.RUN]))
 
     def restore(self, text: bytes, start: int = 0, end: int = 0, *, saw_stars: bool = False) -> bytes:
-        """New text with its secrets put back.
+        """Put the secrets back in new text.
 
         It replaces the document's data between the offsets, which its writer may have seen with asterisks.
         """
@@ -53,7 +53,7 @@ class Placeholders:
         return self._pattern.sub(lambda found: self._original(found, nearby), text)
 
     def ambiguous(self, text: bytes) -> ToolError | None:
-        """The error for a stand-in in the text that has several meanings."""
+        """Build the error for a stand-in in the text that has several meanings."""
         if (found := self._pattern.search(text)) is None:
             return None
         return ToolError(
@@ -79,7 +79,7 @@ class Placeholders:
         return next(iter(meanings))
 
     def _new_stars(self, found: re.Match[bytes], meanings: set[bytes]) -> bytes:
-        """Asterisks that replace none are taken for a secret only where they stand like a value."""
+        """Resolve newly written asterisks, which count as a secret only where they stand like a value."""
         stars, follows_word = found[0], re.search(rb"\w", asterisks.before(found))
         if meanings == {stars}:
             return stars
@@ -99,7 +99,7 @@ class Placeholders:
         return self._meanings(0, len(self._document.data))
 
     def _meanings(self, start: int, end: int) -> _Meanings:
-        """What each stand-in is shown for between two offsets. A literal one means itself."""
+        """Map each stand-in between two offsets to what it is shown for. A literal one means itself."""
         document = self._document
         meanings: _Meanings = {}
         secrets = document.plain.secrets

@@ -1,4 +1,4 @@
-"""Tells the binary formats that can start with pages of text, by their signatures."""
+"""Detects the binary formats that can start with pages of text, by their signatures."""
 
 import re
 

@@ -19,14 +19,14 @@ def to_utf8(chunks: Iterable[bytes], encoding: Encoding, shown: str) -> Iterator
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):
                 line += error.object[: error.start].count(encoding.newline)
-            raise _unfit(f"{shown} is not valid {encoding.name} on line {line}", encoding) from None
+            raise _error(f"{shown} is not valid {encoding.name} on line {line}", encoding) from None
         unmatched += chunk
         try:
             again = encoder.encode(text, final=not chunk)
         except UnicodeError:
             again = None
         if again is None or not unmatched.startswith(again) or (not chunk and again != unmatched):
-            raise _unfit(f"{shown} would not keep its bytes if it were saved as {encoding.name}", encoding)
+            raise _error(f"{shown} would not keep its bytes if it were saved as {encoding.name}", encoding)
         unmatched = unmatched[len(again) :]
         line += text.count("\n")
         yield text.encode(errors="surrogatepass")
@@ -45,7 +45,7 @@ def from_utf8(chunks: Iterable[bytes], encoding: Encoding, shown: str) -> Iterat
         except UnicodeEncodeError as error:
             raise _unwritable(error.object[error.start], encoding, shown) from None
         except UnicodeError:
-            raise _unfit(f"The change would leave {shown} invalid as {encoding.name}", encoding) from None
+            raise _error(f"The change would leave {shown} invalid as {encoding.name}", encoding) from None
         if not unmatched.startswith(again):
             # Shift-JIS, for one, writes the yen sign as a backslash.
             lost = next((ours for ours, theirs in zip(unmatched, again, strict=False) if ours != theirs), "?")
@@ -60,7 +60,7 @@ def _errors(encoding: Encoding) -> str:
     return "surrogatepass" if encoding.bom and encoding.unit_bytes > 1 else "strict"
 
 
-def _unfit(cause: str, encoding: Encoding) -> ToolError:
+def _error(cause: str, encoding: Encoding) -> ToolError:
     advice = "Check its `encoding`." if encoding.is_named else "Repair it in bash."
     return ToolError(ErrorCode.INVALID_ARGUMENT, f"{cause}. {advice}")
 
