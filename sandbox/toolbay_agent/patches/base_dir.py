@@ -9,7 +9,7 @@ from toolbay_agent.realpath import is_under, real_path, repository_of
 
 
 def anchored(batches: list[Batch], paths: Paths) -> list[Batch]:
-    """The changes with git's paths made absolute, unless they are meant from the working directory."""
+    """Make git's paths in the changes absolute, unless they are relative to the working directory."""
     cwd = os.path.realpath(paths.cwd)
     top = repository_of(cwd)
     if top is None or top == cwd:
@@ -24,7 +24,7 @@ def anchored(batches: list[Batch], paths: Paths) -> list[Batch]:
 
 
 def _needed(batches: list[Batch]) -> dict[str, bool]:
-    """For each of git's paths, whether a file must be there beforehand, or must not."""
+    """Map each of git's paths to whether a file must be there beforehand, or must not."""
     needed: dict[str, bool] = {}
     for batch in batches:
         changes = [change for change in batch if change.is_git]

@@ -35,7 +35,7 @@ def is_blob(content: bytes, name: str) -> bool:
 
 
 def _decode_line(line: str) -> bytes:
-    """The first letter is the number of bytes: A to Z for 1 to 26, a to z for 27 to 52."""
+    """Decode a base85 line. Its first letter is the byte count: A to Z for 1 to 26, a to z for 27 to 52."""
     size = ord(line[0]) - (ord("A") - 1 if line[0].isupper() else ord("a") - 27)
     return base64.b85decode(line[1:])[:size]
 
@@ -70,7 +70,7 @@ def _varint(delta: Iterator[int]) -> int:
 
 
 def _sparse_number(delta: Iterator[int], present: int) -> int:
-    """A little-endian number of which only the bytes whose bit is set are given."""
+    """Read a little-endian number of which only the bytes whose bit is set in `present` are given."""
     number = 0
     for index in range(4):
         if present >> index & 1:

@@ -29,11 +29,11 @@ class Hunk:
     """Whether it ends the patch in the middle of a change, with fewer lines than its header says."""
 
     def side(self, mark: Literal["-", "+"]) -> list[str]:
-        """The lines before (`-`) or after (`+`) the change."""
+        """Return the lines before (`-`) or after (`+`) the change."""
         return [line.text for line in self.lines if line.mark in (" ", mark)]
 
     def add(self, line: str) -> None:
-        """Take a line of the patch. An empty one is blank context that lost its space."""
+        """Add a line of the patch. An empty one is blank context that lost its space."""
         if not line.startswith("\\"):
             mark, text = (" ", line) if line in ("", "\r") else (line[0], line[1:])
             self.lines.append(HunkLine(mark, text + "\n"))

@@ -15,13 +15,13 @@ from toolbay_agent.realpath import is_under
 
 
 def commit(entries: dict[str, Entry | None], paths: Paths) -> None:
-    """Whatever goes or moves is first renamed aside, and is unlinked only when all else has succeeded."""
+    """Apply the entries. What is deleted or moved is renamed aside, and unlinked once all else succeeds."""
     with contextlib.ExitStack() as drafts, Steps() as steps:
         _Commit(entries, paths, drafts, steps).run()
 
 
 def prune(reals: Iterable[str], kept: Iterable[str]) -> None:
-    """Remove the directories that held these files and are now empty, up to those that must be kept."""
+    """Remove the directories that contained these files and are now empty, up to those that must be kept."""
     kept = list(kept)
     for real in reals:
         with contextlib.suppress(OSError):
@@ -40,7 +40,7 @@ class _Commit:
         self._aside: dict[str, str] = {}
 
     def run(self) -> None:
-        # Judged before anything moves: a path under a link that is to go must not count as existing.
+        # Checked before anything moves: a path under a link that is to go must not count as existing.
         present = [real for real in self._entries if _is_file_or_link(real)]
         for real in present:
             if (self._entries[real] or Entry()).origin != real:
@@ -121,7 +121,7 @@ class _Commit:
         draft.install(self._steps, mode, reversible=True)
 
     def _set_executable(self, real: str, executable: bool) -> None:
-        """Git knows only this one bit. Whoever may read the file may run it."""
+        """Set or clear the execute bit, the only one that git tracks. Whoever may read may also run."""
         old = stat.S_IMODE(os.stat(real).st_mode)
         if bool(old & stat.S_IXUSR) != executable:
             os.chmod(real, old | stat.S_IXUSR | (old & 0o044) >> 2 if executable else old & ~0o111)

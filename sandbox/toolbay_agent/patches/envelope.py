@@ -13,7 +13,7 @@ _LINE_NUMBERS = r"-(\d{1,18})(?:,\d+)? \+\d+(?:,\d+)?(?: @@.*)?"
 
 
 def parse(lines: list[str]) -> list[Batch]:
-    """Each change is a batch of its own, since it sees what those before it did."""
+    """Parse an envelope. Each change is a batch of its own, since it sees what those before it did."""
     batches = []
     is_open = False
     index = 0
@@ -90,12 +90,12 @@ def _hunks(lines: list[str], body: range) -> list[Hunk]:
             hunks.append(Hunk())
         elif not is_hunk_line(line):
             raise invalid(lines, index, "each line of a hunk must start with a space, `-` or `+`.")
-        elif (line and not hunks[-1].lines) or (hunks[-1].lines and not _only_parts(lines, index, body.stop)):
+        elif (line and not hunks[-1].lines) or (hunks[-1].lines and not _is_spacer(lines, index, body.stop)):
             hunks[-1].add(line)
     return [hunk for hunk in hunks if hunk.lines]
 
 
-def _only_parts(lines: list[str], index: int, end: int) -> bool:
+def _is_spacer(lines: list[str], index: int, end: int) -> bool:
     """Whether this is an empty line between two hunks."""
     return not lines[index] and index + 1 < end and lines[index + 1].startswith("@@")
 

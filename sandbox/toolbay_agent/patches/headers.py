@@ -25,23 +25,23 @@ def unquoted(name: str) -> str:
 
 
 def marker_name(line: str) -> str | None:
-    """The name on a `---` or `+++` line, with its prefix. None stands for no file."""
+    """Return the name on a `---` or `+++` line, with its prefix, or None for no file."""
     name, tab, _ = line[4:].removesuffix("\r").partition("\t")
     name = unquoted(name if tab else re.sub(_TIME, "", name.strip()))
     return None if name == "/dev/null" else name
 
 
 def dated_at_epoch(line: str) -> bool:
-    """How `diff -N` marks the side on which a file is missing."""
+    """Whether a header is dated at the epoch, which is how `diff -N` marks a missing file."""
     return re.search(_EPOCH, line) is not None
 
 
 def git_names(line: str) -> Names:
-    """The two names after `diff --git`, with their prefixes, where they can be told apart."""
+    """Return the two names after `diff --git`, with their prefixes, where they can be told apart."""
     text = line.removeprefix("diff --git ").removesuffix("\r")
     if quoted := re.fullmatch(f'({_QUOTED}) (.+)|([^"]+) ({_QUOTED})', text):
         return unquoted(quoted[1] or quoted[3]), unquoted(quoted[2] or quoted[4])
-    # Names may hold spaces, but unless the file is renamed both are the same.
+    # Names may contain spaces, but unless the file is renamed both are the same.
     middle = len(text) // 2
     old, new = text[:middle], text[middle + 1 :]
     if text[middle : middle + 1] == " " and old.split("/", 1)[-1] == new.split("/", 1)[-1]:
@@ -51,7 +51,7 @@ def git_names(line: str) -> Names:
 
 
 def common_path(old: str | None, new: str | None) -> str | None:
-    """The one file that two names stand for, as `a/f` and `b/f`, or `f.orig` and `f`, stand for `f`."""
+    """Return the one file that two names stand for: `f` for `a/f` and `b/f`, or for `f.orig` and `f`."""
     if old is None or new is None:
         return (name := old or new) and _without_prefix(name)
     if old == new:
@@ -65,7 +65,7 @@ def common_path(old: str | None, new: str | None) -> str | None:
 
 
 def literal(path: str) -> str:
-    """In a repository, `~` is a name like any other."""
+    """Protect a leading `~` from expansion. In a repository it is a name like any other."""
     return f"./{path}" if path.partition("/")[0] == "~" else path
 
 

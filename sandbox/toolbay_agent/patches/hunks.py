@@ -15,7 +15,7 @@ from toolbay_agent.text.numbering import skip_lines, without_end
 from toolbay_agent.text.placeholders import views_for
 
 _COPIES = 4
-"""The most copies of a file's text that placing hunks and applying them hold at once."""
+"""The most copies of a file's text that placing hunks and applying them keep in memory at once."""
 
 
 class Patched(NamedTuple):
@@ -67,7 +67,7 @@ def apply_hunks(document: Document, change: FileChange, check: Callable[[], None
 
 
 def _sees_bom(change: FileChange, document: Document) -> bool:
-    """To git the mark is a part of the first line, which a patch of its making may remove or push down."""
+    """Whether the patch, like git, counts the BOM as part of the first line, and may remove or move it."""
     first, by_git = change.hunks[0], change.old_blob is not None
     if old := first.side("-"):
         return old[0].startswith(BOM) and (by_git or not document.data.startswith(BOM.encode()))
@@ -75,7 +75,7 @@ def _sees_bom(change: FileChange, document: Document) -> bool:
 
 
 def _place(document: Document, change: FileChange, check: Callable[[], None]) -> tuple[View, list[Place]]:
-    """The view that the hunks were made from, and their places in it."""
+    """Return the view that the hunks were made from, and their places in it."""
     old = (to_bytes(line) for hunk in change.hunks for line in hunk.side("-")) if document.masker else ()
     *likelier, last = views_for(document, b"".join(old))
     for view in likelier:
@@ -124,7 +124,7 @@ def _merge(
 
 
 def _extend(result: io.BytesIO, lines: bytes | memoryview, data: bytes) -> None:
-    """A line that was the last may have no end, and needs one once another follows."""
+    """Append lines to the result, first ending its last line if that has no line end."""
     if lines and result.tell() and bytes(result.getbuffer()[-1:]) != b"\n":
         result.write(b"\r\n" if data.endswith(b"\r\n", 0, data.rfind(b"\n") + 1) else b"\n")
     result.write(lines)

@@ -16,7 +16,7 @@ _FIRST_HEADER = r"(?m)^(?:(\*\*\* (?:Begin Patch|(?:Add|Update|Delete) File:))|d
 
 
 def parse(patch: str) -> list[Batch]:
-    """The changes, in order. Raises ToolError unless there is one and all are well formed."""
+    """Parse a patch into its changes, in order. Raise ToolError if there is none or any is malformed."""
     patch = patch.removeprefix(BOM)
     # Git ends its own lines with LF even around CRLF content, so here the whole patch was converted.
     if line_ending(patch) == "crlf":
@@ -42,7 +42,7 @@ def parse(patch: str) -> list[Batch]:
 
 
 def touched_paths(patch: str, access: Access = Access.ALL) -> list[str]:
-    """Every path that the `patch` tool would read, change, create or delete, as it would take them.
+    """List every path that the `patch` tool would read, change, create or delete, as it would take them.
 
     `access` narrows them to those that it would use in that way. Those of a git diff may start at the top of
     the repository, which only the sandbox knows.

@@ -18,7 +18,7 @@ from toolbay_agent.rules.access import Access
 from toolbay_agent.text.document import Document, Reserve
 from toolbay_agent.text.encodings import Encoding, by_bom
 
-MAX_HELD_BYTES = 512 * MIB
+MAX_BUFFERED_BYTES = 512 * MIB
 
 Action = Literal["added", "updated", "deleted", "moved", "copied"]
 
@@ -27,7 +27,7 @@ _EMPTY_BLOBS = ("e69de29", "473a0f4")
 
 @dataclass(frozen=True)
 class Entry:
-    """What a path is to hold."""
+    """What a path is to contain."""
 
     origin: str | None = None
     """The file on disk that this one is, perhaps under a new name. None for a new one."""
@@ -53,15 +53,15 @@ class Plan:
         self._encoding = encoding
         self._reserve = reserve
         self._paths = paths
-        self._ledger = ReadTracker(call)
+        self._reads = ReadTracker(call)
         self._max_bytes = call.session.policy.max_edit_bytes
-        self._held_bytes = 0
+        self._buffered_bytes = 0
         self._regular: set[str] = set()
         self._entries: dict[str, Entry | None] = {}
         self.effects: list[Effect] = []
 
     def add(self, batch: Batch) -> None:
-        """Every source is read before any is removed, and removed before any target is written."""
+        """Plan a batch: read every source, then remove sources, and only then write targets."""
         sources = [self._source(change) for change in batch]
         for change, (real, _) in zip(batch, sources, strict=True):
             if real is not None and change.source != change.target and not change.is_copy:
@@ -79,7 +79,7 @@ class Plan:
             )
 
     def result(self) -> dict[str, Entry | None]:
-        """What each real path that changes is to hold. None means nothing."""
+        """Map each real path that changes to its new entry, or to None if it is removed."""
         self._require_consistent()
         entries = dict(self._entries)
         replaced = self._regular - {entry.origin for entry in entries.values() if entry}
@@ -99,7 +99,7 @@ class Plan:
         return len(entry.content) == os.stat(real).st_size and entry.content == self._content(on_disk, real)
 
     def _require_consistent(self) -> None:
-        """No file may end up under another file, or under a link that could lead anywhere."""
+        """Raise if a file would end up under another file, or under a link that could lead anywhere."""
         for real, entry in self._entries.items():
             parent = real
             while entry and (parent := os.path.dirname(parent)) != "/":
@@ -135,7 +135,7 @@ class Plan:
         require_regular(status, path)
         self._regular.add(real)
         if not change.is_copy:
-            self._ledger.check(real, path)
+            self._reads.check(real, path)
         return Entry(real)
 
     def _target(self, path: str) -> str:
@@ -146,7 +146,7 @@ class Plan:
         if real in self._entries:
             is_taken = self._entries[real] is not None
         else:
-            # A directory may give way, if the patch empties it.
+            # A directory may be replaced, if the patch empties it.
             is_taken = os.path.lexists(real) and not is_directory(real) and not self._under_removed(real)
         if is_taken:
             raise ToolError(
@@ -166,7 +166,7 @@ class Plan:
         return False
 
     def _resolve(self, path: str, *, follow: bool) -> str:
-        """Like the path policy's, except that a link that the patch has removed leads nowhere."""
+        """Resolve a path as the path policy does, but without following a link that the patch changes."""
         parts = self._paths.absolute(path).split("/")
         for count in range(2, len(parts) + 1) if self._entries else ():
             if os.path.islink(link := "/".join(parts[:count])):
@@ -221,7 +221,7 @@ class Plan:
         return apply_binary(old, change.binary, change.paths[0], self._max_bytes)
 
     def _require_emptied(self, change: FileChange, entry: Entry) -> None:
-        """A deletion that lists the file's lines must list them all."""
+        """Raise if a deletion lists some of the file's lines, but not all."""
         lists_content = change.hunks or (change.old_blob or "").startswith(_EMPTY_BLOBS)
         if not lists_content:
             return
@@ -240,9 +240,9 @@ class Plan:
         return read_for_change(entry.origin, shown, self._max_bytes, self._reserve)
 
     def _account(self, entry: Entry, shown: str) -> None:
-        self._held_bytes += len(entry.content or b"")
-        if self._held_bytes > MAX_HELD_BYTES:
-            message = f"With {shown}, the patch changes over {MAX_HELD_BYTES} bytes of files. Split it."
+        self._buffered_bytes += len(entry.content or b"")
+        if self._buffered_bytes > MAX_BUFFERED_BYTES:
+            message = f"With {shown}, the patch changes over {MAX_BUFFERED_BYTES} bytes of files. Split it."
             raise ToolError(ErrorCode.TOO_LARGE, message)
 
 
@@ -257,7 +257,7 @@ def _is_executable(entry: Entry) -> bool | None:
 
 
 def _only_fills(change: FileChange) -> bool:
-    """`@@ -0,0 +1,n @@` alone: how some programs, and models, write a new file."""
+    """Whether a change is `@@ -0,0 +1,n @@` alone: how some programs, and models, write a new file."""
     hunks = change.hunks
     return len(hunks) == 1 and hunks[0].position == 0 and not hunks[0].side("-") and not change.old_blob
 

@@ -57,7 +57,7 @@ class _Parser:
         return [batch for batch in self._batches if batch]
 
     def _require_unbroken(self, line: str, stray: int) -> None:
-        """Where a file's changes go on after a line that ended them, that line is the one to mend."""
+        """Raise if a file's changes go on after a line that ended them. That line is the one to fix."""
         changes = line.startswith(("@@", "+", "-")) and not line.startswith(("--- ", "+++ "))
         if changes and stray < self._index and not self._peek(stray).startswith(("diff ", "Index: ")):
             raise invalid(
@@ -68,7 +68,7 @@ class _Parser:
             )
 
     def _require_harmless(self, line: str, in_prose: bool) -> None:
-        """Text between files is skipped, but never text that asks for a change."""
+        """Raise if text between files, which is otherwise skipped, asks for a change."""
         problem = None
         if line.startswith(("diff --cc ", "diff --combined ")):
             problem = "the combined diff of a merge can't be applied. Make a diff against one parent."
@@ -87,7 +87,7 @@ class _Parser:
         self._targets, self._edited, self._deleted = set(), set(), set()
 
     def _add(self, change: FileChange) -> None:
-        """A change that builds on an earlier one's result can't happen at once with it."""
+        """Add a change, in a new batch if it builds on the result of an earlier one."""
         source, target = change.source, change.target
         moves = None not in (source, target) and source != target
         if source is not None and not change.is_copy and source in (self._edited if moves else self._targets):
@@ -158,7 +158,7 @@ class _Parser:
         return mode
 
     def _binary(self) -> BinaryHunk:
-        """Git prints the way forward and then the way back, which is of no use here."""
+        """Parse a binary patch. Git prints the forward hunk and then the reverse one, which is not needed."""
         self._index += 1
         hunks = []
         while header := re.fullmatch(r"(literal|delta) (\d{1,18})\r?", self._peek()):
@@ -181,7 +181,7 @@ class _Parser:
                 hunk.add(line)
             self._index = end
             if counts and hunk.lines and len(hunk.side("+")) < counts[1]:
-                self._judge_short(hunk)
+                self._check_short_hunk(hunk)
             if ranges:
                 # A range that is empty names the line before it.
                 hunk.position = max(int(ranges[1]) - bool(hunk.side("-")), 0)
@@ -189,8 +189,8 @@ class _Parser:
                 hunks.append(hunk)
         return hunks
 
-    def _judge_short(self, hunk: Hunk) -> None:
-        """Wrong counts are forgiven, unless there is a sign that lines of the hunk would be lost."""
+    def _check_short_hunk(self, hunk: Hunk) -> None:
+        """Check a hunk that is shorter than its header says. Raise only if lines seem to be lost."""
         following = self._peek()
         is_next_part = following.startswith(("@@", "diff ", "Index: ", "```", "--")) or re.match(
             _COMMIT, following
@@ -208,7 +208,7 @@ class _Parser:
         hunk.may_be_cut = is_last and hunk.lines[-1].mark == "+"
 
     def _counted_end(self, old: int, new: int, trust_counts: bool) -> int | None:
-        """Where the hunk ends if its counts are right. Only they tell a removed `-- x` from a header."""
+        """Find a hunk's end if its counts are right. Only they tell a removed `-- x` from a header."""
         index = self._index
         while old > 0 or new > 0 or self._peek(index).startswith("\\ "):
             line = self._peek(index)
@@ -245,7 +245,7 @@ class _Parser:
         return self._at_markers(index) and self._peek(index + 2).startswith("@@")
 
     def _at_signature(self, index: int) -> bool:
-        """The end of a mail, as opposed to the removal of a line that reads `- `."""
+        """Whether a mail's signature starts here, as opposed to the removal of a line that reads `- `."""
         if not self._is_mail or self._peek(index) not in ("-- ", "--"):
             return False
         following = self._peek(index + 1)
