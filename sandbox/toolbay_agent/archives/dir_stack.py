@@ -1,4 +1,4 @@
-"""The way down from an archive's target to the directory that is being filled."""
+"""The stack of open directories from an archive's target down to the one that is being filled."""
 
 import contextlib
 import os
@@ -16,8 +16,8 @@ class _Level:
     """The mode and the time, in nanoseconds, that it gets when it is left."""
 
 
-class Descent:
-    """Holds each directory on the way open, and never passes through a link, so it can't leave the target.
+class DirStack:
+    """Keeps each directory on the path open, and never follows a link, so it can't leave the target.
 
     A directory gets its mode and time only when it is left: until then it must be writable, and each new
     entry would change its time again.
@@ -29,7 +29,7 @@ class Descent:
         """The inodes of the directories that the archive described, in case it comes back to one."""
 
     def enter(self, names: list[str]) -> int:
-        """A descriptor of the directory, made if need be, which is valid until the next call."""
+        """Enter a directory, making it if need be. The returned descriptor is valid until the next call."""
         shared = 0
         for level, name in zip(self._levels[1:], names, strict=False):
             if level.name != name:
@@ -41,8 +41,8 @@ class Descent:
             self._step_into(name)
         return self._levels[-1].fd
 
-    def describe(self, mode: int, mtime_ns: int) -> None:
-        """Say how the directory last entered must end up. The target itself stays as it is."""
+    def set_metadata(self, mode: int, mtime_ns: int) -> None:
+        """Set the final mode and time of the directory last entered. The target itself stays as it is."""
         if len(self._levels) == 1:
             return
         parent, level = self._levels[-2:]
@@ -66,7 +66,7 @@ class Descent:
         self._levels.append(_Level(name, os.open(name, _OPEN_FLAGS, dir_fd=parent)))
         status = os.fstat(self._levels[-1].fd)
         if status.st_ino in self._described:
-            self.describe(stat.S_IMODE(status.st_mode), status.st_mtime_ns)
+            self.set_metadata(stat.S_IMODE(status.st_mode), status.st_mtime_ns)
 
     def _leave(self) -> None:
         level = self._levels.pop()

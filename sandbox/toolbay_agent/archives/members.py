@@ -14,7 +14,7 @@ from toolbay_agent.policy import MIB
 
 BLOCK_BYTES = 512
 MAX_HEADER_BYTES = MIB
-"""The extended headers of one member together, and likewise its map of holes."""
+"""The limit for the extended headers of one member together, and likewise for its map of holes."""
 MAX_PADDING_BYTES = 64 * MIB
 
 Kind = Literal["file", "directory", "symlink", "hard_link", "fifo", "device"]
@@ -45,13 +45,13 @@ class Member:
     mode: int
     mtime_ns: int
     size_bytes: int
-    """Of a file, with its holes."""
+    """A file's size, including its holes."""
     content: Iterator[tuple[int, memoryview]]
     """A file's data by offset; what lies between is zeros. Valid until the next member is taken."""
 
 
 def members(source: Source) -> Iterator[Member]:
-    """Raises InvalidArchive unless the stream is one whole archive, with its closing block."""
+    """Yield the members. Raise InvalidArchive unless the stream is one whole archive, with its end block."""
     while True:
         start = source.offset
         try:
@@ -73,7 +73,7 @@ def members(source: Source) -> Iterator[Member]:
 
 
 def _headers(source: Source) -> tuple[bytes, dict[bytes, bytes]]:
-    """A member's own header, and the fields from the extended headers before it."""
+    """Read a member's own header, and the fields from the extended headers before it."""
     fields: dict[bytes, bytes] = {}
     limit = source.offset + MAX_HEADER_BYTES
     while (header := source.read(BLOCK_BYTES)) != _END:
@@ -94,7 +94,7 @@ def _headers(source: Source) -> tuple[bytes, dict[bytes, bytes]]:
 
 
 def _member(source: Source, header: bytes, fields: dict[bytes, bytes]) -> tuple[Member, int]:
-    """The member, and the offset at which the next one starts."""
+    """Parse a member. Also return the offset at which the next one starts."""
     type_ = header[156:157]
     name = _text(header[:100])
     if header[257:263] == b"ustar\0" and (prefix := _text(header[345:500])):
@@ -149,7 +149,7 @@ def _gnu_runs(source: Source, header: bytes) -> list[Run]:
 
 
 def _pax_runs(source: Source) -> list[Run]:
-    """The map comes first in the data: a count of runs, then their numbers, each on a line."""
+    """Read a pax map of holes from the start of the data: a count of runs, then their numbers, one a line."""
     limit = source.offset + MAX_HEADER_BYTES
     count, _, first = source.read(BLOCK_BYTES).partition(b"\n")
     wanted = 2 * _decimal(count)
@@ -163,7 +163,7 @@ def _pax_runs(source: Source) -> list[Run]:
 
 
 def _pax_fields(data: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Each record is `LENGTH KEY=VALUE` and a newline, and its length counts all of that."""
+    """Yield the pax records. Each is `LENGTH KEY=VALUE` and a newline, and its length counts all of that."""
     at = 0
     while at < len(data) and data[at]:
         space = data.index(b" ", at, at + _MAX_LENGTH_DIGITS)
@@ -197,7 +197,7 @@ def _text(field: bytes) -> bytes:
 
 
 def _number(field: bytes) -> int:
-    """Octal digits, or after a marking byte, base 256."""
+    """Parse a numeric field: octal digits, or base 256 after a marker byte."""
     if field[0] == 0x80:
         return int.from_bytes(field[1:])
     if field[0] == 0xFF:

@@ -17,14 +17,14 @@ from toolbay_agent.rules.path_rules import PathRules
 _MAX_REMEMBERED_LINKS = 50_000
 """Past this many files with hard links, the further ones are packed as copies."""
 _GZIP_LEVEL = 1
-"""The sandbox's processor is slower than the way out."""
+"""The fastest level, since the sandbox's CPU is slower than its connection."""
 _TYPES = {
     stat.S_IFREG: tarfile.REGTYPE,
     stat.S_IFDIR: tarfile.DIRTYPE,
     stat.S_IFLNK: tarfile.SYMTYPE,
     stat.S_IFIFO: tarfile.FIFOTYPE,
 }
-"""Sockets and devices hold no data, and are left out."""
+"""Sockets and devices contain no data, and are left out."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,7 +54,7 @@ class Packing:
         yield bytes(2 * tarfile.BLOCKSIZE)
 
     def _entries(self) -> Iterator[tuple[str, str, os.stat_result]]:
-        """Each one's path, name in the archive and status, in a fixed order with parents first."""
+        """Yield each entry's path, name in the archive and status, in a fixed order with parents first."""
         base, name = os.path.split(self.root)
         pending = [name]
         if stat.S_ISDIR(self._admitted(os.stat(self.root), self.root).st_mode):
@@ -114,16 +114,16 @@ def _header(name: str, status: os.stat_result, link: str = "") -> bytes:
 
 
 def gathered(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """The same bytes, with small pieces joined so that each is worth a frame."""
-    held: list[bytes] = []
+    """Yield the same bytes, with small pieces joined so that each is worth a frame."""
+    buffered: list[bytes] = []
     size = 0
     for piece in pieces:
-        if held and size + len(piece) > CHUNK_BYTES:
-            yield b"".join(held)
-            held, size = [], 0
-        held.append(piece)
+        if buffered and size + len(piece) > CHUNK_BYTES:
+            yield b"".join(buffered)
+            buffered, size = [], 0
+        buffered.append(piece)
         size += len(piece)
-    yield b"".join(held)
+    yield b"".join(buffered)
 
 
 def gzipped(chunks: Iterable[bytes]) -> Iterator[bytes]:

@@ -57,7 +57,7 @@ _COMPRESSIONS: dict[bytes, tuple[str, Callable[[], Any]]] = {
 
 
 def plain(upload: Iterable[bytes]) -> Iterator[bytes]:
-    """The upload, decompressed in pieces of a bounded size. Its checksum is only checked at its end."""
+    """Decompress the upload in pieces of a bounded size. Its checksum is only checked at its end."""
     chunks = iter(upload)
     head = b""
     while len(head) < _TAR_MAGIC.stop and (chunk := next(chunks, None)) is not None:
@@ -107,10 +107,10 @@ class Source:
     def __init__(self, chunks: Iterable[bytes]) -> None:
         self.offset = 0
         self._chunks = iter(chunks)
-        self._held = memoryview(b"")
+        self._buffer = memoryview(b"")
 
     def pieces(self, count: int) -> Iterator[memoryview]:
-        """Exactly `count` bytes, or InvalidArchive."""
+        """Yield exactly `count` bytes, or raise InvalidArchive."""
         while count:
             if not (piece := self.some(count)):
                 raise InvalidArchive(f"The archive is cut short at byte {self.offset}, or is not a tar.")
@@ -121,9 +121,9 @@ class Source:
         return b"".join(self.pieces(count))
 
     def some(self, most: int = _PIECE_BYTES) -> memoryview:
-        """The next bytes, which are none only at the end."""
-        while not self._held and (chunk := next(self._chunks, None)) is not None:
-            self._held = memoryview(chunk)
-        piece, self._held = self._held[:most], self._held[most:]
+        """Read the next bytes. The result is empty only at the end."""
+        while not self._buffer and (chunk := next(self._chunks, None)) is not None:
+            self._buffer = memoryview(chunk)
+        piece, self._buffer = self._buffer[:most], self._buffer[most:]
         self.offset += len(piece)
         return piece

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from toolbay_agent.archives.dir_stack import Descent
+from toolbay_agent.archives.dir_stack import DirStack
 from toolbay_agent.archives.members import Member, members
 from toolbay_agent.archives.source import InvalidArchive, Source, plain
 from toolbay_agent.definition import MAX_PATH_CHARS
@@ -21,13 +21,13 @@ _MAX_TIME_NS = 2**63 - 1
 
 
 @dataclass
-class Tally:
+class Progress:
     written: int = 0
     skipped: int = 0
     size_bytes: int = 0
     last_name: str = ""
 
-    def account(self) -> str:
+    def summary(self) -> str:
         if not self.written:
             return "Nothing was written."
         return f"Members written, each whole: {self.written}, the last being {self.last_name!r}."
@@ -44,29 +44,29 @@ class Unpacking:
     """Raises to stop the work."""
     rules: PathRules | None = None
 
-    def run(self, upload: Iterable[bytes]) -> Tally:
-        """Each member takes its place whole or not at all. A ToolError says how many had done so."""
-        tally = Tally()
+    def run(self, upload: Iterable[bytes]) -> Progress:
+        """Unpack an upload. Each member is written whole or not at all; a ToolError says how many were."""
+        progress = Progress()
         try:
             with contextlib.ExitStack() as stack:
                 writer = None
                 for member in members(Source(self._bounded(plain(upload)))):
-                    self._admit(member, tally)
+                    self._admit(member, progress)
                     # Only now, so that a body that is no archive leaves no directory behind.
                     writer = writer or stack.enter_context(contextlib.closing(_Writer(self)))
                     if writer.write(member):
-                        tally.written += 1
-                        tally.size_bytes += member.size_bytes
-                        tally.last_name = member.name
+                        progress.written += 1
+                        progress.size_bytes += member.size_bytes
+                        progress.last_name = member.name
                     else:
-                        tally.skipped += 1
+                        progress.skipped += 1
         except ToolError as error:
-            raise ToolError(error.code, f"{error.message} {tally.account()}") from error
+            raise ToolError(error.code, f"{error.message} {progress.summary()}") from error
         _make_target(self.root)
-        return tally
+        return progress
 
     def _bounded(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
-        """Headers and members that are left out count too: a little compressed data can hold many."""
+        """Enforce the size limit on headers and skipped members too: little compressed data can pack many."""
         total = 0
         for piece in pieces:
             self.check()
@@ -77,11 +77,11 @@ class Unpacking:
         if size_bytes > self.max_bytes:
             raise ToolError(ErrorCode.TOO_LARGE, f"The archive unpacks to over {self.max_bytes} bytes.")
 
-    def _admit(self, member: Member, tally: Tally) -> None:
+    def _admit(self, member: Member, progress: Progress) -> None:
         self.check()
-        if tally.written + tally.skipped >= self.max_members:
+        if progress.written + progress.skipped >= self.max_members:
             raise ToolError(ErrorCode.TOO_LARGE, f"The archive has over {self.max_members} members.")
-        self._check_size(tally.size_bytes + member.size_bytes)
+        self._check_size(progress.size_bytes + member.size_bytes)
         for name in (member.name, member.link):
             if len(name) > MAX_PATH_CHARS or "\0" in name:
                 raise InvalidArchive(f"The name {name[:200]!r} is too long or has a NUL in it.")
@@ -100,16 +100,16 @@ class _Writer:
     def __init__(self, job: Unpacking) -> None:
         _make_target(job.root)
         self._job = job
-        self._descent = Descent(job.root)
+        self._dir_stack = DirStack(job.root)
         self._temporary = Temporary()
         self._draft = self._temporary.name
 
     def close(self) -> None:
         self._temporary.close()
-        self._descent.close()
+        self._dir_stack.close()
 
     def write(self, member: Member) -> bool:
-        """Returns False for a member that is left out: a device, or one with no name left."""
+        """Write a member. Return False if it is skipped: a device, or one with no name left."""
         names = self._names(member.name)
         if not names or member.kind == "device":
             return False
@@ -119,7 +119,7 @@ class _Writer:
         try:
             if member.kind == "directory":
                 self._enter(names, member)
-                self._descent.describe(mode, mtime_ns)
+                self._dir_stack.set_metadata(mode, mtime_ns)
             else:
                 parent = self._enter(names[:-1], member)
                 self._temporary.place_in(os.path.join(self._job.root, *names[:-1]))
@@ -152,12 +152,12 @@ class _Writer:
 
     def _enter(self, names: list[str], member: Member) -> int:
         try:
-            return self._descent.enter(names)
+            return self._dir_stack.enter(names)
         except NotADirectoryError:  # Also what a link on the way gives.
-            return self._descent.enter(self._resolved(names, member))
+            return self._dir_stack.enter(self._resolved(names, member))
 
     def _resolved(self, names: list[str], member: Member) -> list[str]:
-        """Where a directory under the target really is, which must be under the target too."""
+        """Resolve the links in a directory's path. Raise unless the result is under the target too."""
         root = self._job.root
         real = os.path.realpath(os.path.join(root, *names))
         if not is_under(real, root):
@@ -165,7 +165,7 @@ class _Writer:
         return [name for name in real[len(root) :].split("/") if name]
 
     def _replace(self, parent: int, name: str, member: Member, mode: int, mtime_ns: int) -> None:
-        """A rename replaces the entry itself, so nothing is written through a link of either kind."""
+        """Put a member in place by a rename, so that nothing is written through a hard or symbolic link."""
         draft = self._draft
         try:
             if member.kind == "hard_link":
