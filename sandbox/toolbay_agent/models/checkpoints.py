@@ -1,4 +1,4 @@
-"""What callers are told of checkpoints."""
+"""The checkpoint data that callers receive."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -13,7 +13,7 @@ MAX_LEFT_OUT = 20
 REFERENCE = {"min_length": 1, "max_length": MAX_LABEL_CHARS}
 """Field metadata for a checkpoint's id or label."""
 AUTO_SCAN_S = 60
-"""How long an automatic checkpoint may hold up a call, before it and again after it."""
+"""How long an automatic checkpoint may delay a call, before it and again after it."""
 
 Kind = Literal["manual", "call", "found", "before_restore", "after_restore"]
 Status = Literal["added", "changed", "removed"]
@@ -120,7 +120,7 @@ class Checkpoint(Data):
 
 
 def in_words(changes: Changes) -> str:
-    """Such as `added a.py, b.py and 3 more; removed c.py`."""
+    """Summarise changes, such as `added a.py, b.py and 3 more; removed c.py`."""
     parts = []
     for status, total in vars(changes.counts).items():
         names = [whole_if_short(printable(name)) for name in getattr(changes, status)[:_NAMED]]

@@ -22,7 +22,7 @@ _HEADLINE_CHARS = 200
 
 
 def described(text: str, default: Any = MISSING, bounds: Mapping[str, int] | None = None) -> Any:
-    """A field of a base class. A docstring would not reach the schemas of the classes that inherit it."""
+    """Declare a base class's field with a description. A docstring would not reach subclasses' schemas."""
     return field(default=default, metadata={"description": text, **(bounds or {})})
 
 
@@ -84,7 +84,7 @@ class ProcessInfo(ProcessStatus):
 
 
 def restored(saved: dict[str, Any]) -> ProcessStatus:
-    """A status that an earlier agent saved. Nothing that it ran has survived it."""
+    """Load a status that an earlier sandbox agent saved. Nothing that it ran has survived it."""
     status = ProcessStatus(**saved)
     return replace(status, state="lost") if status.state == "running" else status
 
@@ -97,7 +97,7 @@ def signal_name(number: int) -> str:
 
 
 def signal_number(given: str | int) -> int:
-    """Takes `TERM`, `sigterm`, `15` and "15" alike."""
+    """Parse a signal, given as `TERM`, `sigterm`, `15` or "15"."""
     name = str(given).strip().upper().removeprefix("-").removeprefix("SIG")
     known = {str(int(number)): int(number) for number in signal.valid_signals()}
     known |= {member.removeprefix("SIG"): int(value) for member, value in signal.Signals.__members__.items()}
@@ -110,13 +110,13 @@ def signal_number(given: str | int) -> int:
 
 
 def headline(command: str) -> str:
-    """The command on one line of a list."""
+    """Shorten a command to one line for a list."""
     line = command.strip().replace("\n", "\\n")
     return line if len(line) <= _HEADLINE_CHARS else f"{line[:_HEADLINE_CHARS]}…"
 
 
 def fate(status: ProcessStatus) -> str:
-    """A few words that follow "the command"."""
+    """Describe a command's state or outcome, in a few words that follow "the command"."""
     if status.state == "running":
         return "is running"
     if status.state == "lost":
@@ -133,28 +133,28 @@ def fate(status: ProcessStatus) -> str:
 
 
 def limits_met(status: Ending, setup: Setup) -> list[str]:
-    """A sentence for each of the sandbox's limits that the command ran into."""
-    said = []
+    """Return a sentence for each of the sandbox's limits that the command ran into."""
+    sentences = []
     if status.out_of_memory:
-        said.append(
+        sentences.append(
             f"Out of memory: the sandbox reached its limit of {setup.memory_mb} MiB, and the kernel killed "
             "at least one process. Use less memory, or run fewer things at once."
         )
     if status.too_many_processes:
-        said.append(
+        sentences.append(
             f"Too many processes: the sandbox reached its limit of {setup.pids} processes and threads. "
             "Run fewer at once, or kill some with the `process` tool."
         )
     if status.disk_full:
         limit = f" The sandbox may hold {setup.disk_mb} MiB, in one file or in all." if setup.disk_mb else ""
-        said.append(
+        sentences.append(
             f"Disk full: a file could not grow, and may be incomplete.{limit} "
             "Delete files that you don't need, or write less."
         )
-    return said + status.network_errors
+    return sentences + status.network_errors
 
 
 def timestamp() -> str:
-    """Now, in RFC 3339."""
+    """Return the current time in RFC 3339."""
     seconds, nanoseconds = divmod(time.time_ns(), 10**9)
     return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{nanoseconds // 1000:06}Z"

@@ -1,4 +1,4 @@
-"""What a call does with a file, which decides the rules that hold for it."""
+"""What a call does with a file, which decides the rules that apply to it."""
 
 from enum import IntFlag
 

@@ -1,4 +1,4 @@
-"""The globs of rules, for the service and the agent alike.
+"""The globs of rules, for the service and the sandbox agent alike.
 
 A glob is a row of steps for each alternative. The steps that a text has reached are the bits of one integer,
 so matching takes linear time.
@@ -48,7 +48,7 @@ class Automaton:
         self.start = skip(starts, self._repeating)
 
     def advance(self, reached: int, char: str) -> int:
-        """The steps that are reached after one more character."""
+        """Return the steps that are reached after one more character."""
         takers = self._takers.get(char)
         if takers is None:
             takers = sum(bits for step, bits in self.steps.items() if self._takes(step, char))
@@ -58,7 +58,7 @@ class Automaton:
         return skip(taken & self._repeating | (taken & ~self._repeating) << 1, self._repeating)
 
     def remembers(self, char: str) -> bool:
-        """Whether a character is costly only once. There are too many to remember them all."""
+        """Whether a character's matching steps are cached. There are too many characters to cache all."""
         return char.isascii()
 
     def _takes(self, step: Step, char: str) -> bool:
@@ -108,7 +108,7 @@ def _bounded(alternatives: list[list[Step]]) -> list[list[Step]]:
 
 
 def choices(pattern: str) -> list[str]:
-    """The pattern with each `{a,b}` written out."""
+    """Expand each `{a,b}` in a pattern."""
     done, pending = [], [pattern]
     while pending:
         choice = pending.pop()
@@ -126,7 +126,7 @@ def choices(pattern: str) -> list[str]:
 
 
 def steps_of(pattern: str, *, stop: tuple[str, ...], gap: tuple[str, ...] = ()) -> Iterator[Step]:
-    """The steps of one word or name, whose wildcards match anything but the characters of `stop`.
+    """Yield the steps of one word or name, whose wildcards match anything but the characters of `stop`.
 
     Those of `gap` are matched by `*` alone.
     """

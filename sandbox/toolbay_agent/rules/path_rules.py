@@ -1,6 +1,6 @@
 """Applies a call's rules to the files that it meets: behind a link, or in a walk.
 
-The service has judged the paths that the call names, as they are written.
+The service has checked the paths that the call names, as they are written.
 """
 
 import functools
@@ -37,44 +37,44 @@ class _State(dict[str, "_State"]):
     States are made when first needed, so that most characters cost one lookup however many rules there are.
     """
 
-    def __init__(self, reached: tuple[int, ...], following: Callable[["_State", str], "_State"]) -> None:
+    def __init__(self, reached: tuple[int, ...], next_state: Callable[["_State", str], "_State"]) -> None:
         self.reached = reached
         self.verdicts: dict[tuple[Access, bool], Objection | None] = {}
-        self._following = following
+        self._next_state = next_state
 
     def __missing__(self, char: str) -> "_State":
-        return self._following(self, char)
+        return self._next_state(self, char)
 
 
 class PathRules:
-    """For one call. Every path here is absolute and normalised."""
+    """One call's rules on paths. Every path here is absolute and normalised."""
 
     def __init__(self, layers: Sequence[PathLayer], *, home: str, workspace: str) -> None:
         self._layers = layers
         keys = dict.fromkeys(_key(rule) for layer in layers for rule in layer["rules"] if rule["path"])
-        self._places = {key: place for place, key in enumerate(keys)}
+        self._indexes = {key: index for index, key in enumerate(keys)}
         self._globs = [_glob(pattern, home, below) for pattern, below in keys]
         self._states: dict[tuple[int, ...], _State] = {}
         self._room = _MAX_KEPT_CELLS
-        self._start = _State(tuple(glob.start for glob in self._globs), self._following)
+        self._start = _State(tuple(glob.start for glob in self._globs), self._next_state)
         bases = map(os.path.normpath, (workspace, home))
         self._bases = [(real, path) for path in bases if (real := real_path(path)) != path]
         """The directories that rules are written for, where they are links: the real path, and theirs."""
         self._walked: list[tuple[str, str]] = []
-        """The same for the directories that the call has been admitted to."""
+        """The real and the given path of each directory that the call has been admitted to."""
 
     def objection(self, real: str, access: Access, *, named: bool = False) -> Objection | None:
-        """What keeps the call from a real path, if anything does.
+        """Return why the call may not use a real path, or None if it may.
 
         A file that a walk meets is covered by the walk's own admission, unless a rule on a path objects. One
         that is `named` stands for a path of the caller's, and must be allowed as if the caller had given it.
         """
         for path in _spellings(real, [*self._bases, *self._walked]):
-            if found := self._judge(path, access, with_defaults=False):
+            if found := self._decide(path, access, with_defaults=False):
                 return found
         if not named or any(is_under(real, directory) for directory, _ in self._walked):
             return None
-        verdicts = [self._judge(path, access, with_defaults=True) for path in _spellings(real, self._bases)]
+        verdicts = [self._decide(path, access, with_defaults=True) for path in _spellings(real, self._bases)]
         return verdicts[0] if all(verdicts) else None
 
     def admit(self, real: str, given: str, access: Access) -> None:
@@ -88,7 +88,7 @@ class PathRules:
             self._walked.append((real, given))
 
     def admit_tree(self, real: str, access: Access, check: Callable[[], None], advice: str = "") -> None:
-        """Raise if a directory holds anything that the call may not use."""
+        """Raise if a directory contains anything that the call may not use."""
         for entry in bottom_up(real):
             check()
             self.admit_entry(entry.path(real), real, access, advice)
@@ -99,12 +99,12 @@ class PathRules:
             raise found.error(f"{self.outermost(real, top, access)}, in {top}, is denied", advice)
 
     def outermost(self, real: str, top: str, access: Access) -> str:
-        """A denied path, or the highest denied directory that it lies in under `top`."""
+        """Return the highest denied directory under `top` that contains a denied path, or else the path."""
         while len(parent := real.rpartition("/")[0]) > len(top) and self.objection(parent, access):
             real = parent
         return real
 
-    def _judge(self, path: str, access: Access, *, with_defaults: bool) -> Objection | None:
+    def _decide(self, path: str, access: Access, *, with_defaults: bool) -> Objection | None:
         state: _State = functools.reduce(operator.getitem, path.rstrip("/") + "/", self._start)
         if (key := (access, with_defaults)) not in state.verdicts:
             layers = (layer for layer in self._layers if layer["access"] & (access | Access.NAME))
@@ -115,29 +115,29 @@ class PathRules:
     def _verdict(self, layer: PathLayer, state: _State, with_defaults: bool) -> Objection | None:
         for rule in layer["rules"]:
             if rule["path"]:
-                place = self._places[_key(rule)]
-                applies = bool(state.reached[place] & self._globs[place].ends)
+                index = self._indexes[_key(rule)]
+                applies = bool(state.reached[index] & self._globs[index].ends)
             else:
                 applies = with_defaults or rule["decision"] == "allow"
             if applies:
                 return None if rule["decision"] == "allow" else _objection(layer, rule)
         return None
 
-    def _following(self, state: _State, char: str) -> _State:
+    def _next_state(self, state: _State, char: str) -> _State:
         pairs = zip(self._globs, state.reached, strict=True)
         reached = tuple(steps and glob.advance(steps, char) for glob, steps in pairs)
-        following = self._states.get(reached)
-        if following is None:
-            following = _State(reached, self._following)
+        next_state = self._states.get(reached)
+        if next_state is None:
+            next_state = _State(reached, self._next_state)
             self._room -= len(reached) + 16
         if self._room > 0:
-            self._states[reached] = state[char] = following
+            self._states[reached] = state[char] = next_state
             self._room -= 1
-        return following
+        return next_state
 
 
 def _key(rule: PathRule) -> tuple[str, bool]:
-    """Its glob, and whether it covers all under a match, as a deny or an ask rule does."""
+    """Return a rule's glob, and whether it covers all under a match, as a deny or an ask rule does."""
     return rule["path"] or "", rule["decision"] != "allow"
 
 
@@ -147,7 +147,7 @@ def _glob(pattern: str, home: str, below: bool) -> Automaton:
 
 
 def _spellings(real: str, aliases: Sequence[tuple[str, str]]) -> Iterator[str]:
-    """The paths by which a rule may know a file."""
+    """Yield the paths by which a rule may know a file."""
     yield real
     for directory, alias in aliases:
         if directory != alias and is_under(real, directory):
