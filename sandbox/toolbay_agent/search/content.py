@@ -1,7 +1,7 @@
 """A page of matching lines.
 
 Each line of context belongs to one match: to the one before it if that reaches it, else to the one after.
-A page holds whole matches with their context, so pages that follow each other repeat and lose nothing.
+A page contains whole matches with their context, so pages that follow each other repeat and lose nothing.
 """
 
 import contextlib
@@ -80,7 +80,7 @@ class ContentPage:
         self.undecodable |= lines.copies.invalid
 
     def _files(self, found: Found | None, offset: int, size: int) -> tuple[list[bytes], int]:
-        """The files that the page and the match after it lie in, and their matches before the page."""
+        """Return the files that the page and the match after it lie in, and their matches before the page."""
         if found is None:
             return [self._walk.scope.file or b""], offset
         if self._query.multiline:
@@ -112,7 +112,7 @@ class ContentPage:
         return True
 
     def _add_what_fits(self, lines: list[str], at: int) -> None:
-        """For a match that is too much for a page of its own: the lines nearest to it."""
+        """Add the lines nearest to a match whose context is too large for a page of its own."""
         whole, lines[at] = lines[at], shortened(lines[at], self._limits)
         trial, kept = Page(self._limits), []
         for index in sorted(range(len(lines)), key=lambda index: abs(index - at)):
@@ -125,7 +125,7 @@ class ContentPage:
         self.cut_context = len(kept) < len(lines)
 
     def _render(self, line: Line) -> tuple[str, str, bool]:
-        """The line of output, the text in it, and whether that was cut."""
+        """Return the line of output, the text in it, and whether that was cut."""
         if line.path not in self._shown:
             self._shown[line.path] = self._walk.scope.display(line.path)
         text, cut = line.text(self._limits.grep_line_chars)
@@ -136,7 +136,7 @@ class ContentPage:
 
 
 def _groups(lines: Iterable[Line], context: Context, *, starts_late: bool) -> Iterator[_Group]:
-    """`starts_late` says that the lines of earlier files were passed over."""
+    """Group each match with its context. `starts_late` if the lines of earlier files were skipped."""
     group = _Group()
     last: Line | None = None
     for line in lines:

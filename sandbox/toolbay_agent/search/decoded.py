@@ -23,7 +23,7 @@ _COUNT = rb"/proc/self/fd/(\d+)\0(\d+)"
 
 
 def matching(walk: Walk, query: Query, keep: int, *options: str) -> Found:
-    """Like `Walk.matching`, with each file that needs it searched as a copy."""
+    """Search like `Walk.matching`, with each file that needs it searched as a copy."""
     if not (query.encoding or walk.call.session.masker):
         return walk.matching(query, keep, *options)
     listed = to_copy(walk, query, *options)
@@ -57,7 +57,7 @@ def matching(walk: Walk, query: Query, keep: int, *options: str) -> Found:
 
 
 def to_copy(walk: Walk, query: Query, *options: str) -> Found:
-    """The files in scope that need a copy: all with an encoding, and else those that may hold a secret."""
+    """Find the files in scope that need a copy: all with an encoding, else any that may have a secret."""
     if query.encoding:
         found = walk.files(MAX_FILES)
     elif masker := walk.call.session.masker:
@@ -72,7 +72,7 @@ def to_copy(walk: Walk, query: Query, *options: str) -> Found:
 
 class Copies:
     def __init__(self, walk: Walk, query: Query, *, binary: bool = False) -> None:
-        """Without `binary`, the copy of a binary file is empty."""
+        """Prepare to search decoded, masked copies. Without `binary`, the copy of a binary file is empty."""
         self._walk = walk
         self._named = query.encoding
         self._binary = binary

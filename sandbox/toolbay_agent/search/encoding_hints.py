@@ -13,7 +13,7 @@ from toolbay_agent.text import encodings
 from toolbay_agent.text.numbering import counted
 
 _MAX_FILES = 20_000
-_PATIENCE_S = 1.0
+_SNIFF_TIMEOUT_S = 1.0
 _MORE, _NO_MORE = rb"[\x80-\xBF]", rb"(?:[^\x80-\xBF]|$)"
 _INVALID_UTF8 = [
     rb"[\xC0\xC1\xF5-\xFF]|\xE0[\x80-\x9F]|\xED[\xA0-\xBF]|\xF0[\x80-\x8F]|\xF4[\x90-\xBF]",
@@ -25,7 +25,7 @@ _UTF16_OR_32 = [rb"(?:[\t -~]\x00){3}|^\xFF\xFE\x00\x00|^\x00\x00\xFE\xFF"]
 
 
 def notice(walk: Walk, query: Query, found: Found, shown: set[bytes], *, is_empty: bool) -> str | None:
-    """`shown` has the files of which a line with undecodable bytes is in the result."""
+    """Warn of files in another encoding. `shown` has those with an undecodable line in the result."""
     if query.encoding:
         files = _listed(walk, {*found.invalid, *shown})
         return f"Not valid {query.encoding.name}, so matches may be missing: {files}." if files else None
@@ -47,15 +47,15 @@ def _listed(walk: Walk, paths: set[bytes]) -> str | None:
 
 
 def _not_utf8(walk: Walk, *, wide_only: bool) -> tuple[list[bytes], bool]:
-    """The text files that ripgrep can't decode, and whether that is all of them."""
+    """Return the text files that ripgrep can't decode, and whether that is all of them."""
     patterns = [b"(?-u:%s)" % pattern for pattern in _UTF16_OR_32 + ([] if wide_only else _INVALID_UTF8)]
-    found = hints.look(
+    found = hints.search_again(
         walk, {}, lambda again: again.containing(patterns, _MAX_FILES, "--text", "--encoding=none")
     )
     if found is None:
         return [], False
     paths: list[bytes] = []
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _SNIFF_TIMEOUT_S
     for path, _ in found.first:
         if time.monotonic() > deadline:
             return paths, False

@@ -29,7 +29,7 @@ _NAMED_CLASSES = {
     "upper": "A-Z",
     "xdigit": "0-9a-fA-F",
 }
-_FAULTS = {
+_SYNTAX_ERRORS = {
     "[": "a [ is never closed",
     "{": "a { is never closed",
     "}": "a } closes nothing",
@@ -86,7 +86,7 @@ class Exclusions:
 
 
 def _expand(pattern: str) -> list[_Tokens]:
-    """The pattern's alternatives, with no braces left."""
+    """Return the pattern's alternatives, with no braces left."""
     if "\0" in pattern:
         raise _malformed(pattern, "it holds a NUL character")
     current: list[_Tokens] = [()]
@@ -103,14 +103,14 @@ def _expand(pattern: str) -> list[_Tokens]:
             if token == "}":
                 open_braces.pop()
                 current = [head + choice for head in heads for choice in choices]
-        elif token in _FAULTS:
-            raise _malformed(pattern, _FAULTS[token])
+        elif token in _SYNTAX_ERRORS:
+            raise _malformed(pattern, _SYNTAX_ERRORS[token])
         else:
             translated = _translate(token, pattern)
             current = [(*tokens, translated) for tokens in current]
         _check_size(pattern, len(current), sum(map(len, current)))
     if open_braces:
-        raise _malformed(pattern, _FAULTS["{"])
+        raise _malformed(pattern, _SYNTAX_ERRORS["{"])
     if not any(current):
         raise _malformed(pattern, "it is empty")
     return [tokens for tokens in dict.fromkeys(current) if tokens]
@@ -166,7 +166,7 @@ def _name_regex(segment: _Tokens) -> str:
 
 
 def _joined(runs: list[str], gap: str) -> str:
-    """Runs with a gap between each two. The first place where a middle run fits is never a wrong choice."""
+    """Join runs with a gap between each two. A middle run's first fit is never a wrong choice."""
     if len(runs) == 1:
         return runs[0]
     return runs[0] + "".join(f"(?>{gap}?{run})" for run in runs[1:-1] if run) + gap + runs[-1]
@@ -177,7 +177,7 @@ def _is_literal(segment: _Tokens) -> bool:
 
 
 def _ending(segment: _Tokens) -> str:
-    """The end of a name, in characters that mean the same in every dialect of glob."""
+    """Return the end of a name, in characters that mean the same in every dialect of glob."""
     plain = itertools.takewhile(lambda token: re.fullmatch(r"[\w.-]", token, re.ASCII), reversed(segment))
     ending = "".join(plain)[::-1]
     return "" if ending.endswith(".") else ending

@@ -1,4 +1,4 @@
-"""Second looks, which tell "there is none" from "a filter hid it". None of them ever fails a search."""
+"""Follow-up searches, which tell "there is none" from "a filter hid it". None ever fails a search."""
 
 import dataclasses
 import time
@@ -10,7 +10,7 @@ from toolbay_agent.search import decoded
 from toolbay_agent.search.query import Query
 from toolbay_agent.search.report import some_of
 from toolbay_agent.search.scope import Scope
-from toolbay_agent.search.walk import PATIENCE_S, SMALL_TREE_FILES, Found, Walk
+from toolbay_agent.search.walk import HINT_TIMEOUT_S, SMALL_TREE_FILES, Found, Walk
 from toolbay_agent.text.numbering import counted
 
 _MAX_BINARY_BYTES = 16 * 1024 * 1024
@@ -19,36 +19,36 @@ _INCLUDE = "Pass include_ignored=true"
 
 
 def binary_matches(walk: Walk, query: Query, found: Found) -> int | None:
-    """How many binary files match, which ripgrep passes over in silence. None if that is costly to learn."""
+    """Count the binary files that match, which ripgrep skips silently. None if that is costly to learn."""
     if walk.scope.file or not (walk.scope.exists and found.visited):
         return None if found.timed_out else 0
     if found.visited > SMALL_TREE_FILES or query.encoding:
         return None
     options = ("--max-count=1", f"--max-filesize={_MAX_BINARY_BYTES}")
-    both = look(walk, {}, lambda again: decoded.matching(again, query, 0, "--binary", *options))
+    both = search_again(walk, {}, lambda again: decoded.matching(again, query, 0, "--binary", *options))
     if both is None or both.timed_out:
         return None
     if both.visited < found.visited and both.files:
-        # Some files were too large for that look, so `found` is not what to compare it with.
-        text = look(walk, {}, lambda again: decoded.matching(again, query, 0, options[1]))
+        # Some files were too large for that search, so `found` is not what to compare it with.
+        text = search_again(walk, {}, lambda again: decoded.matching(again, query, 0, options[1]))
         return None if text is None or text.timed_out else max(both.files - text.files, 0)
     return max(both.files - found.files, 0)
 
 
 def irregular(walk: Walk, found: Found) -> list[bytes] | None:
-    """The links and special files that a search passed over. None if that is costly to learn."""
+    """Return the links and special files that a search skipped. None if that is costly to learn."""
     if found.irregular is not None or found.timed_out or found.visited > SMALL_TREE_FILES:
         return found.irregular
-    listed = look(walk, {"file_type": None}, lambda again: again.files(0))
+    listed = search_again(walk, {"file_type": None}, lambda again: again.files(0))
     return listed.irregular if listed and not listed.timed_out else None
 
 
 def why_no_files(walk: Walk) -> list[str | None]:
-    notices = [_glob_advice(walk.scope), _directories(walk)]
+    notices = [_glob_advice(walk.scope), _directory_hint(walk)]
     if walk.scope.exists and not walk.scope.filters.include_ignored:
         lifted = {"include_ignored": True}
         notices.append(
-            _hid(
+            _hidden_by(
                 walk, "Ignore files", lifted, _INCLUDE, lambda again: again.files(_EXAMPLES, with_links=True)
             )
         )
@@ -57,7 +57,7 @@ def why_no_files(walk: Walk) -> list[str | None]:
 
 def why_no_matches(walk: Walk, query: Query, found: Found) -> list[str | None]:
     filters = walk.scope.filters
-    masked = _masked(walk) if found.copied else None
+    masked = _secrets_hint(walk) if found.copied else None
     if walk.scope.file:
         return [masked]
     suspects: list[tuple[str, dict[str, Any], str]] = []
@@ -68,42 +68,42 @@ def why_no_matches(walk: Walk, query: Query, found: Found) -> list[str | None]:
     if filters.file_type:
         suspects.append(("The type filter", {"file_type": None}, "Change or drop `type`"))
     if found.visited > SMALL_TREE_FILES:
-        unsure = (_may_hide(who, remedy) for who, _, remedy in suspects)
+        unsure = (_may_hide(cause, remedy) for cause, _, remedy in suspects)
         return [masked, *unsure, "Binary files were not searched."]
 
     def search(again: Walk) -> Found:
         return decoded.matching(again, query, _EXAMPLES)
 
-    notices = [_hid(walk, *suspect, search) for suspect in suspects]
+    notices = [_hidden_by(walk, *suspect, search) for suspect in suspects]
     if len(suspects) > 1 and not any(notices):
-        lifted = {name: value for _, change, _ in suspects for name, value in change.items()}
+        overrides = {name: value for _, change, _ in suspects for name, value in change.items()}
         remedy = " and ".join(remedy.lower() for _, _, remedy in suspects).capitalize()
-        notices.append(_hid(walk, "The filters together", lifted, remedy, search))
+        notices.append(_hidden_by(walk, "The filters together", overrides, remedy, search))
     return [masked, *notices, _glob_advice(walk.scope) if filters.glob and not found.visited else None]
 
 
-def _masked(walk: Walk) -> str | None:
-    """The same whatever the pattern, so that it confirms no guess."""
+def _secrets_hint(walk: Walk) -> str | None:
+    """Say that secrets are masked, in the same words whatever the pattern, so that it confirms no guess."""
     masks = list(walk.call.session.masker.placeholders.values())
     return f"No part of a secret matches: it is searched as {some_of(masks, len(masks))}." if masks else None
 
 
-def _directories(walk: Walk) -> str | None:
-    """Whether the glob fits a directory, judged by the files in it."""
+def _directory_hint(walk: Walk) -> str | None:
+    """Return a hint if the glob matches a directory, judged by the files in it."""
     glob = walk.scope.filters.glob or ""
     if not walk.scope.exists or glob.startswith("!") or glob.endswith(("/", "**")):
         return None
     inside = f"{glob}/**" if "/" in glob else f"**/{glob}/**"
-    found = look(walk, {"glob": inside}, lambda again: again.files(1))
+    found = search_again(walk, {"glob": inside}, lambda again: again.files(1))
     if not (found and found.files):
         return None
     return f"The pattern fits a directory, but only files are listed. For the files in it, use {inside}"
 
 
-def _hid(
-    walk: Walk, who: str, lifted: dict[str, Any], remedy: str, search: Callable[[Walk], Found]
+def _hidden_by(
+    walk: Walk, cause: str, overrides: dict[str, Any], remedy: str, search: Callable[[Walk], Found]
 ) -> str | None:
-    """What the same search finds without a filter."""
+    """Report what the same search finds without a filter."""
     examples: list[str] = []
 
     def noting(again: Walk) -> Found:
@@ -111,23 +111,23 @@ def _hid(
         examples.extend(again.scope.display(path) for path, _ in found.first)
         return found
 
-    more = look(walk, lifted, noting)
+    more = search_again(walk, overrides, noting)
     if more and more.files:
         number = "at least " * more.timed_out + counted(more.files, "matching file", "matching files")
-        return f"{who} hid {number} ({some_of(examples, more.files)}). {remedy} to see what is hidden."
-    return _may_hide(who, remedy) if more is None or more.timed_out else None
+        return f"{cause} hid {number} ({some_of(examples, more.files)}). {remedy} to see what is hidden."
+    return _may_hide(cause, remedy) if more is None or more.timed_out else None
 
 
-def _may_hide(who: str, remedy: str) -> str:
-    return f"{who} may hide matches. {remedy} to be sure."
+def _may_hide(cause: str, remedy: str) -> str:
+    return f"{cause} may hide matches. {remedy} to be sure."
 
 
-def look(walk: Walk, lifted: dict[str, Any], search: Callable[[Walk], Found]) -> Found | None:
-    """Search again for a moment, with some filters changed. None if that fails."""
-    deadline = min(walk.deadline, time.monotonic() + PATIENCE_S)
+def search_again(walk: Walk, overrides: dict[str, Any], search: Callable[[Walk], Found]) -> Found | None:
+    """Search again briefly, with some filters changed. None if that fails."""
+    deadline = min(walk.deadline, time.monotonic() + HINT_TIMEOUT_S)
     try:
-        filters = dataclasses.replace(walk.scope.filters, **lifted)
-        scope = Scope(walk.call.paths(), filters) if lifted else walk.scope
+        filters = dataclasses.replace(walk.scope.filters, **overrides)
+        scope = Scope(walk.call.paths(), filters) if overrides else walk.scope
         return search(Walk(walk.call, scope, deadline))
     except Cancelled:
         raise

@@ -1,7 +1,7 @@
 """How ripgrep gets to the directory that it is to search.
 
-Told to start in a subdirectory, ripgrep 14 misapplies those rules of the ignore files above it that hold a
-slash. So the walk starts where those files are, with every way barred but the one that leads down.
+Told to start in a subdirectory, ripgrep 14 misapplies those rules of the ignore files above it that contain a
+slash. So the walk starts where those files are, and excludes everything but the subpath to the directory.
 """
 
 import os
@@ -14,32 +14,32 @@ _IGNORE_FILES = (".gitignore", ".ignore", ".rgignore")
 _PLAIN_PATH = r"[A-Za-z0-9_./@+ -]+"
 
 
-def way_down(directory: str) -> str:
-    """The path to the directory from the highest one whose ignore files count. Empty, or ends in a slash."""
+def subpath_of(directory: str) -> str:
+    """Return the directory's path from the highest one whose ignore files count: empty, or ending in /."""
     top = repository_of(directory)
     if top is None:
-        ruled = (
+        with_ignore_file = (
             each
             for each in upwards(directory)
             if any(os.path.exists(os.path.join(each, name)) for name in _IGNORE_FILES)
         )
-        top = min(ruled, key=len, default=directory)
-    way = directory[len(top) :].lstrip("/")
-    return f"{way}/" if re.fullmatch(_PLAIN_PATH, way) else ""
+        top = min(with_ignore_file, key=len, default=directory)
+    subpath = directory[len(top) :].lstrip("/")
+    return f"{subpath}/" if re.fullmatch(_PLAIN_PATH, subpath) else ""
 
 
-def barriers(way: str) -> Iterator[str]:
-    """Globs for all that lies beside the way. One for the way itself would override the ignore files."""
-    for index, character in enumerate(way):
-        passed = escaped(way[:index])
+def sibling_globs(subpath: str) -> Iterator[str]:
+    """Yield globs for all that lies beside the subpath. A glob for it would override the ignore files."""
+    for index, character in enumerate(subpath):
+        passed = escaped(subpath[:index])
         if character == "/":
             yield f"{passed}?*"
             continue
         yield f"{passed}[!{character}]*"
-        if index and way[index - 1] != "/":
+        if index and subpath[index - 1] != "/":
             yield passed
 
 
 def escaped(path: str) -> str:
-    """A glob of ripgrep's for exactly this path."""
+    """Return a ripgrep glob for exactly this path."""
     return re.sub(r"[][\\*?{},! ]", r"\\\g<0>", path)

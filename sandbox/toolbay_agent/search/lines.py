@@ -35,7 +35,7 @@ class Line(NamedTuple):
     """The byte of `content` at which the match starts."""
 
     def text(self, max_chars: int) -> tuple[str, bool]:
-        """What to show, and whether that was cut."""
+        """Return what to show, and whether that was cut."""
         content = self.content.removesuffix(b"\r")
         text = masked(content.decode(errors="surrogateescape"))[0]
         if len(text) <= max_chars:
@@ -58,7 +58,7 @@ class Lines:
         self.timed_out = False
 
     def of(self, paths: Sequence[bytes], copied: Collection[bytes]) -> Generator[Line, None, None]:
-        """Closing the generator ends the search."""
+        """Yield the lines of these files. Closing the generator ends the search."""
         walk = self._walk
         for run, names in self._runs(paths, copied):
             with contextlib.closing(run.chunks()) as chunks:
@@ -77,7 +77,7 @@ class Lines:
     def _runs(
         self, paths: Sequence[bytes], copied: Collection[bytes]
     ) -> Iterator[tuple[Ripgrep, list[bytes]]]:
-        """Each run of ripgrep, with the files that it gets copies of."""
+        """Yield each run of ripgrep, with the files that it gets copies of."""
         walk = self._walk
         for is_copied, grouped in itertools.groupby(paths, lambda path: path in copied):
             group = list(grouped)
@@ -91,7 +91,7 @@ class Lines:
 
 
 def parse(chunks: Iterator[bytes], reach_bytes: int, *, multiline: bool) -> Iterator[Line]:
-    """Reads ripgrep's lines. Of each, no more is kept than `reach_bytes` on either side of its match."""
+    """Parse ripgrep's lines. Of each, no more is kept than `reach_bytes` on either side of its match."""
     header = re.compile(_HEADER)
     buffer, position = b"", 0
     continuation = None

@@ -12,7 +12,7 @@ from toolbay_agent.files import suggestions
 from toolbay_agent.paths import Paths
 from toolbay_agent.schema import Data
 from toolbay_agent.search.globs import Exclusions
-from toolbay_agent.search.top_n import Firsts
+from toolbay_agent.search.top_n import TopN
 from toolbay_agent.text.budget import printable
 from toolbay_agent.text.numbering import counted
 
@@ -55,7 +55,7 @@ class ListedEntry(Data):
 
 
 def starting_point(path: str | None, paths: Paths, wildcard_advice: str = "") -> tuple[str, os.stat_result]:
-    """The real path that a tool starts from, which exists and is allowed. None is the working directory."""
+    """Return the real path that a tool starts from, which exists and is allowed. None means the cwd."""
     path = path or paths.cwd
     real = paths.resolve(path)
     if suggestions.is_missing(real):
@@ -91,15 +91,15 @@ class Lister:
         self.ignored = 0
 
     def names(self, relative: str, keep: int) -> tuple[list[str], int]:
-        """The first names in order, and the number of all. `relative` is empty or ends in a slash."""
-        firsts: Firsts[tuple[str, str]] = Firsts(keep)
+        """Return the first names in order, and the total. `relative` is empty or ends in a slash."""
+        top_n: TopN[tuple[str, str]] = TopN(keep)
         total = 0
         with os.scandir(os.path.join(self._top, relative)) as entries:
             while batch := list(itertools.islice(entries, _BATCH)):
                 kept = [(each.name.casefold(), each.name) for each in batch if self._admits(each, relative)]
-                firsts.add(kept)
+                top_n.add(kept)
                 total += len(kept)
-        return [name for _, name in firsts.sorted()], total
+        return [name for _, name in top_n.sorted()], total
 
     def describe(self, relative: str) -> ListedEntry:
         path, name = os.path.join(self._top, relative), os.path.basename(relative)

@@ -30,7 +30,7 @@ class Query:
 
     @cached_property
     def options(self) -> list[str]:
-        """For a search. They find in CRLF text what the pattern finds in clean text."""
+        """The options for a search. They find in CRLF text what the pattern finds in clean text."""
         tokens = _tokens(self._regex)
         if tokens is None:
             return self.plain_options
@@ -40,7 +40,7 @@ class Query:
 
     @property
     def plain_options(self) -> list[str]:
-        """With the pattern as it was given, for an error message that its author can follow."""
+        """The options with the pattern as it was given, for an error message that its author can follow."""
         return self._options(self._regex)
 
     @property
@@ -53,19 +53,19 @@ class Query:
         return self.has_non_ascii or re.search(_WIDE, self._regex) is not None
 
     def masked(self, masker: Masker) -> "Query":
-        """For masked text: a secret that the pattern spells out in full matches its placeholder."""
+        """Adapt it to masked text: a secret that the pattern spells out in full matches its placeholder."""
         units = re.findall(r"(?s)\\\W|.", self._regex)
         for start, end, name in reversed(list(masker.spans("".join(unit[-1] for unit in units)))):
             units[start:end] = [re.sub(_SPECIAL, r"\\\g<0>", masker.placeholders[name])]
         return replace(self, pattern="".join(units), literal=False)
 
-    def advice(self, complaint: str) -> str:
-        """What to try when ripgrep refuses the pattern."""
-        if "multiline" in complaint:
+    def advice(self, stderr: str) -> str:
+        """Say what to try when ripgrep refuses the pattern."""
+        if "multiline" in stderr:
             return "To match across lines, pass multiline=true."
-        if "look-around" in complaint or "backreferences" in complaint:
+        if "look-around" in stderr or "backreferences" in stderr:
             return "Match the surrounding text itself instead."
-        if "size limit" in complaint:
+        if "size limit" in stderr:
             return "Use smaller repetition counts."
         return "To search for the text as it is, pass literal=true, or escape ( [ { and the like with \\."
 
@@ -96,7 +96,7 @@ class Query:
 
 
 def _tokens(regex: str) -> list[str] | None:
-    """The pieces of a pattern, each class as one. None if it is unbalanced or may hold comments."""
+    """Split a pattern into tokens, each class as one. None if it is unbalanced or may contain comments."""
     tokens: list[str] = []
     groups = classes = 0
     for token in re.findall(_TOKEN, regex):

@@ -44,14 +44,14 @@ def some_of(names: Sequence[str], total: int) -> str:
 
 
 def shortened(line: str, limits: Limits) -> str:
-    """The line, cut if it is too long for even a page of its own."""
+    """Return the line, cut if it is too long for even a page of its own."""
     if Page(limits).add(line):
         return line
     return first_bytes(line, limits.max_output_bytes - len(ELLIPSIS.encode()) - 1) + ELLIPSIS
 
 
 def fill_page(lines: Iterable[str], limits: Limits) -> Page:
-    """As many of the lines as fit, and never none of them, so that paging always gets on."""
+    """Fill a page with as many lines as fit, and at least one, so that paging always advances."""
     page = Page(limits)
     for line in lines:
         if not page.add(line if page.lines else shortened(line, limits)):
@@ -60,12 +60,12 @@ def fill_page(lines: Iterable[str], limits: Limits) -> Page:
 
 
 def page_size(limit: int, limits: Limits) -> int:
-    """The most results that a page can hold. A limit of 0 is none."""
+    """Return the most results that fit on a page. A limit of 0 means no limit."""
     return min(limit or limits.max_output_lines, limits.max_output_lines)
 
 
 def page_notice(what: str, offset: int, shown: int, total: int | None, next_offset: int | None) -> str | None:
-    """Where a page lies in the whole, if it is not all of it."""
+    """Say where a page lies in the whole, if it is not all of it."""
     if offset and not shown and total != 0:
         return f"offset={offset} is past the last of the {'' if total is None else f'{total} '}{what}."
     if next_offset is None:

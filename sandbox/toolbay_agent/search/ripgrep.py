@@ -1,4 +1,4 @@
-"""Runs the kit's ripgrep, and makes sense of its complaints."""
+"""Runs the kit's ripgrep, and parses its error messages."""
 
 import os
 import re
@@ -37,12 +37,12 @@ class Ripgrep:
         patterns: Sequence[bytes] = (),
         files: Sequence[Iterator[bytes]] = (),
     ) -> None:
-        """It takes either `patterns`, which no list of processes shows, or `files` to search."""
+        """Prepare a run, with either `patterns`, which no process list shows, or `files` to search."""
         self._call = call
         self._patterns = patterns
         self._files = files
         self.descriptors: list[int] = []
-        """Of the `files`, which it prints as ./proc/self/fd/N if it runs in the root directory."""
+        """The descriptors of `files`, which it prints as ./proc/self/fd/N if run in the root directory."""
         self._directory = directory
         self._options = options
         self._deadline = deadline
@@ -50,17 +50,17 @@ class Ripgrep:
         self.timed_out = False
         self.failed = False
         """Whether it reported an error and printed nothing."""
-        self.complaint = b""
+        self.stderr = b""
         """The start of its standard error, which can quote ignore files that the caller may not read."""
         self.unreadable = 0
         self.unreadable_names: list[bytes] = []
         self.irregular: list[bytes] = []
-        """With --debug, the links, pipes and the like that it passed over. Empty for a name that was lost."""
+        """With --debug, the links, pipes and the like that it skipped. Empty for a name that was lost."""
         self.ignored: list[bytes] = []
         """With --debug, what an ignore file or a glob left out."""
 
     def chunks(self) -> Generator[bytes, None, None]:
-        """Its output. Closing the generator ends the program."""
+        """Yield its output. Closing the generator ends the program."""
         printed = False
         with Feed([iter([b"\n".join(self._patterns)])] if self._patterns else self._files) as feed:
             self.descriptors = feed.readers
@@ -72,16 +72,16 @@ class Ripgrep:
             with capture(
                 self._call, argv, cwd=self._directory, env={}, deadline=deadline, feed=feed
             ) as running:
-                for chunk in running.chunks(self._hear):
+                for chunk in running.chunks(self._on_stderr):
                     printed = True
                     yield chunk
                 self.timed_out = running.timed_out
                 if not self.timed_out:
-                    _check_ending(running.child.exit_code, running.child.signal)
+                    _check_exit(running.child.exit_code, running.child.signal)
                     self.failed = running.child.exit_code == 2 and not printed
 
-    def _hear(self, data: bytes) -> None:
-        self.complaint += data[: _KEPT_BYTES - len(self.complaint)]
+    def _on_stderr(self, data: bytes) -> None:
+        self.stderr += data[: _KEPT_BYTES - len(self.stderr)]
         *lines, partial = (self._partial_line + data).split(b"\n")
         self._partial_line = partial[-_KEPT_BYTES:]
         for line in lines:
@@ -99,7 +99,7 @@ class Ripgrep:
 
 
 def require_valid(call: Call, query: Query | None, file_type: str | None, deadline: float) -> None:
-    """Raise if ripgrep refuses the arguments themselves, as opposed to something that it met on its way."""
+    """Raise if ripgrep refuses the arguments themselves, as opposed to something that it found on disk."""
     if file_type and _refusal(call, ["--type", file_type, "--regexp=x"], deadline):
         raise ToolError(
             ErrorCode.INVALID_ARGUMENT,
@@ -107,19 +107,19 @@ def require_valid(call: Call, query: Query | None, file_type: str | None, deadli
             'and others; for any other kind of file, pass a glob such as "*.ext".',
         )
     for options in (query.plain_options, query.options) if query else ():
-        if query and (complaint := _refusal(call, options, deadline)):
-            cause = complaint.partition("\n\nConsider")[0].removeprefix("rg: ").strip()
-            raise ToolError(ErrorCode.INVALID_ARGUMENT, f"Bad pattern: {cause}\n{query.advice(complaint)}")
+        if query and (stderr := _refusal(call, options, deadline)):
+            cause = stderr.partition("\n\nConsider")[0].removeprefix("rg: ").strip()
+            raise ToolError(ErrorCode.INVALID_ARGUMENT, f"Bad pattern: {cause}\n{query.advice(stderr)}")
 
 
 def _refusal(call: Call, options: Sequence[str], deadline: float) -> str | None:
     run = Ripgrep(call, "/", ["--threads=1", *options, "--", os.devnull], deadline)
     for _ in run.chunks():
         pass
-    return run.complaint.decode(errors="replace") if run.failed else None
+    return run.stderr.decode(errors="replace") if run.failed else None
 
 
-def _check_ending(exit_code: int | None, signal_number: int | None) -> None:
+def _check_exit(exit_code: int | None, signal_number: int | None) -> None:
     if signal_number in (signal.SIGKILL, signal.SIGABRT):
         raise ToolError(
             ErrorCode.OUT_OF_MEMORY,

@@ -30,7 +30,7 @@ class Filters:
 
 
 class Scope:
-    """Paths in and out are bytes, relative to `directory`."""
+    """The files that one search covers. Paths in and out are bytes, relative to `directory`."""
 
     def __init__(self, paths: Paths, filters: Filters) -> None:
         self.filters = filters
@@ -52,34 +52,34 @@ class Scope:
         ]
         self._blocked_prefixes = tuple(os.fsencode(f"{path}/") for path in self._blocked)
         self._prefix = prefix
-        self._ruled_out: set[str] = set()
+        self._denied_by_rules: set[str] = set()
         self.has_rules = paths.rules is not None and not self.file
         self.is_listed = False
-        """Whether `admits` has been asked about every file, so that `denied` is whole."""
+        """Whether `admits` has been asked about every file, so that `denied` is complete."""
 
     @property
     def denied(self) -> int:
-        return len(self._blocked) + len(self._ruled_out)
+        return len(self._blocked) + len(self._denied_by_rules)
 
-    def way_down(self) -> str:
-        """The end of `directory` that a walk should itself go down, to meet the ignore files above."""
-        return "" if self.file or self.filters.include_ignored else invocation.way_down(self.directory)
+    def subpath(self) -> str:
+        """Return the end of `directory` that a walk must itself descend, to read the ignore files above."""
+        return "" if self.file or self.filters.include_ignored else invocation.subpath_of(self.directory)
 
-    def options(self, way: str, *, by_ending: bool = True) -> list[str]:
-        """Makes ripgrep, run at the top of `way`, visit the files in scope and as few others as can be."""
+    def options(self, subpath: str, *, by_ending: bool = True) -> list[str]:
+        """Return options that make ripgrep, run above `subpath`, visit the files in scope and few others."""
         if self.file:
             return ["--text", "--", os.fsdecode(b"./" + self.file)]
         # Only globs that exclude: one that includes would override the ignore files.
         options = ["--hidden", *(f"--glob=!{name}" for name in VERSION_CONTROL)]
-        blocked = (invocation.escaped(way + path) for path in self._blocked if _fits_a_glob(path))
-        options += (f"--glob=!/{glob}" for glob in (*invocation.barriers(way), *blocked))
+        blocked = (invocation.escaped(subpath + path) for path in self._blocked if _fits_a_glob(path))
+        options += (f"--glob=!/{glob}" for glob in (*invocation.sibling_globs(subpath), *blocked))
         if self.filters.include_ignored:
             options.append("--no-ignore")
         elif not repository_of(self.directory):
             # In a repository this would let in the ignore files of the directories above it.
             options.append("--no-require-git")
         if self._glob and self._glob.depth:
-            options.append(f"--max-depth={self._glob.depth + way.count('/')}")
+            options.append(f"--max-depth={self._glob.depth + subpath.count('/')}")
         if self.filters.file_type:
             options += ["--type", self.filters.file_type]
         elif by_ending and self._glob and self._glob.endings:
@@ -120,12 +120,12 @@ class Scope:
         # A directory counts once.
         while len(parent := path.rpartition("/")[0]) > len(self._prefix) and self._paths.rule_against(parent):
             path = parent
-        self._ruled_out.add(path)
+        self._denied_by_rules.add(path)
         return True
 
     def recount(self) -> None:
-        """Forget the denied entries that were met so far."""
-        self._ruled_out.clear()
+        """Forget the denied entries that were counted so far."""
+        self._denied_by_rules.clear()
 
     def display(self, relative: bytes = b"") -> str:
         path = f"{self.directory.rstrip('/')}/{os.fsdecode(relative)}" if relative else self.directory
@@ -165,5 +165,5 @@ def _require_text(real: str, shown: str, named: encodings.Encoding | None) -> en
 
 
 def _fits_a_glob(path: str) -> bool:
-    """Ripgrep takes globs in UTF-8 only, and trims their ends. `admits` deals with other names."""
+    """Whether a ripgrep glob, which is UTF-8 and trimmed, can name the path. `admits` handles the others."""
     return not encodings.has_undecodable(path) and (path[-1] == " " or not path[-1].isspace())

@@ -1,4 +1,4 @@
-"""The start of a sorted sequence that is too long to hold."""
+"""The start of a sorted sequence that is too long to keep in memory."""
 
 from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
@@ -11,7 +11,7 @@ OFFSET = {"ge": 0, "le": 2**53}
 _SLACK = 4096
 
 
-class Firsts(Generic[T]):
+class TopN(Generic[T]):
     """Keeps the `size` least of the items that it is given."""
 
     def __init__(self, size: int) -> None:

@@ -19,12 +19,12 @@ from toolbay_agent.search.query import Query
 from toolbay_agent.search.report import SkippedEntries
 from toolbay_agent.search.ripgrep import NoThreads, Ripgrep, require_valid
 from toolbay_agent.search.scope import Scope
-from toolbay_agent.search.top_n import Firsts
+from toolbay_agent.search.top_n import TopN
 
 SMALL_TREE_FILES = 2000
 """A larger tree is not read twice."""
-PATIENCE_S = 1.0
-"""How long a second look may take."""
+HINT_TIMEOUT_S = 1.0
+"""How long a follow-up search may take."""
 
 _Row = tuple[bytes, int]
 _COUNTING = ("--count", "--with-filename", "--stats", "--line-buffered")
@@ -37,11 +37,11 @@ class Found:
     files: int = 0
     matches: int = 0
     visited: int = 0
-    """The files that ripgrep came to, in scope or not."""
+    """The files that ripgrep visited, in scope or not."""
     unreadable: int = 0
     unreadable_names: list[str] = field(default_factory=list)
     irregular: list[bytes] | None = None
-    """The links, pipes and the like that were passed over, in order. None if ripgrep was not asked."""
+    """The links, pipes and the like that were skipped, in order. None if ripgrep was not asked."""
     timed_out: bool = False
     copied: Collection[bytes] = ()
     """The files that were searched as decoded or masked copies."""
@@ -49,7 +49,7 @@ class Found:
     """Those of them that are not in the named encoding."""
 
 
-class _Errand(NamedTuple):
+class _Request(NamedTuple):
     options: list[str]
     parse: Callable[[Iterator[bytes], Found], Iterator[list[_Row]]]
     keep: int
@@ -69,26 +69,26 @@ class Walk:
     deadline: float
 
     def files(self, keep: int, *, newest_first: bool = False, with_links: bool = False) -> Found:
-        """The files in scope, and if asked the links to files."""
+        """List the files in scope, and if asked the links to files."""
         self.scope.recount()
         rank = self._age if newest_first else None
-        found = self._collect(_Errand(["--files"], _listed, keep, rank=rank, with_links=with_links))
+        found = self._collect(_Request(["--files"], _parse_paths, keep, rank=rank, with_links=with_links))
         self.scope.is_listed = not found.timed_out
         return found
 
     def matching(self, query: Query, keep: int, *options: str, without: Collection[bytes] = ()) -> Found:
-        """The files in scope whose own bytes match."""
+        """Find the files in scope whose own bytes match."""
         counting = [*_COUNTING, *options, *query.options]
-        return self._collect(_Errand(counting, _counted, keep, query, without=without))
+        return self._collect(_Request(counting, _parse_counts, keep, query, without=without))
 
     def containing(self, patterns: Sequence[bytes], keep: int, *options: str) -> Found:
-        """The files in scope that match one of our own patterns."""
+        """Find the files in scope that match one of our own patterns."""
         counting = [*_COUNTING, *dict.fromkeys(["--max-count=1", *options])]
-        return self._collect(_Errand(counting, _counted, keep, patterns=patterns))
+        return self._collect(_Request(counting, _parse_counts, keep, patterns=patterns))
 
     def skipped(self, found: Found, binary: int | None = None) -> SkippedEntries:
         if self.scope.has_rules and not self.scope.is_listed:
-            # A count of only the denied files that match would tell what they hold.
+            # A count of only the denied files that match would reveal their content.
             self.files(0)
         links = None if found.irregular is None else len(found.irregular)
         return SkippedEntries(
@@ -98,60 +98,60 @@ class Walk:
     def irregular_names(self, found: Found) -> list[str]:
         return [self.scope.display(path) for path in itertools.islice(filter(None, found.irregular or ()), 3)]
 
-    def _collect(self, errand: _Errand) -> Found:
-        way = self.scope.way_down()
-        found = self._collect_by(way, errand)
-        if way and not (found.visited or found.timed_out):
-            # The way may be ignored, or unreadable. A directory that was named is searched all the same.
-            return self._collect_by("", errand)
+    def _collect(self, request: _Request) -> Found:
+        subpath = self.scope.subpath()
+        found = self._collect_by(subpath, request)
+        if subpath and not (found.visited or found.timed_out):
+            # The subpath may be ignored, or unreadable. A directory that was named is searched all the same.
+            return self._collect_by("", request)
         return found
 
-    def _collect_by(self, way: str, errand: _Errand, *threads: str) -> Found:
-        scope, found, rank = self.scope, Found(), errand.rank
-        prefix = b"./" + way.encode()
-        firsts: Firsts[tuple[int, bytes, int]] = Firsts(errand.keep)
-        top = f"{scope.directory}/".removesuffix(way)
+    def _collect_by(self, subpath: str, request: _Request, *threads: str) -> Found:
+        scope, found, rank = self.scope, Found(), request.rank
+        prefix = b"./" + subpath.encode()
+        top_n: TopN[tuple[int, bytes, int]] = TopN(request.keep)
+        top = f"{scope.directory}/".removesuffix(subpath)
         # Ripgrep names a link only in its log. A filter by type would add a line to that for every file.
-        in_scope = scope.options(way, by_ending=errand.parse is not _listed)
+        in_scope = scope.options(subpath, by_ending=request.parse is not _parse_paths)
         logs = not any(option.startswith("--type") for option in in_scope)
-        options = [*threads, *["--debug"] * logs, *errand.options, *in_scope]
-        run = Ripgrep(self.call, top, options, self.deadline, patterns=errand.patterns)
+        options = [*threads, *["--debug"] * logs, *request.options, *in_scope]
+        run = Ripgrep(self.call, top, options, self.deadline, patterns=request.patterns)
         try:
             with contextlib.closing(run.chunks()) as chunks:
-                for printed in errand.parse(chunks, found) if scope.exists else ():
+                for printed in request.parse(chunks, found) if scope.exists else ():
                     rows = [
                         (path[len(prefix) :], count) for path, count in printed if path.startswith(prefix)
                     ]
                     if not scope.admits_all:
                         rows = [row for row in rows if scope.admits(row[0])]
-                    if errand.without:
-                        rows = [row for row in rows if row[0] not in errand.without]
+                    if request.without:
+                        rows = [row for row in rows if row[0] not in request.without]
                     found.files += len(rows)
                     found.matches += sum(count for _, count in rows)
-                    firsts.add((rank(path) if rank else 0, path, count) for path, count in rows)
+                    top_n.add((rank(path) if rank else 0, path, count) for path, count in rows)
         except NoThreads:
-            return self._collect_by(way, errand, "--threads=1")
+            return self._collect_by(subpath, request, "--threads=1")
         if run.failed or not scope.exists:
-            require_valid(self.call, errand.query, scope.filters.file_type, self.deadline)
+            require_valid(self.call, request.query, scope.filters.file_type, self.deadline)
         if logs:
-            links = self._sort_out(run, prefix, found, with_links=errand.with_links)
-            firsts.add((rank(path) if rank else 0, path, 1) for path in links)
-        found.first = [(path, count) for _, path, count in firsts.sorted()]
+            links = self._note_irregular(run, prefix, found, with_links=request.with_links)
+            top_n.add((rank(path) if rank else 0, path, 1) for path in links)
+        found.first = [(path, count) for _, path, count in top_n.sorted()]
         found.unreadable, found.timed_out = run.unreadable, run.timed_out
         names = sorted(name[len(prefix) :] for name in run.unreadable_names if name.startswith(prefix))
         found.unreadable_names = [scope.display(name) for name in names if not scope.is_blocked(name)]
         return found
 
-    def _sort_out(self, run: Ripgrep, prefix: bytes, found: Found, *, with_links: bool) -> list[bytes]:
-        """Note in `found` what ripgrep passed over for its kind. Return the links that count as files."""
+    def _note_irregular(self, run: Ripgrep, prefix: bytes, found: Found, *, with_links: bool) -> list[bytes]:
+        """Note in `found` what ripgrep skipped for its type. Return the links that count as files."""
         scope = self.scope
-        met = [name[len(prefix) :] for name in run.irregular if name.startswith(prefix) or not name]
-        fitting = [path for path in met if not path or scope.admits(path)]
+        seen = [name[len(prefix) :] for name in run.irregular if name.startswith(prefix) or not name]
+        fitting = [path for path in seen if not path or scope.admits(path)]
         links = set(filter(scope.links_to_file, fitting)) if with_links else set()
         skipped = [path for path in fitting if path not in links]
         if scope.exists and not scope.file and found.visited <= SMALL_TREE_FILES:
             ignored = {name.removeprefix(prefix) for name in run.ignored}
-            skipped += directory_links(scope, ignored, min(self.deadline, time.monotonic() + PATIENCE_S))
+            skipped += directory_links(scope, ignored, min(self.deadline, time.monotonic() + HINT_TIMEOUT_S))
         found.irregular = sorted(skipped)
         found.files += len(links)
         found.visited += len(links)
@@ -164,8 +164,8 @@ class Walk:
             return 0
 
 
-def _listed(chunks: Iterator[bytes], found: Found) -> Iterator[list[_Row]]:
-    """Reads `./PATH NUL`."""
+def _parse_paths(chunks: Iterator[bytes], found: Found) -> Iterator[list[_Row]]:
+    """Parse `./PATH NUL`."""
     rest = b""
     for chunk in chunks:
         *paths, rest = (rest + chunk).split(b"\0")
@@ -173,8 +173,8 @@ def _listed(chunks: Iterator[bytes], found: Found) -> Iterator[list[_Row]]:
         yield [(path, 1) for path in paths]
 
 
-def _counted(chunks: Iterator[bytes], found: Found) -> Iterator[list[_Row]]:
-    """Reads `./PATH NUL COUNT NEWLINE`, then the statistics."""
+def _parse_counts(chunks: Iterator[bytes], found: Found) -> Iterator[list[_Row]]:
+    """Parse `./PATH NUL COUNT NEWLINE`, then the statistics."""
     record = re.compile(rb"(\./[^\0]*)\0(\d+)\r?\n")
     rest = b""
     for chunk in chunks:
