@@ -1,1 +1,1 @@
-"""The agent: PID 1 of every sandbox, where the tools run. It uses the standard library alone."""
+"""The sandbox agent: PID 1 of every sandbox, where the tools run. It uses only the standard library."""

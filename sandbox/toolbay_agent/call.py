@@ -22,7 +22,7 @@ _FRAME_COST = wire.MAX_PAYLOAD_BYTES + wire.cost(b"")
 
 
 class Call:
-    """The session, cancellation, and a stream in each direction. Whatever blocks here raises Cancelled."""
+    """A call's session, cancellation flag and two streams. Whatever blocks here raises Cancelled."""
 
     def __init__(
         self,
@@ -30,7 +30,7 @@ class Call:
         session: Session,
         write: Callable[[bytes], None],
         *,
-        keeps: bool = False,
+        keeps_stream: bool = False,
         grant: Grant = ORDINARY,
     ) -> None:
         self.id = id_
@@ -43,24 +43,24 @@ class Call:
         """Set while there is credit for a whole frame."""
         self.writable.set()
         self.input_ended = False
-        self.kept: list[bytes] | None = [] if keeps else None
-        """The frames streamed so far. None if they are not kept, or have grown too many."""
-        self.afterwards: list[Callable[[], None]] = []
-        """Chores for when the result has been sent. They may fail for want of memory or descriptors."""
+        self.kept: list[bytes] | None = [] if keeps_stream else None
+        """The frames streamed so far. None if they are not kept, or have outgrown the limit."""
+        self.after_result: list[Callable[[], None]] = []
+        """Callbacks to run once the result is sent. They may fail for lack of memory or descriptors."""
         self._kept_cost = 0
         self._write = write
         self._changed = threading.Condition()
         self._inbox: deque[Frame] = deque()
         self._credit: float = wire.WINDOW_BYTES
-        self._owed = 0
+        self._unsent_credit = 0
 
     def paths(self, access: Access = Access.ALL) -> Paths:
-        """The session's paths, under this call's rules. By default those for all that its tool does."""
+        """Return the session's paths under this call's rules, by default for all that its tool does."""
         return self.session.paths(self.rules, access, sees_commands=self.grant.may_run_commands)
 
     @cached_property
     def rules(self) -> "PathRules | None":
-        """The rules for the files that it meets, if there are any."""
+        """The path rules for the files that the call touches, if there are any."""
         if not self.grant.path_rules:
             return None
         from toolbay_agent.rules.path_rules import PathRules
@@ -83,7 +83,7 @@ class Call:
         self._send(Kind.EVENT, wire.dump(event))
 
     def receive(self) -> bytes | dict[str, Any] | None:
-        """The next bytes or event from the service, or None from the end of its stream on."""
+        """Return the next bytes or event from the service, or None once its stream has ended."""
         with self._changed:
             self._changed.wait_for(lambda: self._inbox or self.cancelled)
             self.check()
@@ -92,14 +92,14 @@ class Call:
             frame = self._inbox.popleft()
             if not self._inbox:
                 self.readable.clear()
-        self._owed += wire.cost(frame.payload)
-        if self._owed >= wire.WINDOW_BYTES // 4:
-            self._write(wire.encode_credit(self.id, self._owed))
-            self._owed = 0
+        self._unsent_credit += wire.cost(frame.payload)
+        if self._unsent_credit >= wire.WINDOW_BYTES // 4:
+            self._write(wire.encode_credit(self.id, self._unsent_credit))
+            self._unsent_credit = 0
         return frame.payload if frame.kind is Kind.DATA else wire.load(frame.payload)
 
     def chunks(self) -> Iterator[bytes]:
-        """All the bytes that the service streams. An upload that is cut short raises Cancelled."""
+        """Yield all the bytes that the service streams. An upload that is cut short raises Cancelled."""
         while (item := self.receive()) is not None:
             if isinstance(item, bytes):
                 yield item
@@ -118,7 +118,7 @@ class Call:
             self._changed.notify_all()
 
     def detach(self) -> None:
-        """Its connection is gone, so it must no longer wait for credit."""
+        """Stop waiting for credit, since the call's connection is gone."""
         with self._changed:
             self._add_credit(float("inf"))
             self._changed.notify_all()

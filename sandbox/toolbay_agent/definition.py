@@ -17,7 +17,7 @@ PATH = {"min_length": 1, "max_length": MAX_PATH_CHARS}
 PATH_ARGUMENTS = ("path", "source", "destination")
 """The arguments that rules and checkpoints take for paths."""
 
-_USUAL_TIME_LIMIT_MS = 120_000
+_DEFAULT_TIME_LIMIT_MS = 120_000
 _OPERATION_TIME_LIMIT_MS = 900_000
 
 
@@ -43,7 +43,7 @@ class Writes(Enum):
 
 
 class InputKind(Enum):
-    """What the bytes are that are streamed to a call. Rules and the journal see those for a program."""
+    """The kind of bytes that are streamed to a call. Rules and the journal see those for a program."""
 
     NONE = auto()
     FILE = auto()
@@ -65,7 +65,7 @@ D = TypeVar("D", bound=Data)
 
 @dataclass(frozen=True)
 class Outcome(Generic[D]):
-    """What a tool has to say. To fail with no data, raise ToolError instead."""
+    """A tool's result. To fail with no data, raise ToolError instead."""
 
     output: str
     """Stands alone for the model: the result, any error, any cut, and what to do next."""
@@ -104,7 +104,7 @@ class Definition(Generic[A, D]):
     access: Access = Access.NONE
     """What it does with the paths that a call names. Rules on the tools that do the same apply to it too."""
     walk: Access = Access.NONE
-    """The same for the files that it meets under a directory, by default the one where its paths start."""
+    """Its access to the files that it finds under a directory, by default where its paths start."""
     path_base: Callable[[A], PathBase] = lambda arguments: PathBase.CWD
     writes: Writes = Writes.ANYTHING
     """Which files it can change, unless its risk is `read`."""
@@ -114,7 +114,7 @@ class Definition(Generic[A, D]):
     waits_for_command: bool = False
     """Whether its own duration counts as command time."""
     process_id_field: str | None = None
-    """The field of its data that names a process which may run on, and is then metered."""
+    """The field of its data that names a process which may keep running, and is then metered."""
     is_rescue: bool = False
     """Whether it gets files out or frees space, and so runs even when the journal is full."""
 
@@ -139,7 +139,7 @@ class Tool(Definition[A, D]):
     """Whether a successful result can contain a sandbox's text or file names."""
     repeats_calls: bool = False
     """Whether its result shows the contents of other calls, and so depends on what its caller may see."""
-    time_limit_ms: Callable[[A, Limits], int] = lambda arguments, limits: _USUAL_TIME_LIMIT_MS
+    time_limit_ms: Callable[[A, Limits], int] = lambda arguments, limits: _DEFAULT_TIME_LIMIT_MS
     """How long a call may take. Soon after, the service cancels it."""
 
 

@@ -13,42 +13,42 @@ class Entry(NamedTuple):
     """Open until the next entry is asked for."""
     name: str
     is_directory: bool
-    trail: list[str]
-    """The directories between the top and this entry. The walk goes on to change it."""
+    parents: list[str]
+    """The directories between the top and this entry. The walk mutates this list as it continues."""
 
     def path(self, top: str) -> str:
-        return os.path.join(top, "/".join([*self.trail, self.name]))
+        return os.path.join(top, "/".join([*self.parents, self.name]))
 
 
 def bottom_up(top: str) -> Iterator[Entry]:
-    """Everything under a directory, each directory after its content.
+    """Yield everything under a directory, each directory after its content.
 
-    One descriptor is open at a time and no long path is used, so depth meets no limit of the system.
+    One descriptor is open at a time and no long path is used, so no system limit restricts the depth.
     """
     fd = os.open(top, _DIRECTORY)
-    trail: list[str] = []
+    parents: list[str] = []
     try:
         levels = [(os.fstat(fd), _listing(fd))]
-        while trail or levels[-1][1]:
+        while parents or levels[-1][1]:
             if not levels[-1][1]:
                 levels.pop()
-                fd = _step(fd, "..")
+                fd = _change_dir(fd, "..")
                 if not os.path.samestat(os.fstat(fd), levels[-1][0]):
                     raise OSError(errno.ESTALE, "A directory in it was moved meanwhile", top)
-                yield Entry(fd, trail.pop(), True, trail)
+                yield Entry(fd, parents.pop(), True, parents)
                 continue
-            entry = Entry(fd, *levels[-1][1].pop(), trail)
+            entry = Entry(fd, *levels[-1][1].pop(), parents)
             # A directory that can't be entered can still be removed, if it is empty.
             if not entry.is_directory or is_closed(entry):
                 yield entry
                 continue
             try:
-                fd = _step(fd, entry.name)
+                fd = _change_dir(fd, entry.name)
             except FileNotFoundError:
                 continue
             except OSError as error:
                 raise OSError(error.errno, error.strerror, entry.path(top)) from None
-            trail.append(entry.name)
+            parents.append(entry.name)
             levels.append((os.fstat(fd), _listing(fd)))
     finally:
         os.close(fd)
@@ -63,7 +63,7 @@ def _listing(fd: int) -> list[tuple[str, bool]]:
         return [(entry.name, entry.is_dir(follow_symlinks=False)) for entry in entries]
 
 
-def _step(fd: int, name: str) -> int:
-    following = os.open(name, _DIRECTORY, dir_fd=fd)
+def _change_dir(fd: int, name: str) -> int:
+    next_fd = os.open(name, _DIRECTORY, dir_fd=fd)
     os.close(fd)
-    return following
+    return next_fd

@@ -13,7 +13,7 @@ _MAX_MESSAGE_BYTES = 8192
 
 
 def answer(request: dict[str, Any], call: Call) -> bytes:
-    """The payload of the call's RESULT. Never raises."""
+    """Run a request and return the payload of its RESULT. Never raises."""
     if call.session.setup.auto_checkpoints:
         from toolbay_agent.checkpoints.auto import with_checkpoints
 

@@ -80,7 +80,7 @@ class ToolError(Exception):
 
     @classmethod
     def from_os(cls, error: OSError, path: str | None = None) -> "ToolError":
-        """Translate a system error. `path` names the file in place of the one that the error holds."""
+        """Translate a system error. `path` names the file in place of the one in the error."""
         if path is None and isinstance(error.filename, str | bytes):
             path = os.fsdecode(error.filename)
         reason = error.strerror or str(error)

@@ -17,19 +17,19 @@ class PathLayer(TypedDict):
     name: str
     """Whose rules they are: operator, tenant or session."""
     access: int
-    """The `Access` that they hold for."""
+    """The `Access` that they apply to."""
     rules: list[PathRule]
     """The highest rank first."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Grant:
-    """Its fields are plain JSON values, and their defaults are those of the ordinary call."""
+    """One call's permissions. The fields are plain JSON values, with an ordinary call's as defaults."""
 
     may_run_commands: bool = True
     """Whether the caller could call `bash` in this session."""
     path_rules: Sequence[PathLayer] = ()
-    """The rules for the files that the call meets. Every layer must allow a file."""
+    """The rules for the files that the call touches. Every layer must allow a file."""
 
     @classmethod
     def from_wire(cls, fields: Mapping[str, Any]) -> "Grant":
@@ -37,7 +37,7 @@ class Grant:
         return cls(**{name: value for name, value in fields.items() if name in cls.__dataclass_fields__})
 
     def to_wire(self) -> dict[str, Any]:
-        """The fields that differ from their defaults."""
+        """Return the fields that differ from their defaults."""
         return {name: value for name, value in vars(self).items() if value != getattr(ORDINARY, name)}
 
 

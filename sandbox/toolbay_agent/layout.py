@@ -8,7 +8,7 @@ TOOLBAY_DIR = "/.toolbay"
 KIT_DIR = f"{TOOLBAY_DIR}/kit"
 """Read-only: the agent and the programs that it needs."""
 STATE_DIR = f"{TOOLBAY_DIR}/state"
-"""Writable by the session's user, and as lasting as the workspace."""
+"""Writable by the session's user, and as persistent as the workspace."""
 KIT_MANIFEST = "kit.json"
 
 IMAGE_ENV_VARIABLE = "TOOLBAY_IMAGE_ENV"
@@ -38,7 +38,7 @@ class Kit(NamedTuple):
 
 
 def image_environment() -> dict[str, str]:
-    """The variables that a program started by the image itself would have."""
+    """Return the variables that a program started by the image itself would have."""
     # Not os.environ, to which Python adds LC_CTYPE.
     with open("/proc/self/environ", "rb") as file:
         entries = [os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0") if entry]

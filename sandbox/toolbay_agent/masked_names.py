@@ -10,7 +10,7 @@ _MASK = rf"\[secret:|\*{{{MIN_SECRET_CHARS}}}"
 
 
 def unmasked(path: str, masker: Masker) -> str:
-    """An absolute path, with each name that is missing replaced by the one entry that is shown as it."""
+    """Replace each missing name in an absolute path with the one entry whose masked name it is."""
     if not re.search(_MASK, path):
         return path
     parts = path.split("/")
@@ -20,8 +20,8 @@ def unmasked(path: str, masker: Masker) -> str:
                 entries = os.listdir("/".join(parts[:at]) or "/")
             except OSError:
                 break
-            meant = [name for name in entries if part in (masker.text(name), _starred(name, masker))]
-            parts[at] = meant[0] if len(meant) == 1 else part
+            candidates = [name for name in entries if part in (masker.text(name), _starred(name, masker))]
+            parts[at] = candidates[0] if len(candidates) == 1 else part
     return "/".join(parts)
 
 

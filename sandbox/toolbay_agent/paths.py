@@ -23,17 +23,17 @@ def _anchor(path: str, base: str, home: str) -> str:
     return os.path.join(base, path)
 
 
-class _Bounds:
-    """The real paths that a policy's entries stand for. Calls share one for as long as it holds."""
+class _RealPolicy:
+    """The real paths of a policy's entries. Calls share one instance for as long as it is valid."""
 
-    latest: ClassVar["_Bounds | None"] = None
+    latest: ClassVar["_RealPolicy | None"] = None
 
     def __init__(self, policy: ToolPolicy, workspace: str, home: str) -> None:
-        self._basis = policy, workspace, home
-        self._trail = trail = RealpathCache()
+        self._key = policy, workspace, home
+        self._cache = cache = RealpathCache()
 
         def real_paths(entries: Sequence[str]) -> list[str]:
-            return [trail.real_path(_anchor(entry, workspace, home)) for entry in entries]
+            return [cache.real_path(_anchor(entry, workspace, home)) for entry in entries]
 
         self.roots = real_paths(policy.roots)
         for outer in map(real_paths, policy.outer_roots):
@@ -42,16 +42,16 @@ class _Bounds:
         blocked = []
         for entry in policy.blocked_paths:
             parent, name = os.path.split(os.path.normpath(_anchor(entry, workspace, home)))
-            path = os.path.join(trail.real_path(parent), name)
-            blocked += [path, trail.real_path(path)]
+            path = os.path.join(cache.real_path(parent), name)
+            blocked += [path, cache.real_path(path)]
         self.blocked = list(dict.fromkeys(blocked))
 
     @classmethod
-    def of(cls, policy: ToolPolicy, workspace: str, home: str) -> "_Bounds":
-        bounds = cls.latest
-        if bounds is None or bounds._basis != (policy, workspace, home) or not bounds._trail.holds():
-            bounds = cls.latest = cls(policy, workspace, home)
-        return bounds
+    def of(cls, policy: ToolPolicy, workspace: str, home: str) -> "_RealPolicy":
+        cached = cls.latest
+        if cached is None or cached._key != (policy, workspace, home) or not cached._cache.is_valid():
+            cached = cls.latest = cls(policy, workspace, home)
+        return cached
 
 
 class Paths:
@@ -84,7 +84,7 @@ class Paths:
         return unmasked(path, self._masker) if self._masker else path
 
     def resolve(self, path: str, *, follow: bool = True, writing: bool = False) -> str:
-        """The real path, if the policy and the rules allow it. Without `follow`, a last link is itself."""
+        """Return the real path if the policy and rules allow it. Without `follow`, a last link is kept."""
         real = real_path(self.absolute(path), follow=follow)
         if not path.startswith(("/", "~")) and not os.path.isdir(self.cwd):
             raise ToolError(
@@ -105,11 +105,11 @@ class Paths:
         return real
 
     def denial(self, real: str, *, named: bool = False) -> str | None:
-        """Why the policy or a rule denies a real path, or None. `named` if it stands for a caller's path."""
+        """Return why the policy or a rule denies a real path, or None. `named` if a caller gave the path."""
         return self._policy_denial(real) or self.rule_against(real, named=named)
 
     def rule_against(self, real: str, *, named: bool = False) -> str | None:
-        """Why a rule keeps this call from a real path, or None."""
+        """Return why a rule denies this call a real path, or None."""
         objection = self.rules and self.rules.objection(real, self._access, named=named)
         return objection.reason if objection else None
 
@@ -121,14 +121,14 @@ class Paths:
         return None
 
     def blocking(self, real: str) -> str | None:
-        """Why a real path is blocked, whatever the roots, or None."""
+        """Return why a real path is blocked, whatever the roots, or None."""
         for blocked in self.blocked:
             if real.startswith(blocked) and is_under(real, blocked):
                 return f"{blocked} is a blocked path"
         return None
 
     def display(self, real: str) -> str:
-        """Relative to the working directory where it lies under it, else absolute."""
+        """Format a real path: relative to the working directory if it lies under it, else absolute."""
         if not is_under(real, self._real_cwd):
             return real
         relative = real[len(self._real_cwd) :].lstrip("/") or "."
@@ -137,16 +137,16 @@ class Paths:
     @cached_property
     def roots(self) -> list[str]:
         """The real paths of the roots, cut down to what the policies above allow."""
-        return list(dict.fromkeys([*self._bounds.roots, *self._added_roots]))
+        return list(dict.fromkeys([*self._real_policy.roots, *self._added_roots]))
 
     @property
     def blocked(self) -> list[str]:
         """The blocked paths, and what those that are links point to."""
-        return self._bounds.blocked
+        return self._real_policy.blocked
 
     @cached_property
-    def _bounds(self) -> _Bounds:
-        return _Bounds.of(self._policy, self._workspace, self._home)
+    def _real_policy(self) -> _RealPolicy:
+        return _RealPolicy.of(self._policy, self._workspace, self._home)
 
     @cached_property
     def _real_cwd(self) -> str:

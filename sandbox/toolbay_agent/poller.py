@@ -12,7 +12,7 @@ class Flag:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._is_set = False
-        self._sleepers: set[int] = set()
+        self._wake_fds: set[int] = set()
 
     def __bool__(self) -> bool:
         return self._is_set
@@ -20,21 +20,21 @@ class Flag:
     def set(self) -> None:
         with self._lock:
             self._is_set = True
-            for sleeper in self._sleepers:
-                os.eventfd_write(sleeper, 1)
+            for wake_fd in self._wake_fds:
+                os.eventfd_write(wake_fd, 1)
 
     def clear(self) -> None:
         self._is_set = False
 
-    def _subscribe(self, sleeper: int) -> None:
+    def _subscribe(self, wake_fd: int) -> None:
         with self._lock:
-            self._sleepers.add(sleeper)
+            self._wake_fds.add(wake_fd)
             if self._is_set:
-                os.eventfd_write(sleeper, 1)
+                os.eventfd_write(wake_fd, 1)
 
-    def _unsubscribe(self, sleeper: int) -> None:
+    def _unsubscribe(self, wake_fd: int) -> None:
         with self._lock:
-            self._sleepers.discard(sleeper)
+            self._wake_fds.discard(wake_fd)
 
 
 def wait(
@@ -42,19 +42,19 @@ def wait(
 ) -> set[int]:
     """Block until a flag is set, a descriptor is ready or closed, or the time is up.
 
-    Returns the ready descriptors. A timeout of zero or less only looks.
+    Returns the ready descriptors. A timeout of zero or less does not block.
     """
     poll = select.poll()
     for fd in {*read, *write}:
         poll.register(fd, (select.POLLIN if fd in read else 0) | (select.POLLOUT if fd in write else 0))
-    sleeper = os.eventfd(0)
+    wake_fd = os.eventfd(0)
     try:
-        poll.register(sleeper, select.POLLIN)
+        poll.register(wake_fd, select.POLLIN)
         for flag in flags:
-            flag._subscribe(sleeper)
+            flag._subscribe(wake_fd)
         ready = poll.poll(None if timeout_s is None else max(timeout_s, 0) * 1000)
     finally:
         for flag in flags:
-            flag._unsubscribe(sleeper)
-        os.close(sleeper)
-    return {fd for fd, _ in ready} - {sleeper}
+            flag._unsubscribe(wake_fd)
+        os.close(wake_fd)
+    return {fd for fd, _ in ready} - {wake_fd}

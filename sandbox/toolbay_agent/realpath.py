@@ -20,7 +20,7 @@ def real_path(path: str, *, follow: bool = True) -> str:
 
 
 def _is_real(path: str) -> bool:
-    """Most paths are, and this finds it out several times faster than `realpath`."""
+    """Whether a path is already real. Most are, and this is several times faster than `realpath`."""
     if not path.startswith("/") or path.startswith("//") or os.path.normpath(path) != path:
         return False
     end = 0

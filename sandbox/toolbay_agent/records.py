@@ -1,4 +1,4 @@
-"""Small lasting maps in the state directory."""
+"""Small persistent maps in the state directory."""
 
 import contextlib
 import json
@@ -14,12 +14,12 @@ class Record:
     """A map from text to JSON values that outlives the agent.
 
     A change costs one appended line, `[key, value]`; the file is rewritten when most lines are outdated.
-    Memory is the truth while the agent runs. A full disk or a damaged file never fails a call: the next
+    Memory is authoritative while the agent runs. A full disk or a damaged file never fails a call: the next
     change that can be saved writes everything again.
     """
 
     def __init__(self, path: str, max_entries: int | None = None) -> None:
-        """Past `max_entries`, the entry that was set longest ago is forgotten."""
+        """Load the file. Past `max_entries`, the entry that was set longest ago is evicted."""
         self._path = path
         self._max_entries = max_entries
         self._lock = threading.Lock()
@@ -32,11 +32,11 @@ class Record:
                     self._apply(*json.loads(line))
 
     def get(self, key: str) -> Any:
-        """The value, or None. Don't change it in place."""
+        """Return the value, or None. Don't change it in place."""
         return self._entries.get(key)
 
     def items(self) -> list[tuple[str, Any]]:
-        """In the order in which they were last changed."""
+        """Return the entries in the order in which they were last changed."""
         with self._lock:
             return list(self._entries.items())
 

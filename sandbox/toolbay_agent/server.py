@@ -17,7 +17,7 @@ from toolbay_agent.workers import Workers
 
 _READ_BYTES = 256 * 1024
 _MAX_KEPT_BYTES = 64 * 1024 * 1024
-_FORGOTTEN = ToolError(ErrorCode.RESULT_NOT_KEPT, "This call ran, but its result was too large to keep.")
+_NOT_KEPT = ToolError(ErrorCode.RESULT_NOT_KEPT, "This call ran, but its result was too large to keep.")
 
 
 @dataclass
@@ -51,7 +51,7 @@ class Server:
         self._long_message_lock = threading.Lock()
 
     def run(self) -> None:
-        """Return at a SHUTDOWN, or when the channel is closed for good."""
+        """Serve frames until a SHUTDOWN, or until the channel is closed for good."""
         decoder = wire.Decoder(wire.MAX_REQUEST_BYTES)
         decoder.skip_to(Kind.HELLO, wire.HELLO_ID)
         while data := os.read(self._read_fd, _READ_BYTES):
@@ -110,7 +110,7 @@ class Server:
                 id_,
                 self._session,
                 lambda data: self._write(data, epoch),
-                keeps=streams is not Streams.LIVE,
+                keeps_stream=streams is not Streams.LIVE,
                 grant=Grant.from_wire(request["grant"]) if "grant" in request else ORDINARY,
             )
             entry = self._entries[id_] = _Entry(call, epoch, streams, bool(request.get("has_input")))
@@ -122,12 +122,12 @@ class Server:
             entry.result = result
             epoch = entry.epoch
         self._answer(entry, epoch)
-        for chore in entry.call.afterwards:
+        for callback in entry.call.after_result:
             with contextlib.suppress(ToolError, OSError, MemoryError):
-                chore()
+                callback()
 
     def _bound_kept_results(self) -> None:
-        """Results pile up only when connections die, so this runs once for each new one."""
+        """Drop the oldest results over the limits. Once per connection: they pile up only when one dies."""
         finished = [(id_, entry) for id_, entry in self._entries.items() if entry.result is not None]
         size = 0
         for _, entry in reversed(finished):
@@ -141,7 +141,7 @@ class Server:
         call, result = entry.call, entry.result or b""
         if entry.is_repeated:
             if (kept := call.kept) is None:
-                result = dispatch.failure(_FORGOTTEN, call)
+                result = dispatch.failure(_NOT_KEPT, call)
             for frame in kept or ():
                 self._write(frame, epoch)
         if len(result) <= wire.MAX_PAYLOAD_BYTES:

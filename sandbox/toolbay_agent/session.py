@@ -19,8 +19,8 @@ from toolbay_agent.text.masking import Masker
 
 STATE_VERSION = 1
 
-_SHOW_COMMANDS = (TOOLBAY_DIR, "/proc")
-"""Where commands, their environments and their output can be read, whatever the policy blocks."""
+_COMMAND_PATHS = (TOOLBAY_DIR, "/proc")
+"""Paths that reveal commands, their environments and their output, whatever the policy blocks."""
 
 P = TypeVar("P")
 
@@ -34,7 +34,7 @@ class Session:
         self.image_env = image_env
         self._lock = threading.RLock()
         self._parts: dict[object, Any] = {}
-        self._place = self.record("place")
+        self._location = self.record("place")
         self._masker = self.setup, Masker({})
 
     @property
@@ -60,27 +60,27 @@ class Session:
     @property
     def cwd(self) -> str:
         """The working directory, which a command may have removed since."""
-        return self._place.get("cwd") or self.setup.workspace
+        return self._location.get("cwd") or self.setup.workspace
 
     @cwd.setter
     def cwd(self, path: str) -> None:
-        self._place.set("cwd", path)
+        self._location.set("cwd", path)
 
     @property
     def added_roots(self) -> list[str]:
         """Roots beyond the policy's: the real paths of the worktrees that the session has entered."""
-        return self._place.get("added_roots") or []
+        return self._location.get("added_roots") or []
 
     @added_roots.setter
     def added_roots(self, roots: list[str]) -> None:
-        self._place.set("added_roots", roots)
+        self._location.set("added_roots", roots)
 
     def paths(
         self, rules: "PathRules | None" = None, access: Access = Access.ALL, *, sees_commands: bool = True
     ) -> Paths:
-        """The working directory and the path policy as they are now. A tool takes `Call.paths` instead."""
+        """Return the current working directory and path policy. A tool uses `Call.paths` instead."""
         policy = self.policy
-        if not sees_commands and (more := [it for it in _SHOW_COMMANDS if it not in policy.blocked_paths]):
+        if not sees_commands and (more := [it for it in _COMMAND_PATHS if it not in policy.blocked_paths]):
             policy = replace(policy, blocked_paths=[*policy.blocked_paths, *more])
         return Paths(
             cwd=self.cwd,
@@ -94,11 +94,11 @@ class Session:
         )
 
     def record(self, name: str, max_entries: int | None = None) -> Record:
-        """Open a lasting map. Each name has one owner, which opens it once."""
+        """Open a persistent map. Each name has one owner, which opens it once."""
         return Record(os.path.join(self.state_dir, f"{name}.jsonl"), max_entries)
 
     def part(self, make: Callable[["Session"], P]) -> P:
-        """The session's one instance of a class, made on first use, so that unused tools cost nothing."""
+        """Return the session's one instance of a class, made on first use so unused tools cost nothing."""
         with self._lock:
             if make not in self._parts:
                 self._parts[make] = make(self)

@@ -1,4 +1,4 @@
-"""Joins a socket to a live call, so that a connection rides the channel. It never looks at the bytes.
+"""Joins a socket to a live call, to tunnel a connection over the channel. It never looks at the bytes.
 
 The call's stream opens with the event OPENED. After that, in each direction:
 
@@ -32,7 +32,7 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 @dataclass(frozen=True, kw_only=True)
 class Relayed(Data):
-    """The result of an operation that relays: the connection was closed in good order."""
+    """The result of an operation that relays: the connection was closed cleanly."""
 
 
 def relay(call: Call, connection: socket.socket) -> Relayed:
@@ -53,7 +53,7 @@ def relay(call: Call, connection: socket.socket) -> Relayed:
 
 
 class _Relay:
-    """Neither direction ever blocks, or a peer that reads only as it writes would stall both."""
+    """The copy loop. It never blocks on one direction, or a peer that reads as it writes would stall both."""
 
     def __init__(self, call: Call, connection: socket.socket) -> None:
         self._call = call
@@ -110,7 +110,7 @@ class _Relay:
             self._connection.shutdown(socket.SHUT_WR)
 
     def _linger(self) -> None:
-        """Closing with bytes unread is a reset, which could cost the peer the end of what it was sent."""
+        """Drain the socket: closing with bytes unread is a reset, which could lose the peer its last data."""
         fd, cancelled = self._connection.fileno(), self._call.cancelled
         while self._closing_at and (left_s := self._closing_at - time.monotonic()) > 0:
             if not wait(cancelled, read=[fd], timeout_s=left_s) or not self._connection.recv(_READ_BYTES):

@@ -69,7 +69,7 @@ class Streams(StrEnum):
 
     NONE = "none"
     KEPT = "kept"
-    """It runs on if it has all of its input, and its output is sent again with its result."""
+    """It keeps running if it has all of its input, and its output is sent again with its result."""
     LIVE = "live"
     """It is cancelled and forgotten."""
 
@@ -95,7 +95,7 @@ def encode(kind: Kind, id_: bytes, payload: bytes = b"") -> bytes:
 
 
 def encode_message(kind: Kind, id_: bytes, payload: bytes) -> Iterator[bytes]:
-    """The frames of a CALL or RESULT of any length. Other calls' frames may be sent between them."""
+    """Yield the frames of a CALL or RESULT of any length. Other calls' frames may be sent between them."""
     last = max(len(payload) - 1, 0) // MAX_PAYLOAD_BYTES * MAX_PAYLOAD_BYTES
     for start in range(0, last, MAX_PAYLOAD_BYTES):
         yield encode(Kind.PART, id_, payload[start : start + MAX_PAYLOAD_BYTES])
@@ -103,13 +103,13 @@ def encode_message(kind: Kind, id_: bytes, payload: bytes) -> Iterator[bytes]:
 
 
 def greeting(nonce: bytes) -> bytes:
-    """What the service sends first on every connection."""
+    """Return what the service sends first on every connection."""
     hello = dump({"protocol": PROTOCOL_VERSION, "nonce": nonce.hex()})
     return bytes(_HEADER.size + MAX_PAYLOAD_BYTES + 1) + encode(Kind.HELLO, HELLO_ID, hello)
 
 
 def cost(payload: bytes) -> int:
-    """What a stream item takes of the window. The overhead bounds a queue of tiny items too."""
+    """Return what a stream item takes of the window. The overhead bounds a queue of tiny items too."""
     return len(payload) + _ITEM_OVERHEAD_BYTES
 
 
@@ -127,7 +127,7 @@ def _replace_surrogates(error: UnicodeError) -> tuple[bytes, int]:
 
 
 def dump(value: object) -> bytes:
-    """JSON, with dataclasses as objects. The undecodable bytes of a file name become U+FFFD."""
+    """Encode as JSON, with dataclasses as objects. The undecodable bytes of a file name become U+FFFD."""
     text = _to_json(value)
     try:
         return text.encode()
@@ -165,7 +165,7 @@ class Decoder:
         self._buffer += data
 
     def __iter__(self) -> Iterator[Frame]:
-        """The whole frames fed so far. After a ProtocolError, only `skip_to` makes progress."""
+        """Yield the whole frames fed so far. After a ProtocolError, only `skip_to` makes progress."""
         while self._find_marker() and (frame := self._take()):
             if frame.kind is Kind.PART:
                 self._add_part(frame)

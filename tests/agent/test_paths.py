@@ -108,23 +108,23 @@ def test_a_link_that_is_made_between_calls_is_judged_at_once(top, change):
     refusal(paths(top, **policy), "../keys/id")
 
 
-def test_a_trail_holds_until_a_directory_on_its_way_changes(top):
+def test_the_realpath_cache_is_valid_until_a_directory_on_its_way_changes(top):
     quiet = RealpathCache()
     quiet.real_path("/usr/bin")
-    assert quiet.holds()
+    assert quiet.is_valid()
 
     settle()
-    trail = RealpathCache()
-    trail.real_path(f"{top}/work/src")
+    cache = RealpathCache()
+    cache.real_path(f"{top}/work/src")
     (top / "work/new").touch()
-    assert not trail.holds()
+    assert not cache.is_valid()
 
 
 _PATHS = st.lists(st.sampled_from(["a", "b", "c", "..", ".", "file"]), min_size=1, max_size=4).map("/".join)
 
 
 @given(st.dictionaries(st.sampled_from(["b", "c", "a/b", "a/c"]), st.tuples(st.booleans(), _PATHS)), _PATHS)
-def test_a_trail_resolves_as_realpath_does(links, path):
+def test_the_realpath_cache_resolves_as_realpath_does(links, path):
     with tempfile.TemporaryDirectory() as top:
         os.mkdir(f"{top}/a")
         Path(top, "file").touch()

@@ -1,1 +1,1 @@
-"""The sandbox's end of its way out. The service makes every decision, and reads every request."""
+"""The sandbox's end of the egress proxy. The service makes every decision, and reads every request."""

@@ -20,7 +20,7 @@ _RETRY_S = 0.1
 
 
 class Listeners:
-    """A part of the session. Its ports stay open while the service is away, so commands wait for it."""
+    """The session's listening ports. They stay open while the service is unreachable, so commands wait."""
 
     def __init__(self, session: Session) -> None:
         self._lock = threading.Lock()
@@ -30,7 +30,7 @@ class Listeners:
         self._changed = Flag()
 
     def keep_open(self, ports: Collection[int]) -> None:
-        """These and no others. One that a command has taken is tried again at the next configuration."""
+        """Listen on exactly these ports. One that a command has taken is retried at the next setup."""
         with self._lock:
             for port in self._sockets.keys() - ports:
                 self._sockets.pop(port).close()
@@ -38,34 +38,34 @@ class Listeners:
                 with contextlib.suppress(OSError):
                     self._sockets[port] = socket.create_server(("127.0.0.1", port), backlog=_BACKLOG)
                     self._sockets[port].setblocking(False)
-            self._announce()
+            self._notify()
 
     def serve(self, call: Call) -> None:
         """Tell the service of each new connection, until the call is cancelled."""
-        told: set[int] = set()
+        reported: set[int] = set()
         try:
             while True:
                 with self._lock:
-                    told &= self._waiting.keys()
-                    changed, has_room = self._changed, len(told) < _MAX_WAITING
+                    reported &= self._waiting.keys()
+                    changed, has_room = self._changed, len(reported) < _MAX_WAITING
                     ports = {each.fileno(): port for port, each in self._sockets.items() if has_room}
                 ready = wait(call.cancelled, changed, read=ports)
                 call.check()
                 for fd in ready:
                     if arrival := self._accept(ports[fd]):
-                        told.add(arrival["connection"])
+                        reported.add(arrival["connection"])
                         call.emit(arrival)
                     else:
                         wait(call.cancelled, timeout_s=_RETRY_S)
         finally:
-            for number in told:
+            for number in reported:
                 with contextlib.suppress(ToolError):
                     self.take(number).close()
 
     def take(self, number: int) -> socket.socket:
         with self._lock:
             connection = self._waiting.pop(number, None)
-            self._announce()
+            self._notify()
         if connection is None:
             raise ToolError(ErrorCode.NOT_FOUND, "That connection is gone.")
         return connection
@@ -79,20 +79,20 @@ class Listeners:
             self._waiting[number := next(self._numbers)] = connection
         return {"connection": number, "port": port, "from_port": from_port}
 
-    def _announce(self) -> None:
+    def _notify(self) -> None:
         changed, self._changed = self._changed, Flag()
         changed.set()
 
 
 def apply_setup(session: Session) -> None:
-    """Done before any command sees the variables that name the ports and the bundle."""
+    """Open the ports and write the CA bundle, before any command sees the variables that name them."""
     session.part(Listeners).keep_open(session.setup.ports)
     if session.setup.certificates:
         write_bundle(session)
 
 
 def has_thread_to_spare() -> bool:
-    """At the process limit the last workers are for calls, which can end what has used it up."""
+    """Whether a thread can start. At the process limit the last workers are for calls that can free it."""
     try:
         threading.Thread(target=os.getpid).start()
     except RuntimeError:

@@ -11,24 +11,24 @@ MAX_REASONS = 5
 
 
 def explain(session: Session, port: int, from_port: int, reason: str) -> None:
-    """Add the reason to the status of the command that holds the connection."""
+    """Add the reason to the status of the command that owns the connection."""
     name = _socket_name(port, from_port)
-    census = ProcessTable()
-    culprits, suspects = [], []
+    process_table = ProcessTable()
+    owners, possible_owners = [], []
     for job in session.part(Jobs).all():
-        verdicts = {_holds(pid, name) for pid in job.processes(census)}
-        if True in verdicts:
-            culprits.append(job)
-        elif None in verdicts:
-            suspects.append(job)
-    for job in culprits or suspects:
+        answers = {_has_socket(pid, name) for pid in job.processes(process_table)}
+        if True in answers:
+            owners.append(job)
+        elif None in answers:
+            possible_owners.append(job)
+    for job in owners or possible_owners:
         reasons = job.status.network_errors
         if reason not in reasons:
             reasons[:] = [*reasons, reason][-MAX_REASONS:]
 
 
 def _socket_name(port: int, from_port: int) -> str | None:
-    """What the client's descriptor links to."""
+    """Return what the client's descriptor links to."""
     ends = (f":{from_port:04X}", f":{port:04X}")
     for table in ("tcp", "tcp6"):
         with contextlib.suppress(OSError), open(f"/proc/net/{table}") as file:
@@ -38,8 +38,8 @@ def _socket_name(port: int, from_port: int) -> str | None:
     return None
 
 
-def _holds(pid: int, name: str | None) -> bool | None:
-    """None if it can't be told, as for a process of another user."""
+def _has_socket(pid: int, name: str | None) -> bool | None:
+    """Whether a process has the socket open. None if unknown, as for a process of another user."""
     if name is None:
         return None
     try:

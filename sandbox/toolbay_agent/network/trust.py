@@ -1,4 +1,4 @@
-"""Has commands trust the operator's certificate authorities, beside the image's own."""
+"""Makes commands trust the operator's certificate authorities, beside the image's own."""
 
 import contextlib
 import os
@@ -16,21 +16,21 @@ _MAX_BUNDLE_BYTES = 4 * 1024 * 1024
 
 
 def write_bundle(session: Session) -> None:
-    """Programs take a bundle in place of their own, so it has to hold both."""
-    _replace(CA_BUNDLE, _images_bundle(session) + b"\n" + session.setup.certificates.encode())
+    """Write the image's and the operator's certificates as one bundle, since it replaces a program's own."""
+    _replace(CA_BUNDLE, _image_bundle(session) + b"\n" + session.setup.certificates.encode())
     _replace(APT_CONFIG, f'Acquire::https::CaInfo "{CA_BUNDLE}";\n'.encode())
 
 
 def _replace(path: str, content: bytes) -> None:
-    draft = f"{path}.{os.urandom(4).hex()}"
+    temp_path = f"{path}.{os.urandom(4).hex()}"
     with contextlib.suppress(OSError):
-        with open(draft, "xb") as file:
+        with open(temp_path, "xb") as file:
             os.fchmod(file.fileno(), 0o644)
             file.write(content)
-        os.replace(draft, path)
+        os.replace(temp_path, path)
 
 
-def _images_bundle(session: Session) -> bytes:
+def _image_bundle(session: Session) -> bytes:
     for path in filter(None, (session.image_env.get("SSL_CERT_FILE"), *_SYSTEM_BUNDLES)):
         with contextlib.suppress(OSError, ToolError), open_regular(os.path.realpath(path), path) as file:
             return file.read(_MAX_BUNDLE_BYTES)

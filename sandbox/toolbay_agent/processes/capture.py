@@ -12,7 +12,7 @@ from toolbay_agent.processes.fifos import Feed
 
 _CHUNK_BYTES = 64 * 1024
 _TRICKLE_BYTES = 8 * 1024
-_NAP_S = 0.002
+_PAUSE_S = 0.002
 
 
 class Capture:
@@ -28,7 +28,7 @@ class Capture:
         self._deadline = deadline
 
     def chunks(self, on_stderr: Callable[[bytes], None]) -> Iterator[bytes]:
-        """Its standard output. When this ends, the program has exited or `timed_out` is set."""
+        """Yield its standard output. When this ends, the program has exited or `timed_out` is set."""
         pipes = {self._stdout, self._stderr}
         while pipes and self._has_time():
             size = 0
@@ -47,7 +47,7 @@ class Capture:
                     yield data
             if 0 < size < _TRICKLE_BYTES and not writers:
                 # Waking for each of many small writes would take a core away from the program.
-                wait(self.child.exited, timeout_s=_NAP_S)
+                wait(self.child.exited, timeout_s=_PAUSE_S)
         while not self.child.exited and self._has_time():
             wait(self.child.exited, self._call.cancelled, timeout_s=self._deadline - time.monotonic())
 

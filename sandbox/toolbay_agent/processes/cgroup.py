@@ -16,14 +16,14 @@ class LimitHits(NamedTuple):
 
 
 class Cgroup:
-    """A part of the session. Counts stay at zero where the sandbox has no limit or can't see its cgroup."""
+    """The session's limit counters. They stay at zero where there is no limit or no visible cgroup."""
 
     def __init__(self, session: Session, root: str = ROOT) -> None:
         self._session = session
         self._memory = _open_first(root, "memory.events", "memory/memory.oom_control")
         self._pids = _open_first(root, "pids.events", "pids/pids.events")
 
-    def strikes(self) -> LimitHits:
+    def limit_hits(self) -> LimitHits:
         setup = self._session.setup
         return LimitHits(
             oom_kills=_count(self._memory, rb"(?m)^oom_kill (\d+)") if setup.memory_mb else 0,
@@ -32,7 +32,7 @@ class Cgroup:
 
 
 def _open_first(root: str, *names: str) -> int | None:
-    """The file stays open, since it is read twice for every command."""
+    """Open the first file that exists. It stays open, since it is read twice for every command."""
     for name in names:
         with contextlib.suppress(OSError):
             return os.open(os.path.join(root, name), os.O_RDONLY)

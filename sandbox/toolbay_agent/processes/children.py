@@ -15,7 +15,7 @@ from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.poller import Flag, wait
 from toolbay_agent.processes import descendants
 from toolbay_agent.processes.descendants import ProcessTable
-from toolbay_agent.processes.health import Health, give_up
+from toolbay_agent.processes.health import Health, exit_agent
 from toolbay_agent.session import Session
 
 _ORPHAN_CHECK_S = 5.0
@@ -55,12 +55,12 @@ class Child:
         descendants.kill(self.processes)
         wait(self.exited, timeout_s=_REAP_WAIT_S)
 
-    def processes(self, census: ProcessTable | None = None) -> set[int]:
-        """Itself and all that it started, as far as they live."""
+    def processes(self, table: ProcessTable | None = None) -> set[int]:
+        """Return the live PIDs of it and all that it started."""
         reaped = bool(self.exited)
-        return (census or ProcessTable()).family(self.pid, self.tag, reaped=reaped)
+        return (table or ProcessTable()).family(self.pid, self.tag, reaped=reaped)
 
-    def group_lives(self) -> bool:
+    def has_group(self) -> bool:
         """Whether its process group has a member. Much cheaper than `processes`, but blind to daemons."""
         try:
             os.killpg(self.pid, 0)
@@ -70,7 +70,7 @@ class Child:
 
 
 class Children:
-    """A part of the session."""
+    """The session's child processes, and the thread that reaps them."""
 
     def __init__(self, session: Session) -> None:
         self.health = Health()
@@ -140,12 +140,12 @@ class Children:
                 with self._lock:
                     while not self._collect():
                         self._lock.wait(_ORPHAN_CHECK_S)
-                # Only looks: reaping takes the lock, so no child is reaped before `spawn` has listed it.
+                # Only peeks: reaping takes the lock, so no child is reaped before `spawn` has listed it.
                 with contextlib.suppress(ChildProcessError):
                     os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
         except MemoryError:
             # With no reaper, no command would ever be seen to end.
-            give_up()
+            exit_agent()
 
     def _collect(self) -> bool:
         """Reap all that have ended. Returns whether any child is left."""
@@ -156,7 +156,7 @@ class Children:
                 return False
             if pid == 0:
                 return True
-            # Before its call can answer, so that the next one meets a sound agent or a new one.
+            # Before its call can answer, so that the next one finds a healthy agent or a new one.
             self.health.restore()
             if child := self._running.pop(pid, None):
                 if os.WIFSIGNALED(status):

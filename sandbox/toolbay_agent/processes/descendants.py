@@ -16,7 +16,7 @@ FIRST_TAG = 1 << 32
 _RLIMIT_LOCKS = 10
 _PF_EXITING = 4
 _LIMIT_LABEL = b"Max file locks"
-_KILL_PATIENCE_S = 5.0
+_KILL_TIMEOUT_S = 5.0
 
 
 class _Process(NamedTuple):
@@ -34,7 +34,7 @@ class ProcessTable:
         self.pids = {process.pid for process in self._processes}
 
     def family(self, leader: int, tag: int, *, reaped: bool) -> set[int]:
-        """Those that have the tag or are in the leader's Unix session, and their offspring."""
+        """Return the processes that have the tag or are in the leader's Unix session, and descendants."""
         # Once the leader is reaped and its session is empty, its PID may come to name another.
         by_session = not (reaped and leader in self.pids)
         children: dict[int, list[int]] = {}
@@ -51,7 +51,7 @@ class ProcessTable:
 
 
 def tag_next_child(tag: int) -> None:
-    """Where the kernel refuses the tag, descendants are still found by parent and by Unix session."""
+    """Tag the next child. If the kernel refuses, descendants are still found by parent and Unix session."""
     with contextlib.suppress(OSError, ValueError):
         resource.setrlimit(_RLIMIT_LOCKS, (tag, resource.getrlimit(_RLIMIT_LOCKS)[1]))
 
@@ -64,7 +64,7 @@ def send(pids: Iterable[int], number: int) -> None:
 
 def kill(find: Callable[[ProcessTable], set[int]]) -> None:
     """Kill what `find` finds, and wait until it is dead or proves to be stuck in the kernel."""
-    deadline = time.monotonic() + _KILL_PATIENCE_S
+    deadline = time.monotonic() + _KILL_TIMEOUT_S
     # Stop them all first: each death would free a PID for the others to fork into.
     stopped: set[int] = set()
     while (fresh := find(ProcessTable()) - stopped) and time.monotonic() < deadline:
@@ -76,12 +76,12 @@ def kill(find: Callable[[ProcessTable], set[int]]) -> None:
         if time.monotonic() >= deadline:
             return
         time.sleep(0.002)
-        census = ProcessTable()
-        alive = find(census) | (alive & census.pids)
+        table = ProcessTable()
+        alive = find(table) | (alive & table.pids)
 
 
 def stat_fields(pid: str) -> list[bytes]:
-    """Those of /proc/PID/stat that follow the name. Empty if the process is gone."""
+    """Return the fields of /proc/PID/stat that follow the name. Empty if the process is gone."""
     return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 

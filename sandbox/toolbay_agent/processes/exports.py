@@ -16,7 +16,7 @@ _ENTRY_OVERHEAD_BYTES = 2
 
 
 class Exports:
-    """A part of the session. A secret, or a setting of the network, lasts only as long as the agent."""
+    """The session's exports. A secret or a network setting is not saved, so it ends with the agent."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -25,7 +25,7 @@ class Exports:
         self._values: dict[str, str | None] = {name: saved["value"] for name, saved in self._record.items()}
 
     def values(self) -> dict[str, str | None]:
-        """None stands for a variable that was unset."""
+        """Return the variables. None stands for one that was unset."""
         with self._lock:
             return dict(self._values)
 
@@ -36,7 +36,7 @@ class Exports:
             self._values.clear()
 
     def forget_old_values(self) -> None:
-        """Rewrite the record, whose file also has what variables held earlier."""
+        """Rewrite the record, whose file also contains the variables' earlier values."""
         with self._lock:
             saved = self._record.items()
             self._record.clear()
@@ -60,7 +60,7 @@ class Exports:
         return refused
 
     def _may_be_saved(self, name: str, value: str) -> bool:
-        """What is saved goes into forks, which have secrets and a network of their own."""
+        """Whether a variable may be saved. It would reach forks, which have their own secrets and network."""
         setup = self._session.setup
         is_of_network = name in setup.network_env or any(f"127.0.0.1:{port}" in value for port in setup.ports)
         return not (is_of_network or any(self._session.masker.spans(value)))

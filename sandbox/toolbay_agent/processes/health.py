@@ -1,26 +1,26 @@
-"""Keeps the agent fit for work. A command runs as the same user, so it can change the agent's limits."""
+"""Restores the agent's resource limits. A command runs as the same user, so it can change them."""
 
 import os
 import resource
 import threading
 from typing import NoReturn
 
-_VITAL_LIMITS = (
+_GUARDED_LIMITS = (
     *(resource.RLIMIT_NOFILE, resource.RLIMIT_AS, resource.RLIMIT_DATA, resource.RLIMIT_STACK),
     *(resource.RLIMIT_FSIZE, resource.RLIMIT_CPU, resource.RLIMIT_NPROC),
 )
-_EXIT_UNFIT = 70
+_EXIT_UNHEALTHY = 70
 
 
 class Health:
     """Remembers the resource limits that the agent has when this is made."""
 
     def __init__(self) -> None:
-        self._limits = {kind: resource.getrlimit(kind) for kind in _VITAL_LIMITS}
+        self._limits = {kind: resource.getrlimit(kind) for kind in _GUARDED_LIMITS}
         self._lock = threading.Lock()
 
     def limit_file_size(self, max_bytes: int) -> None:
-        """For the agent and all that it starts. The agent ignores SIGXFSZ, so its own writes only fail."""
+        """Limit file size for the agent and its children. It ignores SIGXFSZ, so its own writes only fail."""
         with self._lock:
             hard = self._limits[resource.RLIMIT_FSIZE][1]
             size = max_bytes if hard == resource.RLIM_INFINITY else min(max_bytes, hard)
@@ -35,9 +35,9 @@ class Health:
                     if resource.getrlimit(kind) != limits:
                         resource.setrlimit(kind, limits)
         except (OSError, ValueError, MemoryError):
-            give_up()
+            exit_agent()
 
 
-def give_up() -> NoReturn:
+def exit_agent() -> NoReturn:
     """End the sandbox, which the service then restarts. Needs no memory and no descriptor."""
-    os._exit(_EXIT_UNFIT)
+    os._exit(_EXIT_UNHEALTHY)

@@ -9,7 +9,7 @@ MAX_COMMANDS = 1000
 
 
 class History:
-    """A part of the session."""
+    """The session's command history, which outlives the agent."""
 
     def __init__(self, session: Session) -> None:
         self._lock = threading.Lock()
@@ -30,7 +30,7 @@ class History:
                 self._record.set(status.id, vars(status))
 
     def commands(self) -> list[ProcessStatus]:
-        """Oldest first."""
+        """Return the commands, oldest first."""
         statuses = (ProcessStatus(**saved) for _, saved in self._record.items())
         return sorted(statuses, key=lambda status: status.started_at)
 

@@ -1,4 +1,4 @@
-"""One command, from its start until nothing holds its output pipes any more."""
+"""One command, from its start until no process has its output pipes open."""
 
 import fcntl
 import os
@@ -16,7 +16,7 @@ from toolbay_agent.poller import Flag, wait
 from toolbay_agent.processes.cgroup import Cgroup, LimitHits
 from toolbay_agent.processes.children import Child
 from toolbay_agent.processes.descendants import ProcessTable, is_exiting
-from toolbay_agent.processes.diagnose import LAST_WORDS_BYTES, failed_for_network, failed_for_space
+from toolbay_agent.processes.diagnose import OUTPUT_TAIL_BYTES, failed_for_network, failed_for_space
 from toolbay_agent.processes.spool import CHUNK_BYTES
 from toolbay_agent.processes.stdin import Stdin
 from toolbay_agent.processes.transcript import StreamName, Transcript
@@ -33,7 +33,7 @@ _FINISH_WAIT_S = 2.0
 
 @dataclass(eq=False)
 class Job:
-    """Any thread may look at a job, or end it. Only its attendant reads its pipes and finishes it."""
+    """A command's state. Any thread may read or end it. Only its monitor reads its pipes and finishes it."""
 
     status: ProcessStatus
     transcript: Transcript
@@ -41,13 +41,13 @@ class Job:
     """None for the job of an earlier agent."""
     stdin: Stdin = field(default_factory=lambda: Stdin(None))
     has_writers: bool = False
-    """Whether any process still holds its output pipes."""
+    """Whether any process still has its output pipes open."""
     is_kept: bool = False
     """Whether it is saved for the next agent."""
     polled_offset: int = 0
     """Where the `process` tool last stopped reading."""
     killed: bool = False
-    """Whether somebody asked for its end."""
+    """Whether a caller asked to kill it."""
     ended: Flag = field(default_factory=Flag)
     changed: Flag = field(default_factory=Flag)
     """Set and replaced at new output and at the end. Take it before looking, then wait for it."""
@@ -56,30 +56,30 @@ class Job:
         changed, self.changed = self.changed, Flag()
         changed.set()
 
-    def info(self, census: ProcessTable | None = None) -> ProcessInfo:
+    def info(self, table: ProcessTable | None = None) -> ProcessInfo:
         spool = self.transcript.spool
         return ProcessInfo(
             **vars(self.status),
-            live_processes=len(self.processes(census)),
+            live_processes=len(self.processes(table)),
             stdin_open=self.stdin.fd is not None,
             output_bytes=spool.end,
             dropped_bytes=spool.start.offset,
         )
 
-    def processes(self, census: ProcessTable | None = None) -> set[int]:
-        return self.child.processes(census) if self.child else set()
+    def processes(self, table: ProcessTable | None = None) -> set[int]:
+        return self.child.processes(table) if self.child else set()
 
     def has_processes(self) -> bool:
-        return self.child is not None and (self.child.group_lives() or bool(self.processes()))
+        return self.child is not None and (self.child.has_group() or bool(self.processes()))
 
     def has_leftovers(self) -> bool:
         """Whether an ended command left processes running. One that is just ending does not count."""
-        if self.status.timed_out or not (self.has_writers or (self.child and self.child.group_lives())):
+        if self.status.timed_out or not (self.has_writers or (self.child and self.child.has_group())):
             return False
         return not all(map(is_exiting, self.processes()))
 
     def settled_end(self) -> int:
-        """The end of the output, less a character or an escape that is still being written."""
+        """Return the end of the output, less a character or an escape that is still being written."""
         is_writing, end = self.has_writers, self.transcript.spool.end
         if not is_writing:
             return end
@@ -93,7 +93,7 @@ class Job:
         return offset
 
     def write(self, data: bytes, call: Call, deadline: float) -> int:
-        """Returns how much of the data its standard input took by the deadline."""
+        """Write to its standard input, and return how much of the data it took by the deadline."""
         try:
             return self.stdin.write(data, call, deadline)
         except BrokenPipeError:
@@ -129,7 +129,7 @@ class Job:
 
 
 class JobMonitor:
-    """Does a running job's chores. It belongs to one thread at a time: a waiting call's, then the pump's."""
+    """Reads a job's output and enforces its timeout, on one thread at a time: its call's, then the pump's."""
 
     def __init__(
         self,
@@ -140,7 +140,7 @@ class JobMonitor:
         timeout_ms: int | None,
         setup: Setup,
         cgroup: Cgroup,
-        strikes: LimitHits,
+        hits_before: LimitHits,
         on_output: Callable[[int], None],
         on_end: Callable[[], None],
     ) -> None:
@@ -152,17 +152,17 @@ class JobMonitor:
         self._started = time.monotonic()
         self._deadline = None if timeout_ms is None else self._started + timeout_ms / 1000
         self._timed_out = False
-        self._last_words = b""
+        self._output_tail = b""
         self._setup = setup
         self._cgroup = cgroup
-        self._strikes = strikes
+        self._hits_before = hits_before
         self._on_output = on_output
         self._on_end = on_end
         for fd in pipes:
             os.set_blocking(fd, False)
 
     def time_left_s(self) -> float | None:
-        """How soon `serve` has something to do, even if no pipe is ready."""
+        """Return how soon `serve` has something to do, even if no pipe is ready."""
         times = [
             each for each in (None if self.job.ended else self._deadline, self.job.transcript.due) if each
         ]
@@ -201,7 +201,7 @@ class JobMonitor:
     def drain(self, linger_s: float = 0) -> None:
         """Read all that the command wrote before it ended, and what follows within `linger_s`."""
         for fd in list(self.pipes):
-            # A child that was left behind may write for ever, so stop at what the pipe holds now.
+            # A child that was left behind may write for ever, so stop at what is in the pipe now.
             left = int.from_bytes(fcntl.ioctl(fd, termios.FIONREAD, bytes(4)), sys.byteorder)
             while left >= 0 and (size := self._read(fd)):
                 left -= size
@@ -211,11 +211,11 @@ class JobMonitor:
 
     def finish(self) -> None:
         """Record how the command ended."""
-        job, child, strikes = self.job, self.child, self._cgroup.strikes()
+        job, child, hits = self.job, self.child, self._cgroup.limit_hits()
         job.stdin.close()
         job.transcript.settle()
         if not job.status.network_errors and (
-            why := failed_for_network(child, self._last_words, self._setup)
+            why := failed_for_network(child, self._output_tail, self._setup)
         ):
             job.status.network_errors.append(why)
         job.status = replace(
@@ -224,10 +224,10 @@ class JobMonitor:
             exit_code=None if self._timed_out else child.exit_code,
             signal=child.signal,
             timed_out=self._timed_out,
-            out_of_memory=strikes.oom_kills > self._strikes.oom_kills,
-            too_many_processes=strikes.refused_forks > self._strikes.refused_forks,
+            out_of_memory=hits.oom_kills > self._hits_before.oom_kills,
+            too_many_processes=hits.refused_forks > self._hits_before.refused_forks,
             disk_full=not (job.killed or self._timed_out)
-            and failed_for_space(child, self._last_words, self._setup),
+            and failed_for_space(child, self._output_tail, self._setup),
             duration_ms=round((time.monotonic() - self._started) * 1000),
         )
         self._on_end()
@@ -245,7 +245,7 @@ class JobMonitor:
         except BlockingIOError:
             return 0
         if data:
-            self._last_words = (self._last_words + data[-LAST_WORDS_BYTES:])[-LAST_WORDS_BYTES:]
+            self._output_tail = (self._output_tail + data[-OUTPUT_TAIL_BYTES:])[-OUTPUT_TAIL_BYTES:]
             self.sink(self.pipes[fd], data)
         else:
             del self.pipes[fd]

@@ -17,7 +17,7 @@ from toolbay_agent.processes.children import Children
 from toolbay_agent.processes.descendants import ProcessTable
 from toolbay_agent.processes.history import History
 from toolbay_agent.processes.job import Job, JobMonitor
-from toolbay_agent.processes.pipes import Plumbed
+from toolbay_agent.processes.pipes import PipedProcess
 from toolbay_agent.processes.program import Program, check_command
 from toolbay_agent.processes.pump import Pump
 from toolbay_agent.processes.stdin import Stdin
@@ -37,7 +37,7 @@ _LINGER_S = 0.05
 
 
 class Jobs:
-    """A part of the session."""
+    """The session's jobs, running and ended, and their kept output."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -47,7 +47,7 @@ class Jobs:
         self._start_lock = threading.Lock()
         self._jobs: dict[str, Job] = {}
         self._pump: Pump | None = None
-        self._unweighed_bytes = 0
+        self._unchecked_bytes = 0
         self._forget_at = 0
         self._changed_at: float | None = None
         self._load()
@@ -62,13 +62,13 @@ class Jobs:
         )
 
     def listed(self) -> list[ProcessInfo]:
-        """Background jobs, and others while any of their processes live. Oldest first."""
-        jobs, census = self.all(), ProcessTable()
-        infos = (job.info(census) for job in jobs)
+        """List background jobs, and others while any of their processes live. Oldest first."""
+        jobs, table = self.all(), ProcessTable()
+        infos = (job.info(table) for job in jobs)
         return [info for info in infos if info.background or info.live_processes or info.state == "running"]
 
     def idle_s(self) -> float | None:
-        """How long no command has had a live process. None if this agent has run none."""
+        """Return how long no command has had a live process. None if this agent has run none."""
         if any(info.live_processes or info.state == "running" for info in self.listed()):
             return 0
         return None if self._changed_at is None else time.monotonic() - self._changed_at
@@ -82,7 +82,7 @@ class Jobs:
         for_model: bool,
         stdin: int | None = None,
     ) -> Job:
-        """Its input is the descriptor `stdin`, which stays the caller's, or else a pipe."""
+        """Start a background job. Its input is the descriptor `stdin`, still the caller's, or else a pipe."""
         with self._start_lock:
             limit = self._session.policy.max_background_processes
             if sum(job.status.background and not job.ended for job in self.all()) >= limit:
@@ -93,10 +93,10 @@ class Jobs:
                 )
             pump = self.running_pump()
             source = subprocess.PIPE if stdin is None else stdin
-            attendant = self._start(program, call, timeout_ms, source, for_model=for_model, background=True)
-        self.keep(attendant.job)
-        pump.add(attendant)
-        return attendant.job
+            monitor = self._start(program, call, timeout_ms, source, for_model=for_model, background=True)
+        self.keep(monitor.job)
+        pump.add(monitor)
+        return monitor.job
 
     @contextlib.contextmanager
     def foreground(
@@ -107,31 +107,31 @@ class Jobs:
         timeout_ms: int,
         for_model: bool,
         stdin: int = subprocess.DEVNULL,
-        plumbed: Plumbed | None = None,
+        piped: PipedProcess | None = None,
     ) -> Iterator[JobMonitor]:
-        """The block steps the attendant until the command is over. If it raises, the command is killed.
+        """Start a command. The block steps the monitor until it is over; an exception kills it.
 
         A command `for_model` goes in the history, and its two streams share a pipe, which keeps their order.
-        `plumbed` is a shell that was started ahead for it.
+        `piped` is a shell that was started ahead for it.
         """
         pump = self.running_pump()
-        attendant = self._start(
-            program, call, timeout_ms, stdin, for_model=for_model, background=False, plumbed=plumbed
+        monitor = self._start(
+            program, call, timeout_ms, stdin, for_model=for_model, background=False, piped=piped
         )
         try:
-            yield attendant
-            attendant.drain(_LINGER_S)
+            yield monitor
+            monitor.drain(_LINGER_S)
         except BaseException:
             # The cause may be a limit that the command has just lowered.
             self._session.part(Children).health.restore()
-            attendant.job.killed = True
-            attendant.child.kill()
+            monitor.job.killed = True
+            monitor.child.kill()
             raise
         finally:
-            attendant.sink = attendant.store
-            attendant.finish()
-            if attendant.pipes:
-                pump.add(attendant)
+            monitor.sink = monitor.store
+            monitor.finish()
+            if monitor.pipes:
+                pump.add(monitor)
 
     def keep(self, job: Job) -> None:
         """Save the job and its output for the next agent."""
@@ -154,11 +154,11 @@ class Jobs:
                 spool.discard()
 
     def output_bytes(self) -> int:
-        """The disk space that kept output takes."""
+        """Return the disk space that kept output takes."""
         return sum(spool.disk_bytes for job in self.all() for spool in job.transcript.spools)
 
     def shed_output(self, size_bytes: int) -> int:
-        """Delete so much kept output, that of the oldest ended jobs first. Returns how much went."""
+        """Delete this much kept output, that of the oldest ended jobs first. Return the bytes freed."""
         with self._lock:
             spools = [(bool(job.ended), spool) for job in self.all() for spool in job.transcript.spools]
             before = self.output_bytes()
@@ -172,7 +172,7 @@ class Jobs:
             return list(self._jobs.values())
 
     def running_pump(self) -> Pump:
-        """Started before any command, which might leave no room for a thread."""
+        """Return the pump, started before any command, which might leave no room for a thread."""
         with self._lock:
             try:
                 self._pump = self._pump or Pump(self._session.part(Children).health)
@@ -189,15 +189,15 @@ class Jobs:
         *,
         for_model: bool,
         background: bool,
-        plumbed: Plumbed | None = None,
+        piped: PipedProcess | None = None,
     ) -> JobMonitor:
         session, cgroup = self._session, self._session.part(Cgroup)
         check_command(program.command)
-        call.afterwards.append(self._forget_old)
-        strikes = cgroup.strikes()
-        plumbed = plumbed or Plumbed(session, program, stdin, joins_streams=for_model)
-        plumbed.release(program)
-        child = plumbed.child
+        call.after_result.append(self._forget_old)
+        hits_before = cgroup.limit_hits()
+        piped = piped or PipedProcess(session, program, stdin, joins_streams=for_model)
+        piped.release(program)
+        child = piped.child
         status = ProcessStatus(
             id=f"p{os.urandom(4).hex()}",
             command=session.masker.shortened(program.text(), MAX_COMMAND_CHARS - 1),
@@ -208,7 +208,7 @@ class Jobs:
             started_at=timestamp(),
         )
         transcript = self._transcript(status.id, for_model=for_model)
-        job = Job(status, transcript, child, Stdin(plumbed.feed), has_writers=True)
+        job = Job(status, transcript, child, Stdin(piped.feed), has_writers=True)
 
         def save() -> None:
             with self._lock:
@@ -224,12 +224,12 @@ class Jobs:
         return JobMonitor(
             job,
             child,
-            plumbed.pipes,
+            piped.pipes,
             timeout_ms=timeout_ms,
             setup=session.setup,
             cgroup=cgroup,
-            strikes=strikes,
-            on_output=self._weigh,
+            hits_before=hits_before,
+            on_output=self._enforce_cap,
             on_end=save,
         )
 
@@ -238,26 +238,26 @@ class Jobs:
         return Transcript(path, _command_cap(session.setup), session.masker, keeps_size=not for_model)
 
     def _forget_old(self) -> None:
-        """A job is needed to find its processes by, so it stays while any of them lives."""
+        """Drop old ended jobs. One stays while any of its processes lives, as it is needed to find them."""
         with self._lock:
             if len(self._jobs) < self._forget_at:
                 return
             ended = [job for job in self._jobs.values() if job.ended]
             old = [job for job in ended if job.is_kept][:-MAX_KEPT_JOBS]
             old += [job for job in ended if not job.is_kept][:-MAX_OTHER_JOBS]
-            census = ProcessTable() if old else None
+            table = ProcessTable() if old else None
             for job in old:
-                if not job.processes(census):
+                if not job.processes(table):
                     self.forget(job)
             self._forget_at = len(self._jobs) + _FORGET_IN_BATCHES_OF
 
-    def _weigh(self, new_bytes: int) -> None:
+    def _enforce_cap(self, new_bytes: int) -> None:
         """Enforce the session's cap on kept output."""
         setup = self._session.setup
         with self._lock:
-            self._unweighed_bytes += new_bytes
-            if self._unweighed_bytes >= (step := min(_command_cap(setup) // 8, MIB)):
-                self._unweighed_bytes = 0
+            self._unchecked_bytes += new_bytes
+            if self._unchecked_bytes >= (step := min(_command_cap(setup) // 8, MIB)):
+                self._unchecked_bytes = 0
                 self.shed_output(self.output_bytes() + step - _session_cap(setup))
 
     def _load(self) -> None:

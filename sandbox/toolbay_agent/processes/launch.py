@@ -18,13 +18,13 @@ _UNATTENDED = {
     # Accepts a prepared message, as in `git rebase --continue`. Git itself refuses an empty one.
     "GIT_EDITOR": "true",
     "GIT_TERMINAL_PROMPT": "0",
-    # On a pipe Python holds its output back, so a timeout would lose it and a poll would not see it.
+    # On a pipe Python buffers its output, so a timeout would lose it and a poll would not see it.
     "PYTHONUNBUFFERED": "1",
 }
 
 
 class _ImageBash:
-    """A part of the session. Looks again when bash is missing, since a command may install or remove it."""
+    """Finds the image's bash. Looks again when it is missing, since a command may install or remove it."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -45,13 +45,13 @@ class _ImageBash:
 
 
 def bash_argv(session: Session) -> list[str]:
-    """The start of a command line that runs the image's own bash if it has one, else the kit's."""
+    """Return the start of a command line that runs the image's own bash if it has one, else the kit's."""
     path = session.part(_ImageBash).find()
     return [path] if path else list(session.kit.bash)
 
 
 def base_environment(session: Session, user: User | None = None) -> dict[str, str]:
-    """The image's variables and the session's, untouched by earlier commands."""
+    """Return the image's variables and the session's, untouched by earlier commands."""
     env = {"PATH": _DEFAULT_PATH} | session.env
     if session.kit.shims and not session.part(_ImageBash).find():
         env["PATH"] += f":{session.kit.shims}"
@@ -59,19 +59,19 @@ def base_environment(session: Session, user: User | None = None) -> dict[str, st
 
 
 def command_environment(session: Session) -> dict[str, str]:
-    """The base environment with what earlier `bash` calls exported and unset."""
+    """Return the base environment with what earlier `bash` calls exported and unset."""
     merged = base_environment(session) | session.part(Exports).values()
     return {name: value for name, value in merged.items() if value is not None}
 
 
 def unattended_environment(session: Session) -> dict[str, str]:
-    """The base environment with pagers, editors and prompts off, unless the session itself sets them."""
+    """Return the base environment with pagers, editors and prompts off, unless the session sets them."""
     quiet = {name: value for name, value in _UNATTENDED.items() if name not in session.setup.env}
     return base_environment(session) | quiet
 
 
 def identity_environment(user: User | None) -> dict[str, str]:
-    """The variables that say who a user other than the session's is."""
+    """Return the variables that say who a user other than the session's is."""
     if user is None or user.uid == os.getuid():
         return {}
     name = user.name or str(user.uid)
@@ -79,7 +79,7 @@ def identity_environment(user: User | None) -> dict[str, str]:
 
 
 def resolve_user(session: Session, name: str) -> User:
-    """The user that `name`, `uid`, `name:group` or `uid:gid` means. Only root may name another."""
+    """Find the user that `name`, `uid`, `name:group` or `uid:gid` means. Only root may name another."""
     user_name, _, group_name = name.partition(":")
     user = _find_user(user_name)
     if user.uid == os.getuid():
@@ -115,7 +115,7 @@ def _find_group(name: str) -> int:
 
 
 def _entries(path: str, fields: int) -> list[list[str]]:
-    """The well-formed lines of a user database. The kit's libc can't load the image's NSS modules."""
+    """Read the well-formed lines of a user database. The kit's libc can't load the image's NSS modules."""
     if not os.path.isfile(path):
         return []
     with open(path, encoding="utf-8", errors="surrogateescape") as file:

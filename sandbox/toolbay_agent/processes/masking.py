@@ -9,7 +9,7 @@ from toolbay_agent.text import asterisks
 from toolbay_agent.text.masking import Masker, disjoint
 
 _PAUSE_S = 0.5
-_MAX_HELD_BYTES = 256 * KIB
+_MAX_BUFFERED_BYTES = 256 * KIB
 _LIKELY_BYTES = 4
 _LIKELY_LINE_BYTES = 16
 _BASE64_LINE = re.compile(rb"[\w+/-]{40}\r?\n\Z")
@@ -34,24 +34,24 @@ class StreamMasker:
         """When to call `flush` if nothing more arrives, in monotonic time."""
 
     def feed(self, data: bytes) -> bytes:
-        """Return what can be stored. An end that may be the start of a secret is held back."""
+        """Return what can be stored. An end that may be the start of a secret stays buffered."""
         if not self._masker:
             return data
         data = self._tail + data
         start = self._masker.unfinished(data)
-        if len(data) - start > _MAX_HELD_BYTES:
+        if len(data) - start > _MAX_BUFFERED_BYTES:
             start = len(data)
         # Ordinary output often ends in the first few characters of some form, and its reader is waiting.
         ends_line = data.endswith(b"\n")
         is_likely = len(data) - start >= (_LIKELY_LINE_BYTES if ends_line else _LIKELY_BYTES)
-        holds = is_likely or not ends_line or _BASE64_LINE.search(data[-64:])
-        masked, end = self._mask(data, start if holds else len(data))
+        buffers = is_likely or not ends_line or _BASE64_LINE.search(data[-64:])
+        masked, end = self._mask(data, start if buffers else len(data))
         self._tail, self._released = data[start:], end - start
         self.due = None if is_likely or end == len(data) else time.monotonic() + _PAUSE_S
         return masked
 
     def flush(self) -> bytes:
-        """Return what is held back. If the rest of a secret follows after all, that is still masked."""
+        """Return what is buffered. If the rest of a secret follows after all, that is still masked."""
         masked, self._released = self._mask(self._tail, len(self._tail))
         self.due = None
         return masked
@@ -73,7 +73,7 @@ class StreamMasker:
 
 
 def refuse_placeholders(text: str, masker: Masker) -> None:
-    """Raise if text for a command has what hid a secret, which it would use or write as the value."""
+    """Raise if text for a command contains a secret's mask, which it would use or write as the value."""
     for name, placeholder in masker.placeholders.items():
         if placeholder in text:
             raise ToolError(

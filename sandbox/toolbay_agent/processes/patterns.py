@@ -49,7 +49,7 @@ def occurs(pattern: str, pieces: Iterable[str], call: Call) -> bool:
 
 
 def matches(pattern: str, pieces: Iterable[str], call: Call) -> Generator[Match, None, None]:
-    """The first match of each line that has one. Close the generator, which ends the search."""
+    """Yield the first match of each line that has one. Close the generator, which ends the search."""
     if "\0" in pattern:
         raise ToolError(
             ErrorCode.INVALID_ARGUMENT, "A pattern cannot contain a NUL. Output shows it as \u2400."
@@ -67,21 +67,21 @@ def matches(pattern: str, pieces: Iterable[str], call: Call) -> Generator[Match,
                 argv, cwd="/", env={}, stdin=source, stdout=sink, stderr=sink
             )
         stack.callback(lambda: None if child.exited else child.kill())
-        complaints = []
-        for reply in _converse(stdin, replies, iter(pieces), call):
+        error_lines = []
+        for reply in _communicate(stdin, replies, iter(pieces), call):
             line, column, text = [*reply.split(b":", 2), b"", b""][:3]
             if line.isdigit() and column.isdigit():
                 whole = len(text) < _WHOLE_LINE_BYTES
                 yield Match(int(line), int(column) - 1, text.decode(errors="replace") if whole else None)
             else:
-                complaints.append(reply.decode(errors="replace"))
+                error_lines.append(reply.decode(errors="replace"))
         wait(child.exited, call.cancelled)
         call.check()
-        _check_ending(child, "\n".join(complaints))
+        _check_exit(child, "\n".join(error_lines))
 
 
-def _converse(stdin: Stdin, replies: int, pieces: Iterator[str], call: Call) -> Iterator[bytes]:
-    """Feeds the text in, and yields the lines that come out."""
+def _communicate(stdin: Stdin, replies: int, pieces: Iterator[str], call: Call) -> Iterator[bytes]:
+    """Feed the text in, and yield the lines that come out."""
     timeout_ms = call.session.policy.search_timeout_ms
     deadline = time.monotonic() + timeout_ms / 1000
     unsent, partial = b"", b""
@@ -97,18 +97,18 @@ def _converse(stdin: Stdin, replies: int, pieces: Iterator[str], call: Call) -> 
         elif ready:
             try:
                 unsent = unsent or next(pieces).encode()
-                unsent = unsent[stdin.offer(unsent) :]
+                unsent = unsent[stdin.try_write(unsent) :]
             except (StopIteration, BrokenPipeError):
                 stdin.close()
     raise ToolError(ErrorCode.TIMEOUT, f"The search took over {timeout_ms} ms. Try a simpler pattern.")
 
 
-def _check_ending(child: Child, complaint: str) -> None:
+def _check_exit(child: Child, stderr: str) -> None:
     if child.signal is not None:
         raise ToolError(ErrorCode.COMMAND_FAILED, "The search was killed, probably for lack of memory.")
     if child.exit_code not in (0, 1):
         raise ToolError(
             ErrorCode.INVALID_ARGUMENT,
-            f"{complaint}\nThe pattern is a ripgrep regular expression that matches within one line. "
+            f"{stderr}\nThe pattern is a ripgrep regular expression that matches within one line. "
             "Put a backslash before a special character to match the character itself.",
         )

@@ -6,18 +6,18 @@ import subprocess
 from signal import SIGKILL
 
 from toolbay_agent.poller import wait
-from toolbay_agent.processes.program import Program, Started
+from toolbay_agent.processes.program import Program, StartedProgram
 from toolbay_agent.processes.transcript import StreamName
 from toolbay_agent.session import Session
 
 _END_WAIT_S = 2.0
 
 
-class Plumbed:
-    """It is either released, and then its pipes are the caller's, or discarded."""
+class PipedProcess:
+    """A started program and its pipes. It is either released, making the pipes the caller's, or discarded."""
 
     def __init__(self, session: Session, program: Program, stdin: int, *, joins_streams: bool) -> None:
-        """`stdin` is a descriptor that stays the caller's, DEVNULL or PIPE."""
+        """Start the program. `stdin` is a descriptor that stays the caller's, DEVNULL or PIPE."""
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             self.feed = None
             if stdin == subprocess.PIPE:
@@ -28,7 +28,7 @@ class Plumbed:
             if not joins_streams:
                 err, stderr = _pipe(program, ours, theirs)
                 self.pipes[err] = "stderr"
-            self._started = Started(session, program, stdin, stdout, stderr)
+            self._started = StartedProgram(session, program, stdin, stdout, stderr)
             self._ours: contextlib.ExitStack | None = ours.pop_all()
         self.child = self._started.child
 
@@ -41,7 +41,7 @@ class Plumbed:
         self._ours = None
 
     def discard(self) -> None:
-        """Does nothing once it is released."""
+        """Kill the program and close its pipes. Does nothing once it is released."""
         if self._ours is not None:
             if not self.child.exited:
                 with contextlib.suppress(OSError):
@@ -53,7 +53,7 @@ class Plumbed:
 
 
 def _pipe(program: Program, reader: contextlib.ExitStack, writer: contextlib.ExitStack) -> tuple[int, int]:
-    """Each end is closed with the stack that is given for it."""
+    """Make a pipe. Each end is closed with the stack that is given for it."""
     read_fd, write_fd = os.pipe()
     reader.callback(os.close, read_fd)
     writer.callback(os.close, write_fd)

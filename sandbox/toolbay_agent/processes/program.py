@@ -51,16 +51,16 @@ def check_directory(path: str) -> None:
 
 
 def directory_at(path: str) -> str:
-    """An absolute path as `$PWD` can hold it. Raises ToolError unless a command could start there."""
+    """Normalise an absolute path for `$PWD`. Raises ToolError unless a command could start there."""
     check_directory(path)
     return os.path.realpath(path) if ".." in path.split("/") else os.path.normpath(path)
 
 
-class Started:
+class StartedProgram:
     """A program's process. A shell waits, after its prologue, until `release` gives it a command."""
 
     def __init__(self, session: Session, program: Program, stdin: int, stdout: int, stderr: int) -> None:
-        """A program that is missing or can't be run starts all the same, and ends as it would in a shell."""
+        """Start the program. One that is missing or can't be run still starts, and ends as in a shell."""
 
         def spawn(argv: Sequence[str], pass_fds: Sequence[int] = ()) -> Child:
             return session.part(Children).spawn(
@@ -95,7 +95,7 @@ class Started:
             raise
 
     def release(self, program: Program) -> None:
-        """Only now has the shell the OOM score that its children are to inherit."""
+        """Send the shell its command. Only now does it have the OOM score that its children must inherit."""
         if self._fds:
             # Bash words the error and picks 126 or 127. It also runs a script that has no `#!` line.
             self._append(program.command if isinstance(program.command, str) else f"exec -- {program.text()}")
@@ -103,13 +103,13 @@ class Started:
             self.close()
 
     def close(self) -> None:
-        """A shell that is still waiting ends."""
+        """Close the descriptors, which ends a shell that is still waiting."""
         fds, self._fds = self._fds, ()
         for fd in fds:
             os.close(fd)
 
     def _append(self, text: str) -> None:
-        """The file's position is the shell's, and stays."""
+        """Append text to the script without moving the file's position, which is the shell's."""
         data = memoryview(os.fsencode(text) + b"\0")
         while data:
             self._size += (written := os.pwrite(self._fds[0], data, self._size))

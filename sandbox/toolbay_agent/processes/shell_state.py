@@ -68,8 +68,8 @@ _ESCAPED_IN_ANSI_QUOTES = re.compile(rb"\\([0-3][0-7]{2}|.)", re.S)
 _ANSI_LETTERS = dict(zip(b"abEefnrtv", b"\a\b\x1b\x1b\f\n\r\t\v", strict=True))
 
 
-def restoring(session: Session) -> str:
-    """A prologue that applies what earlier calls exported. Bash itself starts whatever that is."""
+def exports_prologue(session: Session) -> str:
+    """Return a prologue that applies earlier calls' exports. Bash itself starts whatever they are."""
     values = session.part(Exports).values()
     lines = [
         f"unset -v {name}" if value is None else f"export {name}={shlex.quote(value)}"
@@ -79,19 +79,19 @@ def restoring(session: Session) -> str:
     return "\n".join([helpers, "{", *lines, "((1)); } 2>/dev/null\n"])
 
 
-def chaining(command: str) -> str:
-    """What a reporting prologue needs in order to outlast this command's own traps."""
+def trap_prologue(command: str) -> str:
+    """Return what a reporting prologue needs in order to outlast this command's own traps."""
     chains = "trap" in command and _SETS_EXIT_TRAP.search(command) and not _NEEDS_PLAIN_TRAP.search(command)
     return _CHAINING if chains else ""
 
 
 def without_traces(text: str) -> str:
-    """Output without the trap that `set -v` echoes when a command exits."""
+    """Remove from output the trap that `set -v` echoes when a command exits."""
     return text.replace(f"{_SAVE}\n", "").replace(f"{_SAVE}; ", "")
 
 
 class Report:
-    """What one shell says of its state."""
+    """One shell's report of its working directory and exports."""
 
     def __init__(self, session: Session, path: str, fd: int) -> None:
         self._session = session
@@ -99,8 +99,8 @@ class Report:
         self.fd = fd
         self._data = bytearray()
 
-    def prologue(self, setting: str) -> str:
-        return f"__toolbay_pipe={shlex.quote(self._path)}{_REPORTING}{setting}__toolbay_report"
+    def prologue(self, init_script: str) -> str:
+        return f"__toolbay_pipe={shlex.quote(self._path)}{_REPORTING}{init_script}__toolbay_report"
 
     def collect(self) -> bool:
         """Take some of what is in the pipe. Returns whether there was any."""
@@ -138,7 +138,7 @@ class Report:
 
 
 class Reports:
-    """A part of the session. Makes a named pipe for each call that runs at once, and uses them again."""
+    """The session's named pipes for reports: one for each concurrent call, reused afterwards."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -165,7 +165,7 @@ class Reports:
 
 
 def parse_exports(listing: bytes) -> dict[str, str]:
-    """The variables that programs would inherit, from the output of `declare -px`."""
+    """Parse the variables that programs would inherit from the output of `declare -px`."""
     return {
         name.decode(): os.fsdecode(_unquote(value))
         for flags, name, value in _DECLARATION.findall(listing)
@@ -188,7 +188,7 @@ def _ansi_byte(code: bytes) -> bytes:
 
 
 def _open_pipe(directory: str, name: str) -> tuple[str, int]:
-    """Opened for writing too, so that it never reads as ended between two reports."""
+    """Open a named pipe, for writing too, so that it never reads as ended between two reports."""
     path = os.path.join(directory, name)
     with contextlib.suppress(OSError):
         fd = os.open(path, os.O_RDWR | os.O_NONBLOCK)

@@ -29,7 +29,7 @@ class Position(NamedTuple):
 
 
 class Spool:
-    """A short stream stays in memory. A long one goes to a row of files, of which the oldest are deleted.
+    """Stores a stream: a short one in memory, a long one in segment files, of which the oldest are deleted.
 
     Nothing here fails on a full disk, or when a command deletes the files: less of the stream is kept.
     """
@@ -71,7 +71,7 @@ class Spool:
             return self._written.offset - self._first().offset
 
     def line_count(self) -> int:
-        """Lines in the whole stream, dropped ones included."""
+        """Count the lines in the whole stream, dropped ones included."""
         with self._lock:
             end = self._written.after(self._memory)
         return end.newlines + (self.read(end.offset - 1, 1)[1] not in (b"", b"\n"))
@@ -89,7 +89,7 @@ class Spool:
             self._flush()
 
     def read(self, offset: int, size: int) -> tuple[int, bytes]:
-        """Up to `size` bytes and where they start, which is past `offset` if that much was dropped."""
+        """Return an offset and up to `size` bytes from it. It is past `offset` if that much was dropped."""
         with self._lock:
             offset, data = max(offset, self._first().offset), b""
             for segment, following in zip(self._segments, [*self._segments[1:], self._written], strict=False):
@@ -104,7 +104,7 @@ class Spool:
             return offset, data + self._memory[at : at + size - len(data)]
 
     def chunks(self, offset: int, end: int) -> Iterator[bytes]:
-        """What is kept of a range. Stops early if the cap overtakes the reader."""
+        """Yield what is kept of a range. Stops early if the cap overtakes the reader."""
         at, data = self.read(offset, CHUNK_BYTES)
         while data := data[: max(end - at, 0)]:
             yield data
@@ -114,7 +114,7 @@ class Spool:
                 return
 
     def find_line(self, number: int) -> Position:
-        """Where a line starts, counting from 1; the nearer end of what is kept if it lies outside."""
+        """Find where a line starts, counting from 1; the nearer end of what is kept if it lies outside."""
         with self._lock:
             before = (mark for mark in (*self._segments, self._written) if mark.newlines < number - 1)
             at = max(before, default=self._first())

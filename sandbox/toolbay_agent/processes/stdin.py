@@ -7,21 +7,21 @@ import time
 from toolbay_agent.call import Call
 from toolbay_agent.poller import Flag, wait
 
-_TURN_CHECK_S = 0.05
+_LOCK_POLL_S = 0.05
 
 
 class Stdin:
-    """Writers take turns, so their data never mixes."""
+    """A non-blocking input pipe. Writers take turns, so their data never mixes."""
 
     def __init__(self, fd: int | None) -> None:
-        """Without a descriptor it is closed from the start."""
+        """Take over a descriptor. Without one, the input is closed from the start."""
         self.fd = fd
-        self._turn = threading.Lock()
+        self._write_lock = threading.Lock()
         self._closing = Flag()
         if fd is not None:
             os.set_blocking(fd, False)
 
-    def offer(self, data: bytes | memoryview) -> int:
+    def try_write(self, data: bytes | memoryview) -> int:
         """Write what the pipe takes now. Raises BrokenPipeError if it will never take any more."""
         if self.fd is None or self._closing:
             raise BrokenPipeError
@@ -31,24 +31,24 @@ class Stdin:
             return 0
 
     def write(self, data: bytes, call: Call, deadline: float) -> int:
-        """Returns how much was written by the deadline. Raises BrokenPipeError as `offer` does."""
-        while not self._turn.acquire(timeout=_TURN_CHECK_S):
+        """Write until the deadline and return the bytes written. Raises BrokenPipeError like `try_write`."""
+        while not self._write_lock.acquire(timeout=_LOCK_POLL_S):
             call.check()
             if time.monotonic() >= deadline:
                 return 0
         rest = memoryview(data)
         try:
-            while (rest := rest[self.offer(rest) :]) and time.monotonic() < deadline:
+            while (rest := rest[self.try_write(rest) :]) and time.monotonic() < deadline:
                 assert self.fd is not None
                 wait(call.cancelled, self._closing, write=[self.fd], timeout_s=deadline - time.monotonic())
                 call.check()
         finally:
-            self._turn.release()
+            self._write_lock.release()
         return len(data) - len(rest)
 
     def close(self) -> None:
         self._closing.set()
-        with self._turn:
+        with self._write_lock:
             if self.fd is not None:
                 os.close(self.fd)
                 self.fd = None

@@ -1,4 +1,4 @@
-"""Programs on a pseudo-terminal, which run on whether or not anyone is looking."""
+"""Programs on a pseudo-terminal, which keep running whether or not a viewer is connected."""
 
 import contextlib
 import fcntl
@@ -27,7 +27,7 @@ MAX_VIEWERS = 8
 SCROLLBACK_BYTES = 256 * KIB
 
 _READ_BYTES = 64 * KIB
-_HANG_UP_PATIENCE_S = 0.5
+_HANG_UP_TIMEOUT_S = 0.5
 _SHELLS = {"ash", "bash", "dash", "fish", "ksh", "sh", "zsh"}
 _INTERACTIVE_OPTIONS = {"-i", "-l", "-il", "-li", "--login", "--norc", "--noprofile"}
 _LOCAL_MODES = 3
@@ -42,13 +42,13 @@ class Viewer:
     """How much of the terminal's output it has been given."""
     has_left: bool = False
     """Set once its input has ended."""
-    news: Flag = field(default_factory=Flag)
+    changed: Flag = field(default_factory=Flag)
 
 
 class Terminal:
-    """One thread moves all input and output, so a viewer that is slow to read can still type Ctrl-C.
+    """A program on a pseudo-terminal. One thread does all I/O, so a slow viewer can still type Ctrl-C.
 
-    The program is held to the pace of the fastest viewer, and runs freely when there is none.
+    The program is throttled to the pace of the fastest viewer, and runs freely when there is none.
     """
 
     def __init__(self, id_: str, command: str | None, cols: int, rows: int) -> None:
@@ -60,19 +60,19 @@ class Terminal:
         self.viewers: list[Viewer] = []
         self.child: Child
         self.active_at = time.monotonic()
-        """Of its last output, which for a job in the foreground is the next prompt, or of its end."""
+        """The time of its last output, which for a foreground job is the next prompt, or of its end."""
         self._lock = threading.Lock()
         self._wake = Flag()
         self._scrollback = bytearray()
         self._end = 0
         self._input = memoryview(b"")
-        # Holding the program's side open keeps reads from failing while it has no descriptor of its own.
+        # Keeping the program's side open stops reads from failing while it has no descriptor of its own.
         self._master, self._slave = os.openpty()
         os.set_blocking(self._master, False)
         self.resize(cols, rows)
 
     def start(self, session: Session, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> None:
-        """After a failure nothing of the terminal is left."""
+        """Start the program and the I/O thread. After a failure nothing of the terminal is left."""
         with contextlib.ExitStack() as undo:
             undo.callback(self._close)
             # With -p, this first bash reads no start-up file and takes no option from the environment.
@@ -95,12 +95,12 @@ class Terminal:
     def end(self) -> None:
         """Hang up, so that a shell or an editor can save its state, then kill all that it started."""
         self.child.send_signal(signal.SIGHUP)
-        wait(self.child.exited, timeout_s=_HANG_UP_PATIENCE_S)
+        wait(self.child.exited, timeout_s=_HANG_UP_TIMEOUT_S)
         self.child.kill()
 
-    def has_job(self, census: ProcessTable, bash: Sequence[str]) -> bool:
+    def has_job(self, table: ProcessTable, bash: Sequence[str]) -> bool:
         """Whether anything runs in it but shells that wait at a prompt. `bash` starts the session's bash."""
-        shells = {_waiting_shell(pid, bash) for pid in self.child.processes(census)}
+        shells = {_waiting_shell(pid, bash) for pid in self.child.processes(table)}
         if None in shells:
             return True
         # At its prompt bash takes keys one by one. Otherwise it is in a builtin, or between two commands.
@@ -110,7 +110,7 @@ class Terminal:
 
     @contextlib.contextmanager
     def viewed_by(self, call: Call, offset: int) -> Iterator[Viewer]:
-        """The viewer starts at `offset`, or as near to it as the scrollback reaches."""
+        """Attach a viewer for the block, at `offset` or as near to it as the scrollback reaches."""
         with self._lock:
             if len(self.viewers) >= MAX_VIEWERS:
                 raise ToolError(ErrorCode.LIMIT_REACHED, f"A terminal has at most {MAX_VIEWERS} connections.")
@@ -125,7 +125,7 @@ class Terminal:
             self._wake.set()
 
     def take(self, viewer: Viewer) -> tuple[int, bytes]:
-        """How many bytes the viewer has missed for good, and the output that it has not had yet."""
+        """Return how many bytes the viewer has missed for good, and the output that it has not had yet."""
         with self._lock:
             behind = self._end - viewer.offset
             data = bytes(self._scrollback[max(len(self._scrollback) - behind, 0) :])
@@ -138,17 +138,17 @@ class Terminal:
         try:
             while not self.child.exited:
                 self._wake.clear()
-                typists = [] if self._input else [viewer for viewer in self.viewers if not viewer.has_left]
+                senders = [] if self._input else [viewer for viewer in self.viewers if not viewer.has_left]
                 wait(
                     self.child.exited,
                     self._wake,
-                    *(viewer.call.readable for viewer in typists),
+                    *(viewer.call.readable for viewer in senders),
                     read=[self._master] if self._room() else [],
                     write=[self._master] if self._input else [],
                 )
-                for viewer in typists:
+                for viewer in senders:
                     if viewer.call.readable and not self._input:
-                        self._hear(viewer)
+                        self._take_input(viewer)
                 if self._input:
                     with contextlib.suppress(BlockingIOError):
                         self._input = self._input[os.write(self._master, self._input) :]
@@ -158,14 +158,14 @@ class Terminal:
         finally:
             self._close()
 
-    def _hear(self, viewer: Viewer) -> None:
+    def _take_input(self, viewer: Viewer) -> None:
         try:
             item = viewer.call.receive()
         except Cancelled:
             item = None
         if item is None:
             viewer.has_left = True
-            viewer.news.set()
+            viewer.changed.set()
         elif isinstance(item, bytes):
             self._input = memoryview(item)
         else:
@@ -175,7 +175,7 @@ class Terminal:
         return max(SCROLLBACK_BYTES - self._unseen_bytes(), 0)
 
     def _unseen_bytes(self) -> int:
-        """How much output no present viewer has had."""
+        """Return how much output no present viewer has had."""
         return min((self._end - viewer.offset for viewer in self.viewers), default=0)
 
     def _read(self, most: int) -> None:
@@ -191,7 +191,7 @@ class Terminal:
             self.active_at = time.monotonic()
             del self._scrollback[: -min(max(SCROLLBACK_BYTES, self._unseen_bytes()), 2 * SCROLLBACK_BYTES)]
             for viewer in self.viewers:
-                viewer.news.set()
+                viewer.changed.set()
 
     def _close(self) -> None:
         with self._lock:
@@ -202,7 +202,7 @@ class Terminal:
 
 
 def _waiting_shell(pid: int, bash: Sequence[str]) -> str | None:
-    """The name of the process's program, if it is an interactive shell that is asleep."""
+    """Return the name of the process's program, if it is an interactive shell that is asleep."""
     try:
         with open(f"/proc/{pid}/cmdline", "rb") as file:
             argv = os.fsdecode(file.read(4 * KIB)).removesuffix("\0").split("\0")
@@ -216,7 +216,7 @@ def _waiting_shell(pid: int, bash: Sequence[str]) -> str | None:
 
 
 class Terminals:
-    """A part of the session. A terminal that has ended is kept for a while, for its output and its code."""
+    """The session's terminals. One that has ended is kept for a while, for its output and exit code."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -225,7 +225,7 @@ class Terminals:
 
     @contextlib.contextmanager
     def adding(self, command: str | None, cols: int, rows: int) -> Iterator[Terminal]:
-        """A terminal for the block to start. It is listed if that succeeds."""
+        """Yield a terminal for the block to start. It is listed if that succeeds."""
         with self._lock:
             ended = [terminal.id for terminal in self._by_id.values() if terminal.ended]
             if len(self._by_id) - len(ended) >= MAX_TERMINALS:
@@ -244,11 +244,11 @@ class Terminals:
             return list(self._by_id.values())
 
     def idle_s(self) -> float | None:
-        """How long no terminal has had a job or output. None if there is no terminal."""
+        """Return how long no terminal has had a job or output. None if there is no terminal."""
         if not (terminals := self.all()):
             return None
-        census, bash = ProcessTable(), bash_argv(self._session)
-        if any(terminal.has_job(census, bash) for terminal in terminals):
+        table, bash = ProcessTable(), bash_argv(self._session)
+        if any(terminal.has_job(table, bash) for terminal in terminals):
             return 0
         return time.monotonic() - max(terminal.active_at for terminal in terminals)
 

@@ -23,7 +23,7 @@ class Piece(NamedTuple):
 
 
 class Transcript:
-    """One thread appends at a time. Any may read."""
+    """A command's masked output. One thread appends at a time, and any may read."""
 
     def __init__(
         self, path: str, max_bytes: int, masker: Masker | None = None, *, keeps_size: bool = True
@@ -45,20 +45,20 @@ class Transcript:
         return min((masker.due for masker in self._maskers.values() if masker.due), default=None)
 
     def release(self, now: float) -> None:
-        """Store what was held back in case a secret went on, if its time has come."""
+        """Store what was buffered in case a secret continued, if it is due."""
         for stream, masker in self._maskers.items():
             if masker.due and masker.due <= now:
                 self._store(stream, masker.flush())
 
     def settle(self) -> None:
-        """Store what was held back, and release descriptors."""
+        """Store what was buffered, and release descriptors."""
         for stream, masker in self._maskers.items():
             self._store(stream, masker.flush())
         for spool in self.spools:
             spool.close()
 
     def pieces(self, offset: int) -> list[Piece]:
-        """The next kept bytes from `offset` on, by stream. None if there are no more."""
+        """Return the next kept bytes from `offset` on, by stream. Empty if there are no more."""
         while True:
             offset, data = self.spool.read(offset, CHUNK_BYTES)
             first = -(-self._switches.start.offset // _SWITCH.size)
@@ -66,7 +66,7 @@ class Transcript:
             passed = bisect.bisect_right(range(count), offset, first, key=self._switch)
             if not data or first == 0 or passed > first:
                 break
-            # Whose bytes these are has been forgotten.
+            # The record of which stream these bytes came from was dropped.
             offset = self._switch(first) if first < count else self.spool.end
         pieces, start, end = [], offset, offset + len(data)
         for index in range(passed, min(count + 1, passed + _SWITCHES_AT_ONCE)):
@@ -86,6 +86,6 @@ class Transcript:
             self.spool.append(data)
 
     def _switch(self, index: int) -> int:
-        """Zero for an entry that has just been dropped."""
+        """Return the offset of a stream switch, or zero for an entry that has just been dropped."""
         at, entry = self._switches.read(index * _SWITCH.size, _SWITCH.size)
         return _SWITCH.unpack(entry)[0] if (at, len(entry)) == (index * _SWITCH.size, _SWITCH.size) else 0

@@ -21,7 +21,7 @@ class Usage(NamedTuple):
 
 
 def of_cgroup(root: str = ROOT) -> Usage | None:
-    """None unless cgroup v2 or v1 shows it all. Cached files that are not in use don't count as memory."""
+    """Read usage from cgroup v2 or v1, or None if incomplete. Inactive cached files are not counted."""
 
     def number(name: str, key: str = "") -> int:
         with open(os.path.join(root, name)) as file:
@@ -40,7 +40,7 @@ def of_cgroup(root: str = ROOT) -> Usage | None:
 
 
 def of_processes() -> Usage:
-    """Sums over /proc, in which shared memory counts once for each process."""
+    """Sum usage over /proc, in which shared memory counts once for each process."""
     ticks = pages = threads = 0
     for name in os.listdir("/proc"):
         if name.isdigit() and (fields := stat_fields(name)):

@@ -33,7 +33,7 @@ def cleaned(chunks: Iterable[bytes], call: Call) -> Iterator[str]:
 
 
 def tail(spool: Spool, start: int, end: int, call: Call) -> View:
-    """The last text of a range. Only as much is cleaned as it takes to fill the limits."""
+    """Return the last text of a range. Only as much is cleaned as it takes to fill the limits."""
     limits = call.session.policy
     window_bytes = 2 * limits.max_output_bytes
     while True:
@@ -51,7 +51,7 @@ def tail(spool: Spool, start: int, end: int, call: Call) -> View:
 
 
 def head(spool: Spool, start: int, end: int, limits: Limits) -> View:
-    """The first text of a range, in whole lines where there is more. Such pages join up to the whole."""
+    """Return the first text of a range, in whole lines if there is more. Such pages join up to the whole."""
     first, window = spool.read(start, min(max(end - start, 0), limits.max_output_bytes))
     data = window = window[: max(end - first, 0)]
     while True:
@@ -66,7 +66,7 @@ def head(spool: Spool, start: int, end: int, limits: Limits) -> View:
 
 
 def cut_notice(spool: Spool, view: View, ref: str) -> str | None:
-    """Says what a tail leaves out, and how to get it."""
+    """Say what a tail leaves out, and how to get it."""
     if not view.cut:
         return None
     dropped = spool.start.offset

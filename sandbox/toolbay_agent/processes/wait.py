@@ -1,4 +1,4 @@
-"""Waits for a job to get somewhere: to print something, to listen on a port, or to end."""
+"""Waits for a job to print something, to listen on a port, or to end."""
 
 import contextlib
 import time
@@ -19,16 +19,16 @@ _TCP_LISTEN = "0A"
 def wait_for(
     job: Job, call: Call, *, offset: int, pattern: str | None, port: int | None, exit_: bool, timeout_ms: int
 ) -> WaitResult:
-    """Whichever comes first. With no condition, it waits for any output past `offset`."""
+    """Wait for the first condition to be met. With no condition, wait for any output past `offset`."""
     deadline = time.monotonic() + timeout_ms / 1000
     watcher = _PatternWatcher(job, pattern, offset) if pattern else None
     any_output = not (pattern or port or exit_)
     while True:
-        # Judged first, so that what it printed last is still searched. What it left running may yet deliver.
+        # Read first, so that what it printed last is still searched. What it left running may print more.
         ended = bool(job.ended)
         # A foreground command has always ended by now, so only what it left running is worth waiting for.
         over = ended and ((exit_ and job.status.background) or not job.has_processes())
-        if watcher and watcher.has_seen_it(call):
+        if watcher and watcher.has_match(call):
             return "pattern"
         if port and _is_listening(port):
             return "port"
@@ -51,7 +51,7 @@ class _PatternWatcher:
         self._start = offset
         self._searched_to: int | None = None
 
-    def has_seen_it(self, call: Call) -> bool:
+    def has_match(self, call: Call) -> bool:
         spool, end = self._job.transcript.spool, self._job.settled_end()
         if end == self._searched_to:
             return False
@@ -63,7 +63,7 @@ class _PatternWatcher:
 
 
 def _is_listening(port: int) -> bool:
-    """Asks the kernel, since a trial connection would be the server's first client."""
+    """Whether a port is listening. Asks the kernel: a trial connection would be the server's first client."""
     for table in ("/proc/net/tcp", "/proc/net/tcp6"):
         with contextlib.suppress(OSError), open(table) as rows:
             for row in rows:

@@ -164,7 +164,7 @@ def _is_noise(change: Change) -> bool:
 
 
 def _comments(named: list[Leftover], found: list[Change], workspace: bytes, call: Call) -> list[str]:
-    """Lines for the start of a patch, where `git apply` skips them."""
+    """Return lines for the start of a patch, where `git apply` skips them."""
     allows = rules_of(call, workspace, Access.NAME)
     allowed = {name_of(each) for each in found if may_name(each, allows)}
     return [
@@ -195,7 +195,7 @@ def _patch(arguments: CheckpointPatchArguments, call: Call) -> Transferred:
         call.emit(DownloadStart(size_bytes=None))
         while True:
             chunk = bytearray()
-            # The turn ends before each send, so that a slow reader holds up no other call.
+            # The lock is released before each send, so that a slow reader blocks no other call.
             with manager.using(call.check):
                 while len(chunk) < MAX_PAYLOAD_BYTES and (piece := next(pieces, None)) is not None:
                     chunk += piece.encode()

@@ -15,7 +15,7 @@ from toolbay_agent.session_setup import Setup
 
 MAX_SOUGHT = 256
 
-_MAX_SOUGHT_FILE_BYTES = 4 * 1024 * 1024
+_MAX_SEEK_BYTES = 4 * 1024 * 1024
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ class RepositoryTop(Data):
 
 def _configure(arguments: ConfigureArguments, call: Call) -> Identity:
     given, before = arguments.setup, call.session.setup
-    call.session.setup = _known_part(Setup, given | {"policy": _known_part(ToolPolicy, given["policy"])})
+    call.session.setup = _from_wire(Setup, given | {"policy": _from_wire(ToolPolicy, given["policy"])})
     if disk_mb := call.session.setup.disk_mb:
         call.session.part(Children).health.limit_file_size(disk_mb * MIB)
     if call.session.setup.ports or before.ports:
@@ -84,8 +84,8 @@ def _configure(arguments: ConfigureArguments, call: Call) -> Identity:
     return Identity(home=call.session.paths().absolute("~"), cwd=call.session.cwd)
 
 
-def _known_part(kind: Callable[..., T], fields: dict[str, Any]) -> T:
-    """A newer service may send fields that this agent has never heard of."""
+def _from_wire(kind: Callable[..., T], fields: dict[str, Any]) -> T:
+    """Build a dataclass, ignoring the fields of a newer service that this agent does not know."""
     known = vars(kind)["__dataclass_fields__"]
     return kind(**{name: value for name, value in fields.items() if name in known})
 
@@ -106,7 +106,7 @@ def _shed(arguments: ShedArguments, call: Call) -> Shed:
 
 
 def _warm(arguments: NoArguments, call: Call) -> Identity:
-    """Do ahead what would slow a session's first calls."""
+    """Preload what would slow a session's first calls."""
     from toolbay_agent import tools
     from toolbay_agent.processes.history import History
     from toolbay_agent.processes.jobs import Jobs
@@ -126,11 +126,11 @@ def _seek(arguments: SeekArguments, call: Call) -> Sought:
 
     try:
         with open_regular(call.session.paths().resolve(arguments.path), arguments.path) as file:
-            content = file.read(_MAX_SOUGHT_FILE_BYTES).replace(b"\r", b"").replace(b"\0", b"")
+            content = file.read(_MAX_SEEK_BYTES).replace(b"\r", b"").replace(b"\0", b"")
     except (ToolError, OSError):
         return Sought(found=[])
     texts = (text.replace("\r", "").encode() for text in arguments.texts)
-    return Sought(found=[place for place, text in enumerate(texts) if text in content])
+    return Sought(found=[index for index, text in enumerate(texts) if text in content])
 
 
 def _repository(arguments: NoArguments, call: Call) -> RepositoryTop:

@@ -50,7 +50,7 @@ class CustomData(Data):
 
 
 def variable_of(argument: str) -> str:
-    """The prefix keeps an argument from standing in for `PATH` or `BASH_ENV`."""
+    """Name an argument's variable. The prefix keeps it from standing in for `PATH` or `BASH_ENV`."""
     return f"ARG_{re.sub('[^A-Za-z0-9]', '_', argument).upper()}"
 
 
@@ -64,11 +64,11 @@ def _run(arguments: CommandArguments, call: Call) -> Outcome[CustomData]:
         stdin.seek(0)
         with jobs.foreground(
             program, call, timeout_ms=arguments.timeout_ms, for_model=True, stdin=stdin.fileno()
-        ) as attendant:
-            while not attendant.is_over():
-                attendant.step(call.cancelled)
+        ) as monitor:
+            while not monitor.is_over():
+                monitor.step(call.cancelled)
                 call.check()
-    job, spool = attendant.job, attendant.job.transcript.spool
+    job, spool = monitor.job, monitor.job.transcript.spool
     status = job.status
     lingers = job.has_leftovers()
     view = views.tail(spool, 0, job.settled_end(), call)
@@ -90,7 +90,7 @@ def _run(arguments: CommandArguments, call: Call) -> Outcome[CustomData]:
 
 
 def _environment(arguments: CommandArguments, session: Session) -> dict[str, str]:
-    """Without what `bash` calls have exported, so that the command means the same every time."""
+    """Build the environment, without `bash` calls' exports so that the command means the same every time."""
     env = unattended_environment(session) | {"WORKSPACE": session.setup.workspace}
     for name in arguments.as_variables:
         env.pop(variable_of(name), None)

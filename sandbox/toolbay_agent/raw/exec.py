@@ -105,27 +105,27 @@ def _run(arguments: CommandArguments, call: Call) -> Ending:
         timeout_ms=arguments.timeout_ms or DEFAULT_TIMEOUT_MS,
         for_model=False,
         stdin=subprocess.PIPE if arguments.has_stdin else subprocess.DEVNULL,
-    ) as attendant:
-        attendant.sink = _Relay(call).send
+    ) as monitor:
+        monitor.sink = _Relay(call).send
         # A command need not read its input.
         with contextlib.suppress(BrokenPipeError):
-            _feed(attendant, call)
-        attendant.job.stdin.close()
-        while not attendant.is_over():
-            attendant.step(call.cancelled)
+            _feed(monitor, call)
+        monitor.job.stdin.close()
+        while not monitor.is_over():
+            monitor.step(call.cancelled)
             call.check()
-    return Ending(**{name: getattr(attendant.job.status, name) for name in Ending.__dataclass_fields__})
+    return Ending(**{name: getattr(monitor.job.status, name) for name in Ending.__dataclass_fields__})
 
 
-def _feed(attendant: JobMonitor, call: Call) -> None:
+def _feed(monitor: JobMonitor, call: Call) -> None:
     """Pass the input on as fast as the command takes it, and its output meanwhile."""
-    stdin, unsent = attendant.job.stdin, memoryview(b"")
-    while stdin.fd is not None and not attendant.is_over():
+    stdin, unsent = monitor.job.stdin, memoryview(b"")
+    while stdin.fd is not None and not monitor.is_over():
         if unsent:
-            attendant.step(call.cancelled, write=[stdin.fd])
-            unsent = unsent[stdin.offer(unsent) :]
+            monitor.step(call.cancelled, write=[stdin.fd])
+            unsent = unsent[stdin.try_write(unsent) :]
         elif not call.readable:
-            attendant.step(call.cancelled, call.readable)
+            monitor.step(call.cancelled, call.readable)
         elif isinstance(item := call.receive(), bytes):
             unsent = memoryview(item)
         else:

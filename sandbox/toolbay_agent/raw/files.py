@@ -114,7 +114,7 @@ def _refuse_directory_name(path: str) -> None:
         raise ToolError(ErrorCode.IS_A_DIRECTORY, f"{path} names a directory. Add the file's name.")
 
 
-def _refuse_foundations(real: str, shown: str, call: Call) -> None:
+def _refuse_workspace_or_cwd(real: str, shown: str, call: Call) -> None:
     for name, directory in (
         ("workspace", call.session.setup.workspace),
         ("working directory", call.session.cwd),
@@ -304,7 +304,7 @@ def _move(arguments: MoveArguments, call: Call) -> FileEntry:
     source = locate(arguments.source, call, follow=False)
     destination = locate(arguments.destination, call, follow=False, access=Access.WRITE)
     moves_directory = stat.S_ISDIR(os.lstat(source).st_mode)
-    _refuse_foundations(source, arguments.source, call)
+    _refuse_workspace_or_cwd(source, arguments.source, call)
     if is_under(destination, source):
         message = (
             f"{arguments.source} can't be moved to {arguments.destination}, which is itself or lies in it."
@@ -342,7 +342,7 @@ class Removed(Data):
 
 def _remove(arguments: RemoveArguments, call: Call) -> Removed:
     real = locate(arguments.path, call, follow=False)
-    _refuse_foundations(real, arguments.path, call)
+    _refuse_workspace_or_cwd(real, arguments.path, call)
     if stat.S_ISDIR(os.lstat(real).st_mode) and not arguments.recursive:
         with os.scandir(real) as entries:
             if any(entries):

@@ -9,35 +9,35 @@ from toolbay_agent.realpath import real_path
 from toolbay_agent.rules.access import Access
 from toolbay_agent.session import Session
 
-_IN_A_PROCESS = re.compile(r"/proc/(\d+)/([^/]+)")
-_ABOUT_THE_SANDBOX = ("cgroup", "limits", "mountinfo", "mounts", "net", "status")
+_PROC_PID_PATH = re.compile(r"/proc/(\d+)/([^/]+)")
+_PUBLIC_PROC_ENTRIES = ("cgroup", "limits", "mountinfo", "mounts", "net", "status")
 """What `/proc/mounts`, `/proc/net` and the like lead to, and any process may read."""
 
 
 def anchor(path: str, session: Session) -> str:
-    """Absolute, with no link resolved. It starts in the workspace, wherever a model's `cd` has gone."""
+    """Make a path absolute from the workspace, wherever the model's `cd` has gone. No link is resolved."""
     paths = session.paths()
     paths.cwd = session.setup.workspace
     return paths.absolute(path)
 
 
 def locate(path: str, call: Call, *, follow: bool = True, access: Access = Access.ALL) -> str:
-    """The real path, which need not exist, if the rules allow it. Without `follow`, a last link is itself."""
+    """Return the real path, existing or not, if the rules allow it. Without `follow`, a last link is kept."""
     real = real_path(given := anchor(path, call.session), follow=follow)
-    _refuse_the_agent(real, path)
+    _refuse_agent_path(real, path)
     if call.rules:
         call.rules.admit(real, given, access)
     return real
 
 
 def check_opened(fd: int, shown: str) -> None:
-    """Judge an open file again: a command may have swapped a link on its path since `locate`."""
-    _refuse_the_agent(os.readlink(f"/proc/self/fd/{fd}"), shown)
+    """Check an open file again: a command may have swapped a link on its path since `locate`."""
+    _refuse_agent_path(os.readlink(f"/proc/self/fd/{fd}"), shown)
 
 
-def _refuse_the_agent(real: str, shown: str) -> None:
+def _refuse_agent_path(real: str, shown: str) -> None:
     # The kernel closes the agent's memory and descriptors to every process but the agent itself.
-    match = _IN_A_PROCESS.match(real)
+    match = _PROC_PID_PATH.match(real)
     # Each of its threads has an unlisted directory of its own.
-    if match and match[2] not in _ABOUT_THE_SANDBOX and os.path.exists(f"/proc/self/task/{match[1]}"):
+    if match and match[2] not in _PUBLIC_PROC_ENTRIES and os.path.exists(f"/proc/self/task/{match[1]}"):
         raise ToolError(ErrorCode.PERMISSION_DENIED, f"{shown} belongs to Toolbay's own process.")

@@ -22,12 +22,12 @@ class ConnectArguments(Arguments):
 def _connect(arguments: ConnectArguments, call: Call) -> Relayed:
     # The proxy and credentials' URLs are the session's own, even if every open port is given a preview.
     for family, address in () if arguments.port in call.session.setup.ports else _LOOPBACKS:
-        if connection := _attempt(family, address, arguments.port):
+        if connection := _try_connect(family, address, arguments.port):
             return relay(call, connection)
     raise ToolError(ErrorCode.NOT_RUNNING, f"Nothing listens on port {arguments.port}.")
 
 
-def _attempt(family: socket.AddressFamily, address: str, port: int) -> socket.socket | None:
+def _try_connect(family: socket.AddressFamily, address: str, port: int) -> socket.socket | None:
     try:
         connection = socket.socket(family)
     except OSError:

@@ -130,7 +130,7 @@ def _remove(arguments: IdArguments, call: Call) -> ProcessInfo:
 
 
 def _follow(arguments: FollowArguments, call: Call) -> ProcessInfo:
-    """Emits the status, then each OutputChunk. Returns the status at the end."""
+    """Emit the status, then each OutputChunk. Return the status at the end."""
     job = _job(arguments, call)
     offset, last = job.checked_offset(arguments.offset), None
     call.emit(job.info())

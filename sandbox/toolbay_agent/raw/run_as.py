@@ -1,4 +1,4 @@
-"""Lets one call of a root session use files as another user, with the kernel as the judge."""
+"""Lets one call of a root session use files as another user, with the kernel checking permissions."""
 
 import contextlib
 import os

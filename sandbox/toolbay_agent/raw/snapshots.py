@@ -12,7 +12,7 @@ from toolbay_agent.raw.control import NoArguments
 from toolbay_agent.schema import Data
 
 _HISTORY = ("history.*", "jobs.*", "output", "checkpoints")
-"""In the state directory. A record may have a half-written successor beside it."""
+"""Globs of history in the state directory. A record may have a half-written replacement beside it."""
 
 
 @dataclass(frozen=True, kw_only=True)

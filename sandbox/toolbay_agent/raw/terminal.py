@@ -16,7 +16,7 @@ from toolbay_agent.schema import Arguments, Data
 MAX_CELLS = 10_000
 """The most columns, and the most rows."""
 
-_USUAL_COLS, _USUAL_ROWS = 80, 24
+_DEFAULT_COLS, _DEFAULT_ROWS = 80, 24
 _SIZE = {"ge": 1, "le": MAX_CELLS}
 
 
@@ -77,13 +77,13 @@ def _open(arguments: OpenArguments, call: Call) -> TerminalExit:
     if env.get("TERM", "dumb") == "dumb":
         env["TERM"] = "xterm-256color"
     argv = [*bash_argv(session), *(["-i"] if arguments.command is None else ["-c", "--", arguments.command])]
-    size = arguments.cols or _USUAL_COLS, arguments.rows or _USUAL_ROWS
+    size = arguments.cols or _DEFAULT_COLS, arguments.rows or _DEFAULT_ROWS
     with contextlib.ExitStack() as stack:
         with session.part(Terminals).adding(arguments.command, *size) as terminal:
             # Before the start, so that even a program that writes a lot at once loses nothing.
             viewer = stack.enter_context(terminal.viewed_by(call, 0))
             terminal.start(session, argv, cwd, env)
-        return _show(terminal, viewer)
+        return _stream_output(terminal, viewer)
 
 
 def _directory(path: str | None, call: Call) -> str:
@@ -106,14 +106,14 @@ def _join(arguments: JoinArguments, call: Call) -> TerminalExit:
     terminal = call.session.part(Terminals).find(arguments.id)
     with terminal.viewed_by(call, arguments.offset) as viewer:
         terminal.resize(arguments.cols or terminal.cols, arguments.rows or terminal.rows)
-        return _show(terminal, viewer)
+        return _stream_output(terminal, viewer)
 
 
-def _show(terminal: Terminal, viewer: Viewer) -> TerminalExit:
+def _stream_output(terminal: Terminal, viewer: Viewer) -> TerminalExit:
     call = viewer.call
     call.emit(TerminalReady(id=terminal.id, offset=viewer.offset, cols=terminal.cols, rows=terminal.rows))
     while not viewer.has_left:
-        viewer.news.clear()
+        viewer.changed.clear()
         # Looked at before the output is taken, so that none can come between the two.
         has_ended = bool(terminal.ended)
         missed, data = terminal.take(viewer)
@@ -123,7 +123,7 @@ def _show(terminal: Terminal, viewer: Viewer) -> TerminalExit:
         if has_ended:
             return TerminalExit(exit_code=terminal.child.exit_code, signal=terminal.child.signal)
         if not viewer.has_left:
-            wait(viewer.news, terminal.ended, call.cancelled)
+            wait(viewer.changed, terminal.ended, call.cancelled)
         call.check()
     return TerminalExit(exit_code=None, signal=None)
 

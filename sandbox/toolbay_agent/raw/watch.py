@@ -33,7 +33,7 @@ class WatchEnded(Data):
 
 
 class _Feeds:
-    """A part of the session. Instances of inotify are few, and shared by the whole host."""
+    """Limits the session's feeds. Instances of inotify are few, and shared by the whole host."""
 
     def __init__(self, session: Session) -> None:
         self.free = threading.Semaphore(MAX_FEEDS)
@@ -57,9 +57,9 @@ def _follow(arguments: WatchArguments, call: Call) -> WatchEnded:
         for change in watcher.start():
             call.emit(change)
         while not watcher.ended:
-            has_news = wait(call.cancelled, read=[watcher.fd], timeout_s=_IDLE_CHECK_S)
+            has_events = wait(call.cancelled, read=[watcher.fd], timeout_s=_IDLE_CHECK_S)
             call.check()
-            for change in watcher.changes() if has_news else watcher.check_root():
+            for change in watcher.changes() if has_events else watcher.check_root():
                 call.emit(change)
     return WatchEnded()
 

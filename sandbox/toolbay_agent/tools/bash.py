@@ -22,7 +22,7 @@ from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.session import Session
 from toolbay_agent.text.budget import with_notices
 
-_QUICK_S = 0.02
+_REPORT_DELAY_S = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,22 +82,22 @@ def _in_foreground(arguments: BashArguments, cwd: str, call: Call) -> Outcome[Ba
     session, jobs = call.session, call.session.part(Jobs)
     timeout_ms = _timeout_ms(arguments, session.policy)
     shells = session.part(Shells)
-    call.afterwards.append(lambda: shells.prepare(None if arguments.cwd is None else cwd))
+    call.after_result.append(lambda: shells.prepare(None if arguments.cwd is None else cwd))
     with contextlib.closing(shells.take(arguments.command, cwd)) as shell:
         program, report = shell.program(arguments.command), shell.report
         with jobs.foreground(
-            program, call, timeout_ms=timeout_ms, for_model=True, plumbed=shell.plumbed
-        ) as attendant:
-            # Bash reports line by line. The pipe holds most reports whole, which saves a wake-up for each.
-            unheard_until = time.monotonic() + _QUICK_S
-            while not attendant.is_over():
-                if (left_s := unheard_until - time.monotonic()) > 0:
-                    attendant.step(call.cancelled, within_s=left_s)
-                elif report.fd in attendant.step(call.cancelled, read=[report.fd]):
+            program, call, timeout_ms=timeout_ms, for_model=True, piped=shell.piped
+        ) as monitor:
+            # Bash reports line by line. Most reports fit in the pipe, which saves a wake-up for each.
+            read_report_at = time.monotonic() + _REPORT_DELAY_S
+            while not monitor.is_over():
+                if (left_s := read_report_at - time.monotonic()) > 0:
+                    monitor.step(call.cancelled, within_s=left_s)
+                elif report.fd in monitor.step(call.cancelled, read=[report.fd]):
                     report.collect()
                 call.check()
         not_carried = report.apply()
-    job, spool = attendant.job, attendant.job.transcript.spool
+    job, spool = monitor.job, monitor.job.transcript.spool
     lingers = job.has_leftovers()
     view = views.tail(spool, 0, job.settled_end(), call)
     if view.cut or lingers:
@@ -122,7 +122,7 @@ def _in_background(arguments: BashArguments, cwd: str, call: Call) -> Outcome[Ba
         command=arguments.command,
         cwd=cwd,
         env=unattended_environment(session),
-        prologue=shell_state.restoring(session),
+        prologue=shell_state.exports_prologue(session),
     )
     job = session.part(Jobs).start_background(program, call, timeout_ms=timeout_ms, for_model=True)
     until = f" It will be killed after {timeout_ms} ms." if timeout_ms else ""
@@ -144,7 +144,7 @@ def _directory(given: str | None, session: Session) -> str:
 
 
 def _check_working_directory(session: Session) -> None:
-    """The command's relative paths meant a place that is gone, so it must not run in another."""
+    """Raise and reset the cwd if it is gone: the command's relative paths must not resolve in another."""
     try:
         check_directory(session.cwd)
     except ToolError as error:
@@ -163,11 +163,11 @@ def _check_working_directory(session: Session) -> None:
 def _error(status: ProcessStatus, timeout_ms: int, session: Session) -> ToolError | None:
     if status.exit_code == 0 and status.state == "exited":
         return None
-    code, said = ErrorCode.COMMAND_FAILED, f"The command {fate(status)}."
+    code, text = ErrorCode.COMMAND_FAILED, f"The command {fate(status)}."
     if status.timed_out:
         code = ErrorCode.TIMEOUT
         longer = "Raise timeout_ms, or run" if timeout_ms < MAX_TIMEOUT_MS else "Run"
-        said = (
+        text = (
             f"The command timed out after {timeout_ms} ms and was killed, with all that it started. "
             f"{longer} it with background: true."
         )
@@ -177,7 +177,7 @@ def _error(status: ProcessStatus, timeout_ms: int, session: Session) -> ToolErro
         code = ErrorCode.TOO_MANY_PROCESSES
     elif status.disk_full:
         code = ErrorCode.NO_SPACE
-    return ToolError(code, " ".join([said, *limits_met(status, session.setup)]))
+    return ToolError(code, " ".join([text, *limits_met(status, session.setup)]))
 
 
 def _data(job: Job, ending: Ending, timeout_ms: int | None, session: Session, *, runs: bool) -> BashData:

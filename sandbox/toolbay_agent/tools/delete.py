@@ -45,7 +45,7 @@ class DeleteData(Data):
 def _run(arguments: DeleteArguments, call: Call) -> Outcome[DeleteData]:
     path, session, paths = arguments.path, call.session, call.paths()
     real = paths.resolve(path, follow=False, writing=True)
-    held_cwd = is_under(os.path.realpath(paths.cwd), real)
+    contains_cwd = is_under(os.path.realpath(paths.cwd), real)
     with locked(real):
         if suggestions.is_missing(real):
             raise suggestions.not_found(path, real, paths)
@@ -53,8 +53,8 @@ def _run(arguments: DeleteArguments, call: Call) -> Outcome[DeleteData]:
         kind: _Kind = "directory" if stat.S_ISDIR(mode) else "link" if stat.S_ISLNK(mode) else "file"
         _require_unprotected(path, real, paths, session.setup.workspace)
         if kind == "directory":
-            _require_meant(arguments)
-            _require_no_worktree_at_stake(path, real, call)
+            _require_explicit(arguments)
+            _require_no_worktree_loss(path, real, call)
             if call.rules:
                 call.rules.admit_tree(real, Access.REMOVE, call.check, "Delete the other entries instead.")
         try:
@@ -70,7 +70,7 @@ def _run(arguments: DeleteArguments, call: Call) -> Outcome[DeleteData]:
         "directory": f"Deleted the directory {path} and {counted(entries - 1, 'entry', 'entries')} in it.",
     }[kind]
     data = DeleteData(path=paths.display(real), kind=kind, entries=entries)
-    if held_cwd:
+    if contains_cwd:
         session.cwd = session.setup.workspace
         output = with_notices(output, f"The working directory went with it, and is now {session.cwd}.")
     return Outcome(output, data)
@@ -91,17 +91,17 @@ def _require_unprotected(path: str, real: str, paths: Paths, workspace: str) -> 
             )
 
 
-def _require_no_worktree_at_stake(path: str, real: str, call: Call) -> None:
-    """A worktree that the session made is deleted no more lightly than `worktree` would clean it up."""
+def _require_no_worktree_loss(path: str, real: str, call: Call) -> None:
+    """Refuse to delete a worktree of the session's where `worktree` would refuse to clean it up."""
     stack = call.session.part(Stack)
     for entered in stack.entries:
         if is_under(entered.common_dir, real):
             message = f"{path} holds the repository of the worktree {entered.path}. Exit that first."
             raise ToolError(ErrorCode.WOULD_LOSE_WORK, message)
     for left in (each for each in stack.left if is_under(each.path, real) and os.path.isdir(each.path)):
-        from toolbay_agent.worktrees.unsaved import holds_work
+        from toolbay_agent.worktrees.unsaved import has_unsaved_work
 
-        if holds_work(left, call):
+        if has_unsaved_work(left, call):
             raise ToolError(
                 ErrorCode.WOULD_LOSE_WORK,
                 f"Deleting {path} would lose work in the worktree {left.path}. Enter that by its path and "
@@ -109,7 +109,7 @@ def _require_no_worktree_at_stake(path: str, real: str, call: Call) -> None:
             )
 
 
-def _require_meant(arguments: DeleteArguments) -> None:
+def _require_explicit(arguments: DeleteArguments) -> None:
     path = arguments.path
     if not arguments.recursive:
         message = f"{path} is a directory. Pass recursive=true to delete it with all that is in it."

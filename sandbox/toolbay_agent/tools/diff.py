@@ -152,7 +152,7 @@ def _run(arguments: DiffArguments, call: Call) -> Outcome[DiffData]:
 def _earlier(
     arguments: DiffArguments, manager: CheckpointManager, call: Call
 ) -> tuple[Saved, Step | None, bool]:
-    """The earlier state, the step if that is the last one, and whether a checkpoint is missing since."""
+    """Return the earlier state, the step if it is the last one, and whether a checkpoint is missing since."""
     if arguments.checkpoint:
         return manager.history.find(arguments.checkpoint), None, False
     if arguments.to:
@@ -169,7 +169,7 @@ def _earlier(
 
 
 def _is_in(scope: str, workspace: bytes, path: bytes) -> bool:
-    """A directory that stands for all that is in it also counts for a scope that lies in it."""
+    """Whether a path is in scope. A directory that stands for its content also counts for a scope in it."""
     real = real_of(workspace, path)
     return is_under(real, scope) or (path.endswith(b"/") and is_under(scope, real))
 
@@ -183,7 +183,7 @@ def _not_shown(named: list[Leftover]) -> Iterator[str]:
 
 
 def _why_absent(manager: CheckpointManager, scope: str, *states: Saved | Sight) -> str | None:
-    """Without this, a mistyped path or an ignored file would pass for an unchanged one."""
+    """Say why a path is in neither state, so that a typo or an ignored file does not pass as unchanged."""
     path = os.fsencode(scope).removeprefix(manager.workspace)
     entries = [View.of(manager.store, state).find(path) for state in states]
     if Entry.left_out(Reason.IGNORED) in entries:
@@ -239,7 +239,7 @@ def _kind(entry: Entry | None) -> _Kind:
 def _patch_page(
     store: Store, changes: list[Change], offset: int, data: DiffData, call: Call
 ) -> tuple[str, str | None, DiffData]:
-    """`offset` counts characters. A page ends with a file where it can, and is then a patch by itself."""
+    """Page a patch by character `offset`. A page ends with a file if it can, and is then a valid patch."""
     from toolbay_agent.checkpoints.git_patch import Masked, fits_a_patch, patch_of
 
     limits, text, skip = call.session.policy, "", offset

@@ -27,10 +27,10 @@ from toolbay_agent.text.numbering import count_lines, counted, looks_numbered, s
 from toolbay_agent.text.placeholders import views_for
 
 _COPIES = 4
-"""The most copies of a file's text that searching it, changing it and showing the diff hold at once."""
+"""The most copies of a file's text that searching it, changing it and showing the diff keep at once."""
 _NUMBERED_BYTES = 64 * 1024
 _LISTED_MATCHES = 20
-_TELLING_CHARS = 12
+_DISTINCTIVE_CHARS = 12
 """New text at least this long is unlikely to be in the file by chance."""
 
 
@@ -78,8 +78,8 @@ def _run(arguments: EditArguments, call: Call) -> Outcome[EditData]:
     path, paths, reads = arguments.path, call.paths(), ReadTracker(call)
     named = lookup(arguments.encoding)
     real = paths.resolve(path, writing=True)
-    if meant := suggestions.shown_as(real, paths):
-        real = paths.resolve(meant, writing=True)
+    if actual := suggestions.shown_as(real, paths):
+        real = paths.resolve(actual, writing=True)
     with locked(real), Headroom(call.session) as headroom:
         if suggestions.is_missing(real):
             raise suggestions.not_found(path, real, paths, "To create a file, use write.")
@@ -132,7 +132,7 @@ def _replace(arguments: EditArguments, document: Document, call: Call) -> _Edite
         "line endings" if "\n" in arguments.old_string and b"\n" not in old else None
     )
     return _Edited(
-        data, diff, count, first_line, counted(count, "replacement"), tolerance, _left_alone(search, count)
+        data, diff, count, first_line, counted(count, "replacement"), tolerance, _crlf_notice(search, count)
     )
 
 
@@ -185,7 +185,7 @@ def _advice(view: View, old: bytes, new: bytes) -> str:
             "It seems to hold the line numbers that read shows. Leave out each number and the tab after it."
         )
     applied = ""
-    if len(new.strip()) >= _TELLING_CHARS and (found := matching.find(view, new)):
+    if len(new.strip()) >= _DISTINCTIVE_CHARS and (found := matching.find(view, new)):
         line = matching.lines_of(view.text, found.spans(overlapping=False), 1)[0]
         applied = f"new_string is already on line {line}, so this edit may have been made before. "
         del found
@@ -196,7 +196,7 @@ def _advice(view: View, old: bytes, new: bytes) -> str:
 def _splice(
     document: Document, view: View, spans: Iterable[matching.Span], old: bytes, new: bytes, call: Call
 ) -> tuple[bytes, Diff, int]:
-    """The data with the change made in each span of the view, its diff, and the number of spans."""
+    """Make the change in each span of the view. Return the data, its diff and the number of spans."""
     plain_old, plain_new = old.replace(b"\r\n", b"\n"), new.replace(b"\r\n", b"\n")
     # A change of nothing but line endings is meant, and must not be adapted away.
     if not (keep_endings := plain_old == plain_new):
@@ -247,8 +247,8 @@ def _report(edited: _Edited, after: View, shown: str, call: Call) -> Outcome[Edi
     return Outcome(output, data, truncated=not is_whole)
 
 
-def _left_alone(search: matching.Search, replacements: int) -> str | None:
-    """In a file with mixed line endings, `read` shows places alike that an exact match tells apart."""
+def _crlf_notice(search: matching.Search, replacements: int) -> str | None:
+    """Report places that `read` shows alike but an exact match skipped, in a file with mixed line endings."""
     text, needle = search.view.text, search.needle
     if search.tolerance or b"\n" not in needle or b"\r" in needle or b"\r\n" not in text:
         return None

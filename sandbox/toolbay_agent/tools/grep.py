@@ -24,7 +24,7 @@ from toolbay_agent.text.encodings import ENCODING, lookup
 
 _CONTEXT = {"ge": 0, "le": 1000}
 _WALK_SHARE = 0.8
-"""Of the time limit. The rest is for fetching the lines of what was found."""
+"""The walk's share of the time limit. The rest is for fetching the lines of what was found."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -57,7 +57,7 @@ class _Shown:
     next_column: int | None = None
 
     def add(self, number: int, text: str) -> bool:
-        """The first line of a page is always taken, and cut if need be."""
+        """Add a line if it fits. The first line of a page is always taken, and cut if need be."""
         if not self.page.add(numbered(number, text)):
             if self.numbers:
                 return False
@@ -92,7 +92,7 @@ def _run(arguments: OutputArguments, call: Call) -> Outcome[OutputData]:
 
 
 def _state(job: Job) -> str | None:
-    """How a command in the foreground ended was in its own result."""
+    """Describe the job's state. How a foreground command ended was already in its own result."""
     if not job.ended:
         return "The command is still running."
     return f"The command {fate(job.status)}." if job.status.background else None
@@ -129,7 +129,7 @@ def _text(job: Job, start: Position, call: Call) -> Iterator[str]:
 
 
 def _lines(pieces: Iterator[str], skip_chars: int, max_chars: int) -> Iterator[str]:
-    """Lines, less the start of the first. Ends with the start of the first that is over `max_chars` long."""
+    """Yield lines, less the start of the first. End with the start of the first one over `max_chars`."""
     line, is_open = "", False
     for piece in pieces:
         for index, part in enumerate(piece.split("\n")):
@@ -146,7 +146,7 @@ def _lines(pieces: Iterator[str], skip_chars: int, max_chars: int) -> Iterator[s
 
 
 def _excerpt(pieces: Iterator[str], byte: int) -> str:
-    """The first line of the text. If it is long, the part around one of its bytes, and that part's column."""
+    """Return the text's first line or, if it is long, the part around one byte and that part's column."""
     before, after, column = "", "", 1
     for piece in pieces:
         part, newline, _ = piece.partition("\n")

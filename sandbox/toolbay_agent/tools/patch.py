@@ -80,8 +80,8 @@ def _run(arguments: PatchArguments, call: Call) -> Outcome[PatchData]:
 
 def _explain(error: ToolError | OSError) -> tuple[ErrorCode, str]:
     failure = error if isinstance(error, ToolError) else ToolError.from_os(error)
-    is_said = _NOTHING_CHANGED in failure.message
-    return failure.code, failure.message if is_said else f"{_NOTHING_CHANGED} {failure.message}"
+    has_notice = _NOTHING_CHANGED in failure.message
+    return failure.code, failure.message if has_notice else f"{_NOTHING_CHANGED} {failure.message}"
 
 
 def _apply(batches: list[Batch], encoding: Encoding | None, call: Call, paths: Paths) -> Plan:

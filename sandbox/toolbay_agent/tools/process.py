@@ -126,14 +126,14 @@ def _write(job: Job, arguments: ProcessArguments, call: Call) -> Outcome[Process
     refuse_placeholders(arguments.input or "", call.session.masker)
     data, timeout_ms = (arguments.input or "").encode(), _timeout_ms(arguments)
     written = job.write(data, call, time.monotonic() + timeout_ms / 1000) if data else 0
-    said, error = f"Wrote {counted(written, 'byte')} to {job.status.id}", None
+    text, error = f"Wrote {counted(written, 'byte')} to {job.status.id}", None
     if written < len(data):
-        said += f", of {len(data)}: it read no more in {timeout_ms} ms. Poll it, then send the rest"
-        error = ToolError(ErrorCode.TIMEOUT, f"{said}.")
+        text += f", of {len(data)}: it read no more in {timeout_ms} ms. Poll it, then send the rest"
+        error = ToolError(ErrorCode.TIMEOUT, f"{text}.")
     elif arguments.close_stdin:
         job.stdin.close()
-        said += " and closed its input"
-    return Outcome(f"{said}.", ProcessData(process=job.info(), written_bytes=written), error=error)
+        text += " and closed its input"
+    return Outcome(f"{text}.", ProcessData(process=job.info(), written_bytes=written), error=error)
 
 
 def _kill(job: Job, arguments: ProcessArguments, call: Call) -> Outcome[ProcessData]:

@@ -173,7 +173,7 @@ def _require_paging(arguments: ReadArguments, size: int, policy_bytes: int | Non
 
 
 def _true_size(file: BinaryIO, call: Call) -> int:
-    """For the files of /proc, which claim to be empty."""
+    """Measure a file by reading it. The files of /proc claim to be empty."""
     file.seek(0)
     return len(file.read(call.session.policy.max_edit_bytes))
 
@@ -202,7 +202,7 @@ def _text(
     shown_path: str,
     notice: str | None,
 ) -> tuple[Outcome[ReadData], bool]:
-    """The page, and whether it shows anything of what the file holds."""
+    """Return the page, and whether it shows any of the file's content."""
     first = arguments.offset or 1
     total = reader.count() if first < 0 or size <= _ALWAYS_COUNTED_BYTES else None
     if first < 0:
@@ -250,7 +250,7 @@ def _fill(reader: LineReader, first: int, arguments: ReadArguments, limits: Limi
     for number, line in enumerate(reader.lines(offset, arguments.column - 1, limits.max_output_bytes), first):
         text, replaced = masked(line.text)
         if not page.add(row := numbered(number, text)):
-            # A line is cut only if no page could hold it.
+            # A line is cut only if it fits on no page.
             room = page.bytes_left - len(numbered(number, "")) - 1
             if page.lines_left and room >= _LEAST_CUT_BYTES and size_of(row) >= limits.max_output_bytes:
                 page.add(numbered(number, text := first_bytes(text, room)))

@@ -60,7 +60,7 @@ def _run(arguments: UndoArguments, call: Call) -> Outcome[UndoData]:
     text = done.failure.message if done.failure else _headline(done)
     output = with_notices(
         shown := keep_head(text, call.session.policy),
-        *_not_taken_back(done),
+        *_unrestored_notices(done),
         f"The path policy denies {counted(done.denied, 'path')}, left as found." if done.denied else None,
         f'To take this back, call undo with checkpoint="{done.changes.before}".'
         if _has_changed(done)
@@ -103,7 +103,7 @@ def _headline(done: Restored) -> str:
     return f"Went back to {done.target}. No file changed."
 
 
-def _not_taken_back(done: Restored) -> Iterator[str]:
+def _unrestored_notices(done: Restored) -> Iterator[str]:
     left = done.not_restored
     yield from sentences(left, "not taken back")
     if lost := [

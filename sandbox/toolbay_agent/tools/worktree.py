@@ -65,7 +65,7 @@ class WorktreeData(Data):
 def _run(arguments: WorktreeArguments, call: Call) -> Outcome[WorktreeData]:
     git = Git(call, deadline=time.monotonic() + MAX_TIMEOUT_MS / 1000)
     stack = call.session.part(Stack)
-    with stack.held(call):
+    with stack.locked(call):
         return {"enter": _enter, "exit": _exit, "list": _list}[arguments.action](arguments, git, stack)
 
 
@@ -101,13 +101,13 @@ def _enter(arguments: WorktreeArguments, git: Git, stack: Stack) -> Outcome[Work
 def _left_earlier(arguments: WorktreeArguments, repository: Repository, stack: Stack) -> Entered | None:
     if not (arguments.name or arguments.path):
         return None
-    meant = arguments.path and real_path(repository.git.call.session.paths().absolute(arguments.path))
+    given_path = arguments.path and real_path(repository.git.call.session.paths().absolute(arguments.path))
     fitting = (
         each
         for each in stack.left
         if each.common_dir == repository.common_dir
         and arguments.name in (None, each.branch)
-        and meant in (None, each.path)
+        and given_path in (None, each.path)
     )
     return next((each for each in fitting if os.path.isdir(each.path) and checkout.is_registered(each)), None)
 
@@ -136,7 +136,7 @@ def _exit(arguments: WorktreeArguments, git: Git, stack: Stack) -> Outcome[Workt
     session = git.call.session
     entered = _innermost(arguments, git, stack)
     losses, error, branch_deleted = Losses(), None, False
-    said = (
+    text = (
         f"Left the worktree {entered.path}, which stays as it is, with the branch {entered.branch}. "
         "To go back, enter it by that name."
     )
@@ -144,23 +144,23 @@ def _exit(arguments: WorktreeArguments, git: Git, stack: Stack) -> Outcome[Workt
         checkout.require_removable(entered, session.paths())
         is_registered = checkout.is_registered(entered)
         losses = _losses(git, entered, force=arguments.force) if is_registered else losses
-        if losses.hold_work and not arguments.force:
-            said = (
+        if losses.has_work and not arguments.force:
+            text = (
                 f"Removing {entered.path} would lose work, so the session is still in it. Commit the work "
                 "to a branch or move it out and let its processes end, exit without cleanup, or pass "
                 "force=true to discard it."
             )
-            error = ToolError(ErrorCode.WOULD_LOSE_WORK, said)
+            error = ToolError(ErrorCode.WOULD_LOSE_WORK, text)
         else:
             if is_registered:
                 checkout.remove(git, entered)
-            branch_deleted = checkout.retire_branch(git, entered)
+            branch_deleted = checkout.delete_merged_branch(git, entered)
             fate = "is gone too" if branch_deleted else "was kept, since it is unmerged or in use"
-            said = f"The worktree {entered.path} is gone. The branch {entered.branch} {fate}."
+            text = f"The worktree {entered.path} is gone. The branch {entered.branch} {fate}."
     if not error:
         back = entered.previous_cwd if os.path.isdir(entered.previous_cwd) else session.setup.workspace
         stack.pop(back, stays=not arguments.cleanup)
-        said += f" The working directory is now {session.cwd}."
+        text += f" The working directory is now {session.cwd}."
     listed = list(losses.lines())
     heading = [("At stake:" if error else "Discarded:")] if listed else []
     data = WorktreeData(
@@ -172,7 +172,7 @@ def _exit(arguments: WorktreeArguments, git: Git, stack: Stack) -> Outcome[Workt
         branch_deleted=branch_deleted,
         losses=losses.listed,
     )
-    return _outcome([said, *heading, *listed], data, git.call, error)
+    return _outcome([text, *heading, *listed], data, git.call, error)
 
 
 def _innermost(arguments: WorktreeArguments, git: Git, stack: Stack) -> Entered:
@@ -181,8 +181,8 @@ def _innermost(arguments: WorktreeArguments, git: Git, stack: Stack) -> Entered:
             ErrorCode.INVALID_ARGUMENT, "There is nothing to exit: the session is in no worktree."
         )
     entered = stack.entries[-1]
-    meant = arguments.path and real_path(git.call.session.paths().absolute(arguments.path))
-    if arguments.name not in (None, entered.branch) or meant not in (None, entered.path):
+    given_path = arguments.path and real_path(git.call.session.paths().absolute(arguments.path))
+    if arguments.name not in (None, entered.branch) or given_path not in (None, entered.path):
         raise ToolError(
             ErrorCode.INVALID_ARGUMENT,
             f"exit can only leave the worktree that was entered last: {entered.branch} at {entered.path}.",

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from toolbay_agent.files.caches import is_cache
 
 _INSTALLED = re.compile(r"node_modules|\.[tn]ox|\.gradle|\.DS_Store|.*\.egg-info")
-"""Slower to make again than a cache, but no more anyone's work."""
+"""Installed or generated files: slower to make again than a cache, but not anyone's work either."""
 _MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg")
 """A directory with one of these is a cache or a virtual environment."""
 

@@ -12,14 +12,14 @@ from toolbay_agent.worktrees.git import Git
 from toolbay_agent.worktrees.repository import Repository
 from toolbay_agent.worktrees.stack import Entered
 
-_UNDO_PATIENCE_S = 5.0
+_CLEANUP_TIMEOUT_S = 5.0
 _MAX_LINK_BYTES = 8192
 
 
 def create(
     repository: Repository, place: str, branch: str, commit: str, cwd: str
 ) -> tuple[Entered, list[str]]:
-    """Make it on a new branch, in a new or empty place, and say what differs. All or nothing."""
+    """Make a worktree on a new branch, in a new or empty place, and say what differs. All or nothing."""
     git, existed = repository.git, os.path.isdir(place)
     try:
         # Git would check out under the repository's configuration, filters and all.
@@ -29,14 +29,14 @@ def create(
         if os.path.isdir(keys := os.path.join(repository.common_dir, "git-crypt")):
             os.symlink(keys, os.path.join(git_dir, "git-crypt"))
         new = git.at(git_dir, place)
-        with new.for_files(repository.common_dir) as careful, git.for_files(repository.common_dir) as source:
-            careful.run("read-tree", "--reset", "-u", "--no-recurse-submodules", commit)
-            notices = list(finish(Checkout(new, careful), Checkout(git, source), commit))
+        with new.for_files(repository.common_dir) as target, git.for_files(repository.common_dir) as source:
+            target.run("read-tree", "--reset", "-u", "--no-recurse-submodules", commit)
+            notices = list(finish(Checkout(new, target), Checkout(git, source), commit))
     except BaseException:
         with contextlib.suppress(ToolError, OSError):
-            undoing = git.undoing(_UNDO_PATIENCE_S)
-            undoing.attempt("worktree", "remove", "--force", "--", place)
-            undoing.attempt("update-ref", "-d", f"refs/heads/{branch}", commit)
+            cleanup = git.for_cleanup(_CLEANUP_TIMEOUT_S)
+            cleanup.attempt("worktree", "remove", "--force", "--", place)
+            cleanup.attempt("update-ref", "-d", f"refs/heads/{branch}", commit)
             if existed:
                 os.makedirs(place, exist_ok=True)
         raise
@@ -65,11 +65,11 @@ def require_removable(entered: Entered, paths: Paths) -> None:
 
 
 def remove(git: Git, entered: Entered) -> None:
-    """Whatever it holds. Git itself refuses if it is locked, or if the directory is no longer its own."""
+    """Remove a worktree whatever it contains. Git refuses if it is locked or no longer git's own."""
     git.at(entered.common_dir).run("worktree", "remove", "--force", "--", entered.path)
 
 
-def retire_branch(git: Git, entered: Entered) -> bool:
+def delete_merged_branch(git: Git, entered: Entered) -> bool:
     """Delete the branch if nothing was added to it, or if it was merged back. Returns whether it is gone."""
     if not os.path.isdir(entered.common_dir):
         return True
@@ -77,16 +77,16 @@ def retire_branch(git: Git, entered: Entered) -> bool:
     tip = common.attempt("rev-parse", "--verify", "--quiet", f"refs/heads/{entered.branch}")
     if not tip.ok:
         return True
-    is_spent = tip.output == entered.base or (
+    is_merged = tip.output == entered.base or (
         os.path.isdir(entered.previous_git_dir)
         and git.at(entered.previous_git_dir).attempt("merge-base", "--is-ancestor", tip.output, "HEAD").ok
     )
     # Git refuses if another worktree has it checked out.
-    return is_spent and common.attempt("branch", "-D", "--", entered.branch).ok
+    return is_merged and common.attempt("branch", "-D", "--", entered.branch).ok
 
 
 def _linked_from(file_path: str) -> str:
-    """The real path in one of the two files by which a worktree and its repository point to each other."""
+    """Read the real path in one of the two files that link a worktree and its repository."""
     with open(os.open(file_path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         text = os.fsdecode(file.read(_MAX_LINK_BYTES) or b"")
     target = text.removeprefix("gitdir: ").removesuffix("\n")

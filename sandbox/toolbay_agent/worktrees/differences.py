@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from toolbay_agent.processes.capture import capture
 from toolbay_agent.processes.launch import bash_argv
 from toolbay_agent.text.budget import printable
-from toolbay_agent.worktrees.filters import Checkout, fill_in
+from toolbay_agent.worktrees.filters import Checkout, apply_filters
 from toolbay_agent.worktrees.git import user_environment
 
 _HOOK_TIMEOUT_S = 120
@@ -16,7 +16,7 @@ _MAX_NAMED = 20
 
 def finish(new: Checkout, source: Checkout, commit: str) -> Iterator[str]:
     """Do what git does with the repository's own commands, as far as the caller may. Yields notices."""
-    if left_out := fill_in(new, source):
+    if left_out := apply_filters(new, source):
         why = (
             "does not work there"
             if new.git.call.grant.may_run_commands
@@ -43,7 +43,7 @@ def _is_sparse(checkout: Checkout) -> bool:
 
 
 def _run_hook(new: Checkout, commit: str) -> str | None:
-    """Returns what went wrong, if there is a hook."""
+    """Run the post-checkout hook, if there is one, and return what went wrong."""
     call = new.git.call
     configured = new.git.configuration.get("core.hookspath")
     directory = (
@@ -56,7 +56,7 @@ def _run_hook(new: Checkout, commit: str) -> str | None:
         return None
     if not call.grant.may_run_commands:
         return "did not run: it only does for a caller with bash"
-    # With no pipe to inherit, a process that the hook leaves running does not hold up the call.
+    # With no pipe to inherit, a process that the hook leaves running does not delay the call.
     argv = [
         *bash_argv(call.session),
         "-c",
@@ -68,7 +68,7 @@ def _run_hook(new: Checkout, commit: str) -> str | None:
     ]
     deadline = min(new.git.deadline, time.monotonic() + _HOOK_TIMEOUT_S)
     with capture(call, argv, cwd=new.top, env=user_environment(call.session), deadline=deadline) as running:
-        for _ in running.chunks(lambda said: None):
+        for _ in running.chunks(lambda data: None):
             pass
         if running.timed_out:
             return f"was killed after {_HOOK_TIMEOUT_S} s"

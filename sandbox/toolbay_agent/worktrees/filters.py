@@ -24,15 +24,15 @@ _RELATIVE_PATH = re.compile(r"(?<![\w./-])[\w.][\w./-]*")
 class Checkout:
     """A directory of files with its index."""
 
-    def __init__(self, git: Git, careful: Git) -> None:
-        """`git` is at the checkout, and `careful` is its `for_files`."""
+    def __init__(self, git: Git, file_git: Git) -> None:
+        """Wrap a checkout. `git` runs in it, and `file_git` is its `for_files`."""
         self.git = git
-        self.careful = careful
+        self.file_git = file_git
         self.top = git.cwd
 
     @cached_property
     def files(self) -> dict[str, Tracked]:
-        return tracked_files(self.careful)
+        return tracked_files(self.file_git)
 
     @cached_property
     def drivers(self) -> dict[str, dict[str, str]]:
@@ -44,10 +44,10 @@ class Checkout:
         return drivers
 
     def filters_of(self, paths: Iterable[str]) -> dict[str, str]:
-        """The filter of each of the paths that has one."""
+        """Return the filter of each of the paths that has one."""
         found: dict[str, str] = {}
         for batch in batches(paths) if self.drivers else ():
-            fields = list(self.careful.records("check-attr", "-z", "filter", "--", *batch))
+            fields = list(self.file_git.records("check-attr", "-z", "filter", "--", *batch))
             pairs = zip(fields[::3], fields[2::3], strict=True)
             found |= {path: name for path, name in pairs if name in self.drivers}
         return found
@@ -56,7 +56,7 @@ class Checkout:
         return os.path.join(self.top, path)
 
     def differing(self, driver: str, paths: Sequence[str]) -> list[str] | None:
-        """Those that the filter does not clean to their blobs. None if it fails. This runs it."""
+        """Run the filter, and return the paths that it does not clean to their blobs. None if it fails."""
         git, blobs = self._filtering(driver, "clean"), []
         for batch in batches(paths):
             if not (reply := git.attempt("hash-object", "--", *batch)).ok:
@@ -65,24 +65,24 @@ class Checkout:
         return [path for path, blob in zip(paths, blobs, strict=True) if blob != self.files[path].blob]
 
     def smudge(self, driver: str, paths: Sequence[str]) -> bool:
-        """Write the files anew through their filter, and return whether that worked. This runs it."""
+        """Run the filter to write the files again, and return whether that worked."""
         for path in paths:
             os.unlink(self.real(path))
         git = self._filtering(driver, "smudge")
         return all(git.attempt("checkout-index", "-u", "--", *batch).ok for batch in batches(paths))
 
-    def _filtering(self, driver: str, way: str) -> Git:
+    def _filtering(self, driver: str, direction: str) -> Git:
         git = self.git.with_commands()
-        if not self.drivers[driver].keys() & {way, "process"}:
+        if not self.drivers[driver].keys() & {direction, "process"}:
             return git
         # Git passes a file on as it is when a filter that is not required fails.
         return replace(git, settings={**git.settings, f"filter.{driver}.required": "true"})
 
 
-def fill_in(new: Checkout, source: Checkout) -> list[str]:
-    """Put right the filtered files of a checkout that was made with no filter.
+def apply_filters(new: Checkout, source: Checkout) -> list[str]:
+    """Fix the filtered files of a checkout that was made with no filter.
 
-    Returns those for which there was no way. They are left out, and marked so that commits keep them.
+    Returns those that could not be fixed. They are left out, and marked so that commits keep them.
     """
     present = (path for path, file in new.files.items() if stat.S_ISREG(file.mode) and file.is_watched)
     filtered = new.filters_of(present)
@@ -90,18 +90,18 @@ def fill_in(new: Checkout, source: Checkout) -> list[str]:
     left_out = []
     for driver in dict.fromkeys(filtered.values()):
         paths = [path for path, name in filtered.items() if name == driver]
-        if _needs_what_stayed_behind(new.drivers[driver].values(), new, source):
+        if _needs_source_file(new.drivers[driver].values(), new, source):
             left_out += paths
         else:
-            left_out += _fill(driver, paths, new, source, in_source)
+            left_out += _apply_filter(driver, paths, new, source, in_source)
     for batch in batches(left_out):
-        new.careful.run("update-index", "--skip-worktree", "--", *batch)
+        new.file_git.run("update-index", "--skip-worktree", "--", *batch)
     for real in filter(os.path.lexists, map(new.real, left_out)):
         os.unlink(real)
     return left_out
 
 
-def _fill(
+def _apply_filter(
     driver: str, paths: list[str], new: Checkout, source: Checkout, in_source: dict[str, str]
 ) -> list[str]:
     may_run = new.git.call.grant.may_run_commands
@@ -113,11 +113,11 @@ def _fill(
     # This forgets the blob's size, from which git would conclude that the file has changed.
     entries = (f"{new.files[path].mode:o},{new.files[path].blob},{path}" for path in copied)
     for batch in batches(entries):
-        new.careful.run("update-index", *(part for entry in batch for part in ("--cacheinfo", entry)))
+        new.file_git.run("update-index", *(part for entry in batch for part in ("--cacheinfo", entry)))
     return sorted(set(paths) - set(copied))
 
 
-def _needs_what_stayed_behind(commands: Iterable[str], new: Checkout, source: Checkout) -> bool:
+def _needs_source_file(commands: Iterable[str], new: Checkout, source: Checkout) -> bool:
     """Whether a filter names a script or a key that only the source has. Git would commit without it."""
     words = (word for command in commands for word in _RELATIVE_PATH.findall(command))
     return any(os.path.isfile(source.real(word)) and not os.path.exists(new.real(word)) for word in words)
@@ -137,13 +137,13 @@ def _copy(path: str, new: Checkout, source: Checkout) -> bool:
 
 
 def unchanged(paths: Sequence[str], checkout: Checkout, source_top: str | None) -> set[str]:
-    """Of the files that look changed with no filter, those that have one and hold nothing new."""
+    """Of the files that look changed with no filter, return those that have one and contain nothing new."""
     filtered, same = checkout.filters_of(paths), set()
     for path in filtered:
         checkout.git.call.check()
-        real, twin = checkout.real(path), source_top and os.path.join(source_top, path)
-        has_twin = twin and os.path.isfile(twin) and real_path(twin) == twin and not os.path.islink(real)
-        if checkout.files[path].is_untouched(real) or (twin and has_twin and filecmp.cmp(real, twin, False)):
+        real, peer = checkout.real(path), source_top and os.path.join(source_top, path)
+        has_peer = peer and os.path.isfile(peer) and real_path(peer) == peer and not os.path.islink(real)
+        if checkout.files[path].is_untouched(real) or (peer and has_peer and filecmp.cmp(real, peer, False)):
             same.add(path)
     for driver in set(filtered.values()) if checkout.git.call.grant.may_run_commands else ():
         rest = [path for path, name in filtered.items() if name == driver and path not in same]

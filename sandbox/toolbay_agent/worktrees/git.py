@@ -31,9 +31,9 @@ _ENVIRONMENT = {
     "GIT_OPTIONAL_LOCKS": "0",
     "GIT_LITERAL_PATHSPECS": "1",
 }
-_NO_USER = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
-_FINDS_CONFIGURATION = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_")
-_FINDS_A_REPOSITORY = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+_NO_USER_CONFIG = {"GIT_CONFIG_NOSYSTEM": "1", "GIT_CONFIG_GLOBAL": os.devnull}
+_CONFIG_VARIABLES = ("HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_")
+_REPO_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
 _OVERRIDES = (
     f"core.hooksPath={os.devnull}",
     "core.fsmonitor=",
@@ -49,14 +49,14 @@ _HARMLESS_SETTING = re.compile(
 )
 _SHARED_ENTRIES = ("objects", "refs", "packed-refs", "reftable", "info", "shallow")
 _MAX_OUTPUT_BYTES = 4 * MIB
-_MAX_COMPLAINT_BYTES = 4 * KIB
+_MAX_STDERR_BYTES = 4 * KIB
 _MAX_BATCH_CHARS = 32 * KIB
 
 
 class Reply(NamedTuple):
     ok: bool
     output: str
-    complaint: str
+    failure: str
 
 
 @dataclass(frozen=True)
@@ -66,11 +66,11 @@ class Git:
     cwd: str = "/"
     env: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, str] = field(default_factory=dict)
-    """Over every configuration file."""
-    user_env: Mapping[str, str] = field(default_factory=_NO_USER.copy)
+    """Settings that override every configuration file."""
+    user_env: Mapping[str, str] = field(default_factory=_NO_USER_CONFIG.copy)
 
     def at(self, git_dir: str, work_tree: str | None = None) -> "Git":
-        """For one repository, whatever its configuration says of where its files are."""
+        """Return a Git for one repository, whatever its configuration says of where its files are."""
         env = {"GIT_DIR": git_dir} | ({"GIT_WORK_TREE": work_tree} if work_tree else {})
         git = replace(self, cwd=work_tree or git_dir, env=env, settings={})
         # A newer git also takes hooks from its configuration, each under a name of its own.
@@ -79,7 +79,7 @@ class Git:
         return replace(git, settings={f"{hook}enabled": "false" for hook in hooks})
 
     def with_commands(self) -> "Git":
-        """With the variables and the configuration that git has in `bash`, so that filters run."""
+        """Return a Git with the variables and configuration that it has in `bash`, so that filters run."""
         assert self.call.grant.may_run_commands
         return replace(self, user_env=user_environment(self.call.session))
 
@@ -87,19 +87,19 @@ class Git:
     def configuration(self) -> dict[str, str]:
         """Each setting as git has it in `bash`. Reading them runs nothing."""
         given = user_environment(self.call.session).items()
-        env = {name: value for name, value in given if name.startswith(_FINDS_CONFIGURATION)}
+        env = {name: value for name, value in given if name.startswith(_CONFIG_VARIABLES)}
         listed = replace(self, user_env=env).records("config", "-z", "--list", overrides=())
         return {
             key: value if has else "true" for key, has, value in (each.partition("\n") for each in listed)
         }
 
     def expanded(self, path: str) -> str:
-        """A path from the configuration, with its `~` replaced."""
+        """Expand the `~` in a path from the configuration."""
         return self.call.session.paths().absolute(path) if path.startswith("~/") else path
 
     @contextlib.contextmanager
     def for_files(self, common_dir: str) -> Iterator["Git"]:
-        """For commands that read or write a worktree's files.
+        """Yield a Git for commands that read or write a worktree's files.
 
         They get a stand-in for the repository, with its objects and refs and a few plain settings.
         Overriding each filter instead would race with a change to an included configuration file.
@@ -126,34 +126,34 @@ class Git:
             )
 
     def run(self, *arguments: str) -> str:
-        """The output of a command that must succeed, without its last newline."""
+        """Run a command that must succeed, and return its output without the last newline."""
         return self._checked(arguments[0], self.attempt(*arguments))
 
     def attempt(self, *arguments: str) -> Reply:
-        complaint, output = bytearray(), bytearray()
-        for chunk in self._chunks(arguments, complaint):
+        failure, output = bytearray(), bytearray()
+        for chunk in self._chunks(arguments, failure):
             output += chunk
             if len(output) > _MAX_OUTPUT_BYTES:
                 raise ToolError(ErrorCode.TOO_LARGE, f"git {arguments[0]} printed too much.")
-        return Reply(not complaint, os.fsdecode(bytes(output)).removesuffix("\n"), _text(complaint))
+        return Reply(not failure, os.fsdecode(bytes(output)).removesuffix("\n"), _text(failure))
 
     def records(
         self, *arguments: str, end: bytes = b"\0", overrides: Sequence[str] = _OVERRIDES
     ) -> Iterator[str]:
-        """The output of a command that must succeed, however long."""
-        complaint, rest = bytearray(), b""
-        for chunk in self._chunks(arguments, complaint, overrides):
+        """Run a command that must succeed, and yield the records of its output, however long."""
+        failure, rest = bytearray(), b""
+        for chunk in self._chunks(arguments, failure, overrides):
             *records, rest = (rest + chunk).split(end)
             rest = rest[:_MAX_OUTPUT_BYTES]
             yield from map(os.fsdecode, records)
-        self._checked(arguments[0], Reply(not complaint, "", _text(complaint)))
+        self._checked(arguments[0], Reply(not failure, "", _text(failure)))
         if rest:
             yield os.fsdecode(rest)
 
     def _chunks(
         self, arguments: tuple[str, ...], failure: bytearray, overrides: Sequence[str] = _OVERRIDES
     ) -> Iterator[bytes]:
-        """Leaves `failure` empty if git succeeds."""
+        """Run git and yield its output. `failure` stays empty if it succeeds."""
         program, path = _find_git(self.call.session)
         argv = [program, "--no-pager", *(part for each in overrides for part in ("-c", each)), *arguments]
         env = {"PATH": path, **self.user_env, **_ENVIRONMENT, **self.env}
@@ -161,42 +161,42 @@ class Git:
         for index, (key, value) in enumerate(self.settings.items(), count):
             env |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
         env["GIT_CONFIG_COUNT"] = str(count + len(self.settings))
-        said = bytearray()
+        tail = bytearray()
 
-        def hear(data: bytes) -> None:
-            said.extend(data)
-            del said[:-_MAX_COMPLAINT_BYTES]
+        def on_stderr(data: bytes) -> None:
+            tail.extend(data)
+            del tail[:-_MAX_STDERR_BYTES]
 
         with capture(self.call, argv, cwd=self.cwd, env=env, deadline=self.deadline) as running:
-            yield from running.chunks(hear)
+            yield from running.chunks(on_stderr)
             if running.timed_out:
                 raise ToolError(ErrorCode.TIMEOUT, f"git {arguments[0]} did not finish in time.")
             if running.child.signal is not None:
                 raise ToolError(ErrorCode.COMMAND_FAILED, f"git {arguments[0]} was killed.")
             if running.child.exit_code:
-                failure += said or f"exit code {running.child.exit_code}".encode()
+                failure += tail or f"exit code {running.child.exit_code}".encode()
 
     def _checked(self, command: str, reply: Reply) -> str:
         if reply.ok:
             return reply.output
-        code = ErrorCode.NO_SPACE if "No space left" in reply.complaint else ErrorCode.COMMAND_FAILED
-        raise ToolError(code, f"git {command} failed: {reply.complaint}")
+        code = ErrorCode.NO_SPACE if "No space left" in reply.failure else ErrorCode.COMMAND_FAILED
+        raise ToolError(code, f"git {command} failed: {reply.failure}")
 
-    def undoing(self, patience_s: float) -> "Git":
-        """For cleaning up, which goes on after the call was cancelled or its time ran out."""
+    def for_cleanup(self, timeout_s: float) -> "Git":
+        """Return a Git for clean-up, which goes on after the call was cancelled or its time ran out."""
         call = Call(self.call.id, self.call.session, lambda data: None, grant=self.call.grant)
-        return replace(self, call=call, deadline=time.monotonic() + patience_s)
+        return replace(self, call=call, deadline=time.monotonic() + timeout_s)
 
 
 def user_environment(session: Session) -> dict[str, str]:
-    """The variables that a command has, without those that would lead git to another repository."""
+    """Return a command's variables, without those that would lead git to another repository."""
     return {
-        name: value for name, value in command_environment(session).items() if name not in _FINDS_A_REPOSITORY
+        name: value for name, value in command_environment(session).items() if name not in _REPO_VARIABLES
     }
 
 
 def batches(words: Iterable[str]) -> Iterator[list[str]]:
-    """Groups that each fit on a command line."""
+    """Split words into groups that each fit on a command line."""
     batch: list[str] = []
     size = 0
     for word in words:
@@ -209,13 +209,13 @@ def batches(words: Iterable[str]) -> Iterator[list[str]]:
 
 
 def program_directories(session: Session) -> list[str]:
-    """The real directories of the image's PATH."""
+    """Return the real directories of the image's PATH."""
     entries = base_environment(session)["PATH"].split(":")
     return list(dict.fromkeys(os.path.realpath(entry) for entry in entries if os.path.isabs(entry)))
 
 
 def _find_git(session: Session) -> tuple[str, str]:
-    """Git, and a PATH for it, from the directories in which the file tools can't plant a program."""
+    """Find git, and a PATH for it, in the directories where the file tools can't plant a program."""
     paths = session.paths()
 
     def is_exposed(real: str) -> bool:
@@ -236,7 +236,7 @@ def _find_git(session: Session) -> tuple[str, str]:
 
 
 def _scratch_directory(session: Session) -> "tempfile.TemporaryDirectory[str]":
-    """Out of the file tools' reach. A full disk must not keep a worktree from being removed."""
+    """Make a temporary directory out of the file tools' reach. A full disk must not block a removal."""
     try:
         os.makedirs(session.state_dir, exist_ok=True)
         if os.statvfs(session.state_dir).f_bavail > len(_SHARED_ENTRIES):
@@ -246,5 +246,5 @@ def _scratch_directory(session: Session) -> "tempfile.TemporaryDirectory[str]":
     return tempfile.TemporaryDirectory(prefix=".toolbay-git-", dir="/dev/shm")
 
 
-def _text(complaint: bytearray) -> str:
-    return complaint.decode(errors="replace").strip()
+def _text(failure: bytearray) -> str:
+    return failure.decode(errors="replace").strip()

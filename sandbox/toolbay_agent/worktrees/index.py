@@ -15,7 +15,7 @@ _STAMP = re.compile(r"mtime: (\d+):(\d+)\n.*?size: (\d+)", re.DOTALL)
 
 class Tracked(NamedTuple):
     tag: str
-    """As `git ls-files -v` gives it."""
+    """The status letter that `git ls-files -v` gives it."""
     mode: int
     blob: str
     mtime_ns: int = -1
@@ -46,7 +46,7 @@ class Tracked(NamedTuple):
 
 
 def tracked_files(git: Git) -> dict[str, Tracked]:
-    """By their paths from the top of the checkout."""
+    """Return the tracked files, by their paths from the top of the checkout."""
     files: dict[str, Tracked] = {}
     path = None
     # Each record is the stamps of one entry, then the start of the next.

@@ -1,4 +1,4 @@
-"""Where a new worktree may go. It becomes a root, so the place must open up nothing that was there."""
+"""Where a new worktree may go. It becomes a root, so the place must expose nothing that was there."""
 
 import itertools
 import os
@@ -15,7 +15,7 @@ _MAX_NAME_CHARS = 48
 
 
 def default_place(name: str, taken: list[str], session: Session, paths: Paths) -> str:
-    """In the home directory, or else in /tmp, and in none of the `taken` worktrees."""
+    """Pick a place in the home directory, or else in /tmp, and in none of the `taken` worktrees."""
     stem = re.sub(r"[^\w.-]+", "-", name)[:_MAX_NAME_CHARS]
     for parent in map(os.path.realpath, (paths.absolute("~"), "/tmp")):
         folder = os.path.join(parent, _FOLDER)
@@ -24,7 +24,7 @@ def default_place(name: str, taken: list[str], session: Session, paths: Paths) -
         stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
         places = (os.path.join(folder, each) for each in stems)
         place = next(each for each in places if not os.path.lexists(each) and each not in taken)
-        if not (any(is_under(place, top) for top in taken) or _objection(place, session, paths)):
+        if not (any(is_under(place, top) for top in taken) or _denial(place, session, paths)):
             return place
     raise ToolError(
         ErrorCode.PATH_BLOCKED, "Neither the home directory nor /tmp can hold the worktree. Give a path."
@@ -35,9 +35,9 @@ def chosen_place(path: str, top: str, session: Session, paths: Paths) -> str:
     real = real_path(paths.absolute(path))
     if not real.isprintable():
         raise ToolError(ErrorCode.INVALID_ARGUMENT, "The path of a worktree cannot hold control characters.")
-    reason = _objection(real, session, paths)
+    reason = _denial(real, session, paths)
     if not reason and paths.denial(real):
-        reason = _objection_outside_roots(real, top, session, paths)
+        reason = _denial_outside_roots(real, top, session, paths)
     if reason:
         raise ToolError(ErrorCode.PATH_BLOCKED, f"The path policy denies a worktree at {path}: {reason}.")
     if os.path.lexists(real) and not _is_empty_directory(real):
@@ -46,27 +46,27 @@ def chosen_place(path: str, top: str, session: Session, paths: Paths) -> str:
 
 
 def require_still_allowed(place: str, session: Session, paths: Paths) -> None:
-    """For a worktree that the session made earlier, perhaps under another policy."""
-    if reason := _objection(place, session, paths):
+    """Raise if the policy denies a worktree that the session made earlier, perhaps under another policy."""
+    if reason := _denial(place, session, paths):
         raise ToolError(ErrorCode.PATH_BLOCKED, f"The path policy denies the worktree at {place}: {reason}.")
 
 
-def _objection(real: str, session: Session, paths: Paths) -> str | None:
+def _denial(real: str, session: Session, paths: Paths) -> str | None:
     if reason := paths.blocking(real) or paths.rule_against(real):
         return reason
     if ".git" in real.lower().split("/"):
         return "it is inside .git"
-    kept = {
+    protected = {
         **dict.fromkeys(program_directories(session), "a directory of PATH"),
         **dict.fromkeys(paths.blocked, "a blocked path"),
         **dict.fromkeys([*paths.roots, os.path.realpath(session.setup.workspace)], "a root of this session"),
     }
     return next(
-        (f"it would hold {path}, {what}" for path, what in kept.items() if is_under(path, real)), None
+        (f"it would hold {path}, {what}" for path, what in protected.items() if is_under(path, real)), None
     )
 
 
-def _objection_outside_roots(real: str, top: str, session: Session, paths: Paths) -> str | None:
+def _denial_outside_roots(real: str, top: str, session: Session, paths: Paths) -> str | None:
     if os.path.lexists(real):
         return "it exists already, outside the session's roots"
     # Elsewhere even a new directory can be one from which programs load code.

@@ -27,12 +27,12 @@ class WorktreeInfo(Data):
 
 class Repository:
     def __init__(self, git: Git, paths: Paths) -> None:
-        """Raises unless the working directory is in a repository that the path policy allows."""
+        """Find the working directory's repository. Raises unless there is one that the path policy allows."""
         self._paths = paths
         self.top = _top_of(paths)
         reply = replace(git, cwd=self.top).attempt("rev-parse", "--absolute-git-dir")
         if not reply.ok:
-            raise ToolError(ErrorCode.NOT_A_REPOSITORY, f"git can't use {self.top}: {reply.complaint}")
+            raise ToolError(ErrorCode.NOT_A_REPOSITORY, f"git can't use {self.top}: {reply.failure}")
         self.git_dir = paths.resolve(reply.output)
         self.git = git.at(self.git_dir, self.top)
         self.common_dir = paths.resolve(os.path.join(self.top, self.git.run("rev-parse", "--git-common-dir")))
@@ -68,7 +68,7 @@ class Repository:
                 )
 
     def require_nothing_blocked(self, commit: str) -> None:
-        """A second checkout of a blocked file would be one that the policy does not block."""
+        """Raise if the commit has a blocked file, since the policy would not block its second checkout."""
         tops = {self.top, *(each.path for each in self.worktrees([]))}
         inside = {
             os.path.relpath(blocked, top)
@@ -103,12 +103,12 @@ class Repository:
     def worktrees(self, entered: list[str]) -> list[WorktreeInfo]:
         found = []
         for block in self.git.run("worktree", "list", "--porcelain").split("\n\n"):
-            facts = dict(line.partition(" ")[::2] for line in block.split("\n"))
-            if path := facts.get("worktree"):
+            fields = dict(line.partition(" ")[::2] for line in block.split("\n"))
+            if path := fields.get("worktree"):
                 info = WorktreeInfo(
                     path=path,
-                    branch=facts.get("branch", "").removeprefix("refs/heads/") or None,
-                    commit=facts["HEAD"] if facts.get("HEAD", "").strip("0") else None,
+                    branch=fields.get("branch", "").removeprefix("refs/heads/") or None,
+                    commit=fields["HEAD"] if fields.get("HEAD", "").strip("0") else None,
                     entered=path in entered,
                     missing=not os.path.isdir(path),
                 )
@@ -117,7 +117,7 @@ class Repository:
 
 
 def _top_of(paths: Paths) -> str:
-    """Only a `.git` counts: the file tools could make up a bare repository, but not that."""
+    """Find the repository's top. Only a `.git` counts: the file tools could fake a bare repository."""
     directory = paths.resolve(paths.cwd)
     if not os.path.isdir(directory):
         raise ToolError(ErrorCode.NOT_FOUND, f"The working directory, {paths.cwd}, no longer exists.")

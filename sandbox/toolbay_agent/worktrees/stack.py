@@ -24,7 +24,7 @@ class Entered(NamedTuple):
 
 
 class Stack:
-    """A part of the session. It outlives the agent."""
+    """The session's stack of entered worktrees. It outlives the agent."""
 
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -33,8 +33,8 @@ class Stack:
         self._lock = threading.Lock()
 
     @contextlib.contextmanager
-    def held(self, call: Call) -> Iterator[None]:
-        """One call at a time, since each depends on where the last one left the session."""
+    def locked(self, call: Call) -> Iterator[None]:
+        """Admit one call at a time, since each depends on where the last one left the session."""
         while not self._lock.acquire(timeout=_LOCK_POLL_S):
             call.check()
         try:
@@ -44,12 +44,12 @@ class Stack:
 
     @property
     def entries(self) -> list[Entered]:
-        """The outermost first."""
+        """The entered worktrees, the outermost first."""
         return [Entered(**fields) for fields in self._record.get("stack") or []]
 
     @property
     def left(self) -> list[Entered]:
-        """Those that the session made and left in place, the latest first. A command may have removed any."""
+        """Worktrees that the session made and left in place, latest first. A command may have removed any."""
         return [Entered(**fields) for _, fields in reversed(self._left.items())]
 
     def push(self, entered: Entered) -> None:

@@ -23,7 +23,7 @@ from toolbay_agent.worktrees.git import Git, batches
 from toolbay_agent.worktrees.stack import Entered
 
 MAX_LISTED = 50
-"""Of each kind."""
+"""The most losses of each kind that are listed."""
 
 _Kind = Literal["uncommitted", "untracked", "unreachable_commit", "nested_repository", "ignored", "process"]
 _BY_STATUS: dict[str, _Kind] = {"??": "untracked", "!!": "ignored"}
@@ -46,7 +46,7 @@ class Losses:
         self._counts: dict[_Kind, int] = {}
 
     @property
-    def hold_work(self) -> bool:
+    def has_work(self) -> bool:
         return bool(self._counts)
 
     def add(self, kind: _Kind, name: str) -> None:
@@ -63,13 +63,13 @@ class Losses:
 
 
 def find_losses(git: Git, entered: Entered) -> Losses:
-    """Raises if a rule denies removing one of the files among them."""
+    """Find what removing a worktree would lose. Raises if a rule denies removing one of those files."""
     losses = Losses()
     has_files = os.path.isdir(entered.path)
     git = git.at(entered.git_dir, entered.path if has_files else None)
-    with git.for_files(entered.common_dir) as careful:
-        _add_commits(git, careful, losses)
-        for kind, path in _changes(Checkout(git, careful), entered) if has_files else ():
+    with git.for_files(entered.common_dir) as file_git:
+        _add_commits(git, file_git, losses)
+        for kind, path in _changes(Checkout(git, file_git), entered) if has_files else ():
             require_allowed(os.path.join(entered.path, path.rstrip("/")), entered, git.call)
             losses.add(kind, path)
     if any(os.path.exists(os.path.join(entered.git_dir, name)) for name in _AUTOSTASHES):
@@ -84,10 +84,10 @@ def find_losses(git: Git, entered: Entered) -> Losses:
     return losses
 
 
-def holds_work(left: Entered, call: Call) -> bool:
+def has_unsaved_work(left: Entered, call: Call) -> bool:
     """Whether removing a worktree would lose anything. One that git no longer knows is a plain directory."""
     git = Git(call, deadline=time.monotonic() + MAX_TIMEOUT_MS / 1000)
-    return is_registered(left) and find_losses(git, left).hold_work
+    return is_registered(left) and find_losses(git, left).has_work
 
 
 def require_allowed(real: str, entered: Entered, call: Call) -> None:
@@ -100,19 +100,19 @@ def require_allowed(real: str, entered: Entered, call: Call) -> None:
 
 
 def _jobs_in(top: str, call: Call) -> Iterator[str]:
-    """The commands with a process whose working directory is in the worktree. They may yet write to it."""
-    census = ProcessTable()
+    """Yield the commands with a process whose working directory is in the worktree. They may write to it."""
+    table = ProcessTable()
     for job in call.session.part(Jobs).all():
-        for pid in job.processes(census):
+        for pid in job.processes(table):
             with contextlib.suppress(OSError):
                 if f"{os.readlink(f'/proc/{pid}/cwd')}/".startswith(f"{top}/"):
-                    yield job.info(census).id
+                    yield job.info(table).id
                     break
 
 
-def _add_commits(git: Git, careful: Git, losses: Losses) -> None:
-    """Those that only the worktree's own HEAD, refs or reflog lead to."""
-    log = careful.attempt("log", "--walk-reflogs", "--format=%H %T %gs", "HEAD", "--").output
+def _add_commits(git: Git, file_git: Git, losses: Losses) -> None:
+    """Add the commits that only the worktree's own HEAD, refs or reflog lead to."""
+    log = file_git.attempt("log", "--walk-reflogs", "--format=%H %T %gs", "HEAD", "--").output
     steps = [line.split(" ", 2) for line in log.split("\n") if line]
     # What an amend or a rebase replaced lives on in its successor, and so does what was squashed.
     left = (
@@ -134,7 +134,7 @@ def _changes(checkout: Checkout, entered: Entered) -> Iterator[tuple[_Kind, str]
     # With `dirty`, git does not run itself in a submodule, under that one's configuration.
     options = ("--untracked-files=normal", "--ignored", "--no-renames", "--ignore-submodules=dirty")
     status = [
-        (each[:2], each[3:]) for each in checkout.careful.records("status", "--porcelain", "-z", *options)
+        (each[:2], each[3:]) for each in checkout.file_git.records("status", "--porcelain", "-z", *options)
     ]
     modified = [path for code, path in status if code == " M"]
     same = unchanged(modified, checkout, repository_of(os.path.realpath(entered.previous_cwd)))
@@ -154,7 +154,7 @@ def _changes(checkout: Checkout, entered: Entered) -> Iterator[tuple[_Kind, str]
 
 
 def _repositories(git: Git, top: str) -> Iterator[str]:
-    """Submodules, clones and other worktrees, even in ignored directories. Git is never run in them."""
+    """Yield submodules, clones and other worktrees, even in ignored directories. Git never runs in them."""
     pending = [top]
     while pending:
         git.call.check()
