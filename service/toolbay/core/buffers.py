@@ -73,11 +73,11 @@ class Buffers:
         self.add(size)
 
     def add(self, size: int) -> None:
-        """Count bytes that can't be refused, or with a negative size, let go of some."""
+        """Count bytes that can't be refused, or with a negative size, release some."""
         if self._users:
             self._bytes += size
             self.account.buffered_bytes += size
 
 
 request_buffers: ContextVar[Buffers] = ContextVar("request_buffers")
-"""Those of the request that is being served. They last until its answer's last byte has been sent."""
+"""The current request's buffers. They last until its answer's last byte has been sent."""

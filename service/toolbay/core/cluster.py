@@ -9,10 +9,10 @@ from toolbay.core.errors import Code, Problem
 ACCESS = "access"
 """The lock for changes to tenants, keys and credentials."""
 ADMISSION = "admission"
-"""The lock under which a quota is checked and taken from. It comes after ACCESS."""
+"""The lock under which a quota is checked and charged. It is acquired after ACCESS."""
 
 Reload = Callable[[Collection[str] | None], Awaitable[None]]
-"""Takes up what the store now has under these keys; with None, under all."""
+"""Reloads the stored rows that have these keys; with None, all rows."""
 
 
 def new_replica_id() -> str:
@@ -24,7 +24,7 @@ def session_moved() -> Problem:
 
 
 class Cluster:
-    """As it is here, a service that is alone: its memory is never behind, and nobody needs locking out."""
+    """The base class, for a single replica: its memory is never stale, and it needs no locks."""
 
     is_shared = False
 
@@ -36,7 +36,7 @@ class Cluster:
         """The other live replicas. One that is starting or stopping has no URL."""
 
     def mark(self, name: str) -> str:
-        """A random name, with an end that tells who made the thing. That guards what is in no record yet."""
+        """End a random name with this replica's id. That protects a resource that has no record yet."""
         return name[: -len(self.id)] + self.id
 
     def is_anothers(self, name: str) -> bool:
@@ -44,11 +44,11 @@ class Cluster:
         return name[-len(self.id) :] in self.urls
 
     def lock(self, name: str) -> contextlib.AbstractAsyncContextManager[None]:
-        """Keep other replicas out of the block, and begin it caught up. What it stores, they see next."""
+        """Lock other replicas out of the block, and catch up first. The next holder sees its writes."""
         return contextlib.nullcontext()
 
     async def catch_up(self) -> None:
-        """Return once memory holds all that any replica has committed. Raises a Problem in an outage."""
+        """Wait until memory has all that any replica has committed. Raises a Problem in an outage."""
 
     def require_lease(self) -> None:
         """Raise a Problem if other replicas may have taken over this one's sessions."""

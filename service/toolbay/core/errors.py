@@ -82,7 +82,7 @@ _MAX_NAME_CHARS = 200
 
 
 class Problem(Exception):
-    """A failed request. `detail` names the cause and, where there is one, the way out."""
+    """A failed request. `detail` names the cause and, where there is one, the remedy."""
 
     def __init__(
         self,
@@ -111,7 +111,7 @@ class Problem(Exception):
 
 
 def invalid(faults: Sequence[Any]) -> Problem:
-    """The problem for pydantic's list of errors. It never repeats a value, which may be huge or secret."""
+    """Build the Problem for pydantic's errors. It never repeats a value, which may be huge or secret."""
     fields = {
         ".".join(map(str, fault["loc"]))[:_MAX_NAME_CHARS]: _message(fault) for fault in faults[:_MAX_FIELDS]
     }
@@ -130,7 +130,7 @@ def _message(fault: Any) -> str:
 
 
 def problem_named(code: str, detail: str) -> Problem:
-    """The problem whose `code` this is."""
+    """Build the Problem that has this `code`."""
     if code == ErrorCode.DENIED:
         return Problem(Code.DENIED, detail)
     return Problem(ErrorCode.__members__.get(code.upper()) or Code[code.upper()], detail)

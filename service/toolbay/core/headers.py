@@ -13,18 +13,18 @@ HOP_BY_HOP = frozenset(
 
 
 def values(headers: Iterable[tuple[bytes, bytes]], name: bytes) -> list[bytes]:
-    """The items of a header that is a list, in lower case."""
+    """Split a list-valued header into its items, in lower case."""
     items = (item for key, value in headers if key.lower() == name for item in value.lower().split(b","))
     return [item.strip() for item in items if item.strip()]
 
 
 def without(headers: Headers, names: Collection[bytes]) -> Headers:
-    """Many servers take `_` in a name for `-`."""
+    """Drop the named headers. `_` counts as `-`, as it does for many servers."""
     return [(name, value) for name, value in headers if name.lower().replace(b"_", b"-") not in names]
 
 
 def end_to_end(headers: Headers) -> Headers:
-    """What is passed on. Just one header says where the body ends, so no two readers can disagree on it."""
+    """Keep the headers to forward. Only one frames the body, so no two readers can disagree on its end."""
     is_chunked = bool(values(headers, b"transfer-encoding"))
     named = set(values(headers, b"connection")) - {b"content-length"}
     if is_chunked:

@@ -32,7 +32,7 @@ class Destination(NamedTuple):
 
     @classmethod
     def parse(cls, authority: str, default_port: int | None = None) -> Self:
-        """Raises ValueError for anything but `host` or `host:port`."""
+        """Parse `host` or `host:port`. Raises ValueError for anything else."""
         host, port = _split(authority)
         return cls(canonical_host(host), default_port if default_port and not port else _port(port or ""))
 
@@ -49,7 +49,7 @@ class Origin(NamedTuple):
 
     @classmethod
     def split(cls, url: str) -> tuple[Self, str]:
-        """An http or https URL's origin, and the rest of it, untouched. Raises ValueError."""
+        """Split an http or https URL into its origin and the rest, untouched. Raises ValueError."""
         if not (parts := re.fullmatch(r"(?is)(https?)://([^/?#]*)(.*)", url)):
             raise ValueError("a URL starts with http:// or https://")
         scheme = parts[1].lower()
@@ -80,7 +80,7 @@ class Pattern:
         return port in (DEFAULT_PORTS.values() if self.ports is None else self.ports)
 
     def is_within(self, others: Iterable["Pattern"]) -> bool:
-        """Whether they allow all that this one does."""
+        """Whether `others` together allow all that this pattern does."""
         wider = [other for other in others if other._covers_host(self.host)]
         spans = sorted((span.start, span.stop) for other in wider for span in other._spans())
         for wanted in self._spans():
@@ -97,7 +97,7 @@ class Pattern:
 
 @functools.lru_cache(maxsize=8192)
 def pattern(text: str) -> Pattern:
-    """Raises ValueError, saying what is wrong."""
+    """Parse a host pattern. Raises ValueError, saying what is wrong."""
     if "/" in text:
         raise ValueError("give a host with no scheme, path or prefix length, such as example.com:8443")
     host, ports = _split(text.strip())
@@ -122,7 +122,7 @@ def is_listed(destination: Destination, patterns: Iterable[str]) -> bool:
 
 
 def canonical_host(text: str) -> str:
-    """A name in lower-case ASCII with no final dot, or an address in its usual form. Raises ValueError."""
+    """Normalise a name (lower-case ASCII, no final dot) or an address (usual form). Raises ValueError."""
     if text.startswith("[") and text.endswith("]") and "%" not in text:
         try:
             address = IPv6Address(text[1:-1])
@@ -142,7 +142,7 @@ def canonical_host(text: str) -> str:
 
 
 def address_in(host: str) -> Address | None:
-    """The address that a canonical host is, unless it is a name."""
+    """Parse a canonical host as an IP address. None if it is a name."""
     try:
         return ip_address(host)
     except ValueError:
@@ -183,15 +183,15 @@ HostPatterns = Annotated[list[HostPattern], Field(max_length=1024)]
 
 @dataclass(frozen=True)
 class UpstreamProxy:
-    """The operator's own proxy, through which the service goes out."""
+    """The operator's own proxy, for the service's outbound traffic."""
 
     origin: Origin
     headers: list[tuple[bytes, bytes]] = field(repr=False)
-    """What logs in to it."""
+    """The headers that authenticate to it."""
 
     @classmethod
     def parse(cls, url: str) -> Self:
-        """Raises ValueError."""
+        """Parse a proxy's URL, which may have a login. Raises ValueError."""
         scheme, _, rest = url.strip().rpartition("://")
         login, _, address = rest.rpartition("@")
         origin, path = Origin.split(f"{scheme or 'http'}://{address}")

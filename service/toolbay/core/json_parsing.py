@@ -1,6 +1,6 @@
-"""Parses JSON of any size without holding up the event loop.
+"""Parses JSON of any size without blocking the event loop.
 
-Pydantic-core does the parsing. A large text is handed to it in parts as it arrives, and is never held whole.
+Pydantic-core does the parsing. A large text is handed to it in parts as it arrives, and is never kept whole.
 """
 
 import codecs
@@ -46,7 +46,7 @@ def on_one_line(text: bytes) -> bytes:
 
 
 def has_too_many_values(text: bytes) -> bool:
-    """Counts them without parsing."""
+    """Whether the text has over MAX_JSON_VALUES values, counted without parsing."""
     if len(text) <= 2 * MAX_JSON_VALUES or _separators(text) <= MAX_JSON_VALUES:
         return False
     pieces = text.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 4 * MAX_JSON_VALUES)
@@ -64,13 +64,13 @@ class TooManyValues(ValueError):
 
 
 def parse_small(body: bytes) -> Any:
-    """For a body of at most SLICE bytes. Raises ValueError."""
+    """Parse a body of at most SLICE bytes. Raises ValueError."""
     encoding = json.detect_encoding(body)
     return _parse(body if encoding == "utf-8" else body.decode(encoding))
 
 
 async def parse_stream(chunks: AsyncIterator[bytes], hold: Callable[[int], None], empty: Any = None) -> Any:
-    """UTF-8 or UTF-16, with or without a BOM. `hold` is told of memory as it is taken. Raises ValueError."""
+    """Parse UTF-8 or UTF-16, with or without a BOM, telling `hold` of memory taken. Raises ValueError."""
     start = bytearray()
     async for chunk in chunks:
         hold(min(len(chunk), SLICE))
@@ -81,7 +81,7 @@ async def parse_stream(chunks: AsyncIterator[bytes], hold: Callable[[int], None]
 
 
 async def parse_text(text: str, hold: Callable[[int], None]) -> Any:
-    """The same for text that is here already."""
+    """Parse text that is already in memory, as `parse_stream` does."""
     return _parse(text) if len(text) <= SLICE else await _Parser(paced(slices(text)), hold).document()
 
 
@@ -106,7 +106,7 @@ class _Parser:
 
     def __init__(self, texts: AsyncIterator[str], hold: Callable[[int], None]) -> None:
         self._texts = texts
-        self._hold = hold
+        self._reserve = hold
         self._text = ""
         self._at = 0
         self._dropped_chars = 0
@@ -116,7 +116,7 @@ class _Parser:
     async def document(self) -> Any:
         value = await self._value(0)
         if await self._peek():
-            raise self._fault("trailing characters")
+            raise self._error("trailing characters")
         return value
 
     async def _value(self, depth: int) -> Any:
@@ -124,7 +124,7 @@ class _Parser:
         if self._steps % _VALUES_PER_PAUSE == 0:
             await pause()
         if depth > MAX_DEPTH:
-            raise self._fault("recursion limit exceeded")
+            raise self._error("recursion limit exceeded")
         first = await self._peek()
         if first == '"':
             return await self._string()
@@ -147,11 +147,11 @@ class _Parser:
                 members.append(await self._value(depth + 1))
             else:
                 if await self._peek() != '"':
-                    raise self._fault("key must be a string")
+                    raise self._error("key must be a string")
                 name = await self._string()
                 await self._expect(":")
                 members[name] = await self._value(depth + 1)
-            self._hold(_VALUE_BYTES)
+            self._reserve(_VALUE_BYTES)
             if await self._expect(",", closer) == closer:
                 return members
             self._count(1)
@@ -159,10 +159,10 @@ class _Parser:
     async def _add_run(self, members: Any, run: str) -> None:
         if isinstance(members, list):
             members += (added := self._parsed(f"[{run}]"))
-            self._hold(_memory(added))
+            self._reserve(_memory(added))
         else:
             members |= (added := self._parsed(f"{{{run}}}"))
-            self._hold(_memory(itertools.chain(added, added.values())))
+            self._reserve(_memory(itertools.chain(added, added.values())))
         self._count(len(added))
         if len(run) > _VALUES_PER_PAUSE:
             await pause()
@@ -170,7 +170,7 @@ class _Parser:
     async def _string(self) -> str:
         self._at += 1
         text = ""
-        held = 0
+        counted = 0
         while True:
             await self._fill(_LONGEST_ESCAPE)
             end = self._text.find('"', self._at)
@@ -182,24 +182,24 @@ class _Parser:
             is_last = self._text.startswith('"', self._at)
             if not part and not is_last:
                 self._parsed(f'"{self._text[self._at : self._at + _LONGEST_ESCAPE]}')
-                raise self._fault("invalid escape")
+                raise self._error("invalid escape")
             # CPython grows the string in place, where a join would need all of it twice.
             decoded: str = self._parsed(f'"{part}"')
             text += decoded
-            self._hold(sys.getsizeof(text) - held)
-            held = sys.getsizeof(text)
+            self._reserve(sys.getsizeof(text) - counted)
+            counted = sys.getsizeof(text)
             if is_last:
                 self._at += 1
                 return text
 
     async def _expect(self, *choices: str) -> str:
         if (found := await self._peek()) not in choices:
-            raise self._fault(f"expected `{'` or `'.join(choices)}`" if found else "EOF while parsing")
+            raise self._error(f"expected `{'` or `'.join(choices)}`" if found else "EOF while parsing")
         self._at += 1
         return found
 
     async def _peek(self) -> str:
-        """The next character that is not white space, or none at the end."""
+        """Skip white space, and return the next character, or "" at the end."""
         while True:
             self._take(_SPACE, len(self._text))
             if self._at < len(self._text) or not await self._fill(1):
@@ -215,8 +215,8 @@ class _Parser:
             await pause()
         return True
 
-    def _take(self, pattern: re.Pattern[str], most_chars: int = _WINDOW_CHARS) -> str:
-        found = pattern.match(self._text, self._at, self._at + most_chars)
+    def _take(self, pattern: re.Pattern[str], max_chars: int = _WINDOW_CHARS) -> str:
+        found = pattern.match(self._text, self._at, self._at + max_chars)
         assert found
         self._at = found.end()
         return found[0]
@@ -230,7 +230,7 @@ class _Parser:
         try:
             return _parse(part)
         except ValueError as error:
-            raise self._fault(str(error).partition(" at line ")[0]) from None
+            raise self._error(str(error).partition(" at line ")[0]) from None
 
-    def _fault(self, cause: str) -> ValueError:
+    def _error(self, cause: str) -> ValueError:
         return ValueError(f"{cause} near character {self._dropped_chars + self._at}")

@@ -18,7 +18,7 @@ def is_small(value: Any) -> bool:
 
 
 def json_pieces(value: Any, *, is_canonical: bool = False) -> Iterator[bytes]:
-    """Joined, they are what `to_json` gives, or what `json.dumps` gives with sorted keys."""
+    """Serialise in pieces, which join to what `to_json` gives, or `json.dumps` with sorted keys."""
     dump, comma, colon = (_canonical, b", ", b": ") if is_canonical else (to_json, b",", b":")
     if is_small(value):
         yield dump(value)
@@ -30,8 +30,8 @@ def json_pieces(value: Any, *, is_canonical: bool = False) -> Iterator[bytes]:
         if is_object := isinstance(value, dict):
             value = sorted(value.items()) if is_canonical else value.items()
         yield b"{" if is_object else b"["
-        for place, run in enumerate(_runs(value)):
-            if place:
+        for index, run in enumerate(_runs(value)):
+            if index:
                 yield comma
             if len(run) > 1:
                 yield dump(dict(run) if is_object else run)[1:-1]
@@ -48,7 +48,7 @@ def _canonical(value: Any) -> bytes:
 
 
 def _runs(members: Any) -> Iterator[list[Any]]:
-    """Members that are small together, or one that is not."""
+    """Group members into runs that are small together. A large member is a run by itself."""
     run: list[Any] = []
     total = 0
     for member in members:
@@ -62,7 +62,7 @@ def _runs(members: Any) -> Iterator[list[Any]]:
 
 
 def _weight(value: Any) -> int:
-    """Stops counting soon after SLICE."""
+    """Estimate the cost of serialising a value, in characters. Stops counting soon after SLICE."""
     total, pending = _VALUE_WEIGHT, [value]
     while pending and total <= SLICE:
         item = pending.pop()

@@ -11,7 +11,7 @@ _STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "color_mess
 
 
 class JsonFormatter(logging.Formatter):
-    """Whatever is passed as `extra` becomes a field."""
+    """Formats a record as JSON. Whatever is passed as `extra` becomes a field."""
 
     def format(self, record: logging.LogRecord) -> str:
         line = {

@@ -1,4 +1,4 @@
-"""What the server says of itself on either transport."""
+"""How the MCP server describes itself on either transport."""
 
 NAME = "toolbay"
 TITLE = "Toolbay"

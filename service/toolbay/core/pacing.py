@@ -14,7 +14,7 @@ SLICE = 256 * 1024
 _PIECE_WEIGHT = 1024
 
 turns: ContextVar[asyncio.Lock] = ContextVar("turns")
-"""The queue of the tenant that is being served."""
+"""The lock on which the current tenant's requests queue for the event loop."""
 
 
 async def pause() -> None:
@@ -24,7 +24,7 @@ async def pause() -> None:
 
 
 async def paced(pieces: Iterable[AnyStr]) -> AsyncIterator[AnyStr]:
-    """The pieces, with a pause for each slice's worth, so that small work has none."""
+    """Yield the pieces, with a pause for each slice's worth, so that small work has none."""
     size = 0
     for piece in pieces:
         yield piece

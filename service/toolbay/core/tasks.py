@@ -21,7 +21,7 @@ class Tasks:
     def spawn(
         self, work: Coroutine[Any, Any, T], expected: type[Exception] | tuple[type[Exception], ...] = ()
     ) -> asyncio.Task[T]:
-        """An `expected` exception is for whoever awaits the task, if anyone still does."""
+        """Start a task, and log its exception unless it is `expected`, which is left to any awaiter."""
 
         def finished(task: asyncio.Task[T]) -> None:
             self._running.discard(task)

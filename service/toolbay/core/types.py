@@ -43,7 +43,7 @@ SandboxPath = Annotated[str, Field(min_length=1, max_length=4096, pattern=NO_NUL
 
 
 def new_id(prefix: str) -> str:
-    """An unguessable id. Ids sort by the time at which they were made, to the microsecond."""
+    """Make an unguessable id. Ids sort by the time at which they were made, to the microsecond."""
     return f"{prefix}_{int(now().timestamp() * 1e6):014x}{secrets.token_hex(9)}"
 
 
