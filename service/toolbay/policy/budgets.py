@@ -24,7 +24,7 @@ class Budget(Input):
     """The time that commands run, added up."""
 
     def within(self, ceiling: "Budget") -> "Budget":
-        """The lower of each limit."""
+        """Take the lower of each limit."""
         both = {name: (getattr(self, name), limit) for name, limit in ceiling}
         return Budget(
             **{name: min((n for n in pair if n is not None), default=None) for name, pair in both.items()}
@@ -38,18 +38,18 @@ class Meter:
         self.budget = budget
         self.calls = calls
         self._owner = owner
-        self._settled_ms = float(command_ms)
-        self._settled_at = time.monotonic()
+        self._accrued_ms = float(command_ms)
+        self._accrued_at = time.monotonic()
         self._running: set[Callable[[str], None]] = set()
         self._timer: asyncio.TimerHandle | None = None
 
     @property
     def command_ms(self) -> int:
-        self._settle()
-        return round(self._settled_ms)
+        self._accrue()
+        return round(self._accrued_ms)
 
     def refusal(self, *, is_command: bool) -> str | None:
-        """Why one more call can't run, or None."""
+        """Say why one more call can't run, or return None."""
         if self.budget.calls is not None and self.calls >= self.budget.calls:
             return f"This {self._owner}'s budget of {self.budget.calls} calls is used up."
         if is_command and self.budget.command_ms is not None and self.command_ms >= self.budget.command_ms:
@@ -66,27 +66,27 @@ class Meter:
 
     def change(self, budget: Budget) -> None:
         self.budget = budget
-        self._plan_stop()
+        self._schedule_stop()
 
     @contextlib.contextmanager
     def timing(self, stop: Callable[[str], None]) -> Iterator[None]:
         """Count the block as command time. `stop` is told why, if the budget runs out meanwhile."""
-        self._settle()
+        self._accrue()
         self._running.add(stop)
-        self._plan_stop()
+        self._schedule_stop()
         try:
             yield
         finally:
-            self._settle()
+            self._accrue()
             self._running.discard(stop)
-            self._plan_stop()
+            self._schedule_stop()
 
-    def _settle(self) -> None:
-        moment = time.monotonic()
-        self._settled_ms += (moment - self._settled_at) * 1000 * len(self._running)
-        self._settled_at = moment
+    def _accrue(self) -> None:
+        now = time.monotonic()
+        self._accrued_ms += (now - self._accrued_at) * 1000 * len(self._running)
+        self._accrued_at = now
 
-    def _plan_stop(self) -> None:
+    def _schedule_stop(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
         if self._running and self.budget.command_ms is not None:
@@ -94,9 +94,9 @@ class Meter:
             self._timer = asyncio.get_running_loop().call_later(left_s / len(self._running), self._stop_all)
 
     def _stop_all(self) -> None:
-        self._settle()
+        self._accrue()
         # A timer may fire a moment early.
-        self._settled_ms = max(self._settled_ms, self.budget.command_ms or 0)
+        self._accrued_ms = max(self._accrued_ms, self.budget.command_ms or 0)
         for stop in list(self._running):
             stop(self._out_of_time())
 

@@ -17,7 +17,7 @@ class Deadline:
         return time.monotonic() >= self._end
 
     def check(self) -> float:
-        """The seconds that are left. Raises CannotJudge if there are none."""
+        """Return the seconds that are left. Raises CannotJudge if there are none."""
         left_s = self._end - time.monotonic()
         if left_s <= 0:
             raise self.overrun()

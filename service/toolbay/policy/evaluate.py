@@ -40,7 +40,7 @@ _ALLOWED = Verdict(Decision.ALLOW, "The policy allows this call.", None)
 
 
 def judge(layers: Sequence[RuleLayer], action: Action, *, time_limit_s: float = TIME_LIMIT_S) -> Verdict:
-    """The strictest verdict of any layer on any part of a call. What can't be judged in time is denied."""
+    """Return the strictest verdict of any layer on any part of a call. If it can't be judged, deny it."""
     deadline = Deadline(time_limit_s)
     subjects = Subjects(action, deadline)
     matcher = Matcher(action, deadline)
@@ -81,7 +81,7 @@ class _Finding:
 
 
 class _LayerJudge:
-    """For a layer that has only the rules which hold for the call's tool."""
+    """Judges by one layer, which has only the rules that apply to the call's tool."""
 
     def __init__(self, layer: RuleLayer, action: Action, matcher: Matcher, deadline: Deadline) -> None:
         self._layer = layer
@@ -110,7 +110,7 @@ class _LayerJudge:
         return verdict
 
     def judge_all(self, subjects: Sequence[Subject]) -> Verdict:
-        """Of equally strict verdicts, the first is kept."""
+        """Return the strictest verdict on any subject. Of equally strict ones, the first is kept."""
         verdict = _ALLOWED
         for subject in subjects:
             verdict = _stricter(verdict, self._judge_one(subject))
@@ -119,7 +119,7 @@ class _LayerJudge:
         return verdict
 
     def _judge_one(self, subject: Subject) -> Verdict:
-        """A rule that only may match leaves the lower ones in play, since it may as well not."""
+        """Judge one subject. A rule that only may match leaves the lower ones in play, since it may not."""
         verdict = _ALLOWED
         for finding in self._findings(subject):
             doubt = subject.doubt if finding.match is Match.POSSIBLE else None
@@ -132,7 +132,7 @@ class _LayerJudge:
         return _stricter(verdict, self._verdict(self._layer.default, subject, "no rule allows it", doubt))
 
     def _findings(self, subject: Subject) -> Iterator[_Finding]:
-        """In the order of their rank."""
+        """Yield the rules and rule sets that match a subject, or may, in order of rank."""
         yield from self._matching(subject, self._rules[: self._above_sets])
         for rule_set in dict.fromkeys(self._layer.rule_sets):
             self._deadline.check()

@@ -81,7 +81,7 @@ def name_glob(pattern: str) -> Glob:
 
 @lru_cache(maxsize=1024)
 def command_glob(pattern: str) -> Glob:
-    """A glob over words joined by BREAK. A last word `*` also matches no word at all."""
+    """Compile a glob over words joined by BREAK. A last word `*` also matches no word at all."""
     alternatives: list[list[Step]] = []
     for choice in choices(pattern):
         words = _words(choice)
@@ -97,14 +97,14 @@ def command_glob(pattern: str) -> Glob:
 
 @lru_cache(maxsize=1024)
 def count_assignments(pattern: str) -> int:
-    """How many words such as `CI=*` a command glob starts with."""
+    """Count the words such as `CI=*` that a command glob starts with."""
     words = _words(pattern)
     return next((index for index, word in enumerate(words) if not _ASSIGNMENT.match(word)), len(words))
 
 
 @lru_cache(maxsize=1024)
 def path_glob(pattern: str, home: str, *, below: bool = False) -> Glob:
-    """A glob over a normalised absolute path that ends in a slash. With `below`, also what lies under one."""
+    """Compile a glob over a normalised absolute path ending in `/`. `below` adds what is under a match."""
     return Glob(path_steps(pattern, home, below=below))
 
 

@@ -78,7 +78,7 @@ class Hook:
         return tools is None or (tool is not None and any(fnmatchcase(tool, glob) for glob in tools))
 
     async def ask(self, message: Json, answer: type[Input] | None = None) -> Any:
-        """The hook's answer as that model. No answer is one with nothing set."""
+        """Call the hook, and validate its answer as the model `answer`. No answer sets no field."""
         try:
             async with asyncio.timeout(self.settings.timeout_ms / 1000):
                 given = await self._call(message)
@@ -106,7 +106,7 @@ class Hooks:
         self._observers = [asyncio.create_task(_observe(*pair)) for pair in self._queues.items()]
 
     def of(self, stage: Stage, tool: str | None) -> list[Hook]:
-        """In the order of the configuration."""
+        """List the hooks of a stage that cover a tool, in the order of the configuration."""
         return [hook for hook in self._hooks if hook.settings.stage == stage and hook.covers(tool)]
 
     def observe(self, tool: str | None, event: Callable[[], Json]) -> None:
@@ -153,7 +153,7 @@ class Hooks:
         key = _signing_key(settings.secret.get_secret_value())
 
         async def call(message: Json) -> object:
-            headers, body = await _signed(message, key), paced(json_pieces(message))
+            headers, body = await _signed_headers(message, key), paced(json_pieces(message))
             async with http.stream("POST", str(settings.url), content=body, headers=headers) as response:
                 if not response.is_success:
                     raise ValueError(f"status {response.status_code}")
@@ -193,8 +193,8 @@ def _signing_key(secret: str) -> bytes:
         raise StartupError("A hook's secret that starts with whsec_ must go on in base64.") from None
 
 
-async def _signed(message: Json, key: bytes) -> dict[str, str]:
-    """The headers of the Standard Webhooks scheme."""
+async def _signed_headers(message: Json, key: bytes) -> dict[str, str]:
+    """Sign a message, and return the headers of the Standard Webhooks scheme."""
     id_, timestamp = new_id("msg"), str(int(time.time()))
     signature, size = hmac.new(key, f"{id_}.{timestamp}.".encode(), "sha256"), 0
     async for piece in paced(json_pieces(message)):

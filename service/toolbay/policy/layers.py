@@ -62,7 +62,7 @@ class ToolAccess(Input):
 
 
 def _optional_limits() -> dict[str, Any]:
-    """The agent's limits as fields that may be left unset, so that a client's defaults override nothing."""
+    """Build the sandbox agent's limits as optional fields, so that a client's defaults override nothing."""
     schemas = TypeAdapter(Limits).json_schema()["properties"]
     return {
         limit.name: (
@@ -112,7 +112,7 @@ class Policy(_LimitOverrides):
 
 
 class Layers:
-    """The policy that holds in one session. A lower layer can only tighten a bound that one above sets."""
+    """The policy that applies in one session. A lower layer can only tighten a bound that one above sets."""
 
     def __init__(self, operator: Policy, tenant: Policy, session: Policy, workspace: str) -> None:
         self._operator = operator
@@ -139,7 +139,7 @@ class Layers:
         return access is not None and access.least_role is not None
 
     def access(self, tool: str) -> list[ToolAccess]:
-        """What each layer says of a tool. All of it must hold."""
+        """List each layer's conditions on a tool. All of them must be met."""
         return [table[tool] for table in self._given("tools") if tool in table]
 
     def _given(self, name: str) -> list[Any]:

@@ -100,7 +100,7 @@ def _is_generated(name: str) -> bool:
 
 @functools.cache
 def _fields_of(kind: Any) -> dict[str, bool]:
-    """A dataclass's fields, each with whether its strings can only be literals."""
+    """Map each field of a dataclass to whether its strings can only be literals."""
     hints = get_type_hints(kind)
     types = {field.name: set(_types_in(hints[field.name])) for field in dataclasses.fields(kind)}
     return {Verbatim(name): Literal in each and str not in each for name, each in types.items()}

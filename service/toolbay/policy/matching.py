@@ -97,7 +97,7 @@ class Matcher:
 
     def _match_path(self, pattern: str, subject: Subject, *, with_command: bool) -> Match:
         glob = path_glob(pattern, self._action.home)
-        # Any word of a command might be a path. That allows nothing, and a word that is unknown is not held
+        # Any word of a command might be a path. That allows nothing, and an unknown word does not count
         # against it, unless the rule is about that very command.
         are_paths = subject.command is None or with_command
         paths = [path.rstrip("/") + "/" for path in subject.paths]
@@ -117,7 +117,7 @@ class Matcher:
 
 
 def _names_same_program(pattern: str, command: Command) -> bool:
-    """Rules out what a wildcard would let slip: `python*` is not `python=1 rm`, nor `python/../rm`."""
+    """Whether a glob names this very program: `python*` is not `python=1 rm`, nor `python/../rm`."""
     name = command.words[0] if command.words else ""
     if not is_known(name):
         return False
@@ -133,7 +133,7 @@ def _names_same_program(pattern: str, command: Command) -> bool:
 
 
 def _spellings(command: Command) -> Iterator[str]:
-    """The texts under which a deny or an ask rule knows a command."""
+    """Yield the spellings of a command that a deny or an ask rule is matched against."""
     bare = (command.program, *command.words[1:])
     forms = [command.assignments + command.words, command.words, bare, without_global_options(bare)]
     for words in chain(dict.fromkeys(forms), ((assignment, *bare) for assignment in command.assignments)):

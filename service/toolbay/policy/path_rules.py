@@ -13,7 +13,7 @@ from toolbay_agent.rules.access import Access
 
 
 def select(layers: Sequence[RuleLayer], actions: Sequence[Action], *, approved: bool) -> list[PathLayer]:
-    """The layers that could object to a file, for a call that has been admitted. Raises CannotJudge.
+    """Select the layers that could object to a file, for an admitted call. Raises CannotJudge.
 
     `actions` are the call from each directory at which its paths may start.
     """
@@ -44,7 +44,7 @@ def skips_files(layers: Sequence[PathLayer]) -> bool:
 
 
 def _deciding(rules: Sequence[Rule], matcher: Matcher, approved: Sequence[Subject]) -> list[PathRule]:
-    """Those of the ranked rules that can decide on a file. An approval answers the ones that asked for it."""
+    """Keep the ranked rules that can decide on a file. An approval answers the ones that asked for it."""
     kept: list[PathRule] = []
     for rule in rules:
         if rule.command or not matcher.meets_arguments(rule):

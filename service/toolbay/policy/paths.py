@@ -12,13 +12,13 @@ from toolbay.policy.shell.commands import Command
 MAX_CHARS_OF_PATHS = 8 * 1024 * 1024
 
 _MAX_DIRECTORIES = 16
-_NAME_NO_FILES = ("echo", "printf")
+_TAKE_NO_PATHS = ("echo", "printf")
 _OPTION_VALUE = re.compile(r"(?:--?[\w-]++|if|of)=(.+)", re.DOTALL)
 _UP_FROM_UNKNOWN = re.compile(f"{SOME_TEXT}[^{SOME_TEXT}]*/[.][.](?:/|$)")
 
 
 def absolute(path: str, directory: str, home: str) -> str:
-    """Anchored and normalised."""
+    """Make a path absolute, and normalise it."""
     if path == "~" or path.startswith("~/"):
         path = home + path[1:]
     path = posixpath.join(directory, path)
@@ -28,8 +28,8 @@ def absolute(path: str, directory: str, home: str) -> str:
     return posixpath.normpath("/" + path.lstrip("/"))
 
 
-class Places:
-    """For the commands of one line, in which any `cd` may fail or be skipped."""
+class PathResolver:
+    """Resolves paths for the commands of one line, in which any `cd` may fail or be skipped."""
 
     def __init__(self, commands: Sequence[Command], cwd: str, home: str, deadline: Deadline) -> None:
         self._commands = commands
@@ -39,13 +39,13 @@ class Places:
         self._chars = 0
 
     def of_name(self, name: str) -> list[str]:
-        """Every absolute path that it could mean."""
-        places = self._from_each(name, self._directories)
-        return list(dict.fromkeys(places + [way for place in places for way in _other_readings(place)]))
+        """List every absolute path that a name could mean."""
+        paths = self._from_each(name, self._directories)
+        return list(dict.fromkeys(paths + [reading for path in paths for reading in _other_readings(path)]))
 
     def of_arguments(self, command: Command) -> list[str]:
-        """What its arguments would mean if they were paths."""
-        return [place for name in _possible_names(command) for place in self.of_name(name)]
+        """List what a command's arguments would mean if they were paths."""
+        return [path for name in _possible_names(command) for path in self.of_name(name)]
 
     @cached_property
     def _directories(self) -> list[str]:
@@ -68,7 +68,7 @@ class Places:
 
 
 def _other_readings(path: str) -> list[str]:
-    """An unknown part may be empty, or hold a `/../` that undoes all before it."""
+    """List other readings: an unknown part may be empty, or contain a `/../` that undoes all before it."""
     if is_known(path):
         return []
     return [absolute(path.replace(SOME_TEXT, ""), "/", "/"), f"/{SOME_TEXT}{path.rpartition(SOME_TEXT)[2]}"]
@@ -76,7 +76,7 @@ def _other_readings(path: str) -> list[str]:
 
 def _possible_names(command: Command) -> Iterator[str]:
     options_ended = False
-    for word in () if command.program in _NAME_NO_FILES else command.words[1:]:
+    for word in () if command.program in _TAKE_NO_PATHS else command.words[1:]:
         if value := _OPTION_VALUE.fullmatch(word):
             yield value[1]
         if options_ended or not word.startswith("-"):

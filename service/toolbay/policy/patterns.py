@@ -21,9 +21,9 @@ _PARTS = re.compile(
 
 @lru_cache(maxsize=4096)  # A policy is validated again whenever it is read from the store.
 def check_pattern(pattern: str) -> str:
-    """Raise ValueError, saying why, unless the pattern is valid and cheap to compile."""
+    """Check that a pattern is valid and cheap to compile. Raises ValueError, saying why not."""
     # `regex` writes out a copy of what is repeated for each required repeat, with no timeout. Every group
-    # is counted as if it held all the others, which needs no parse that a pattern could mislead.
+    # is counted as if it contained all others, which needs no parse that a pattern could mislead.
     size, copies = len(pattern), 1
     for part in _PARTS.finditer(pattern):
         if part["extension"]:

@@ -18,7 +18,7 @@ _OPERATIONS = {
 def peer_rules(
     rules: Sequence[Rule], tool: str, access: Access, matcher: Matcher
 ) -> Iterator[tuple[Access, list[Rule]]]:
-    """For each other tool whose rules hold for this one: what it does, and those rules.
+    """Yield the access and the rules of each other tool whose rules apply to this one.
 
     An allow rule on either tool is among them, so that it can outrank the others.
     """

@@ -40,7 +40,7 @@ class Objection(NamedTuple):
 
 
 def objection(rule_set: RuleSet, action: Action, subject: Subject) -> Objection | None:
-    """Why the set asks before this part of a call, or None."""
+    """Say why the set asks before this part of a call, or return None."""
     return _SETS[rule_set](action, subject)
 
 
@@ -176,7 +176,7 @@ def _git_command(name: str, words: Sequence[str]) -> Objection | None:
     if name not in _GIT_FLAGS or (name == "rm" and options.has("--cached")):
         return None
     found = _flagged(options, *_GIT_FLAGS[name])
-    # A quoted variable after these is a branch's name, day in and day out.
+    # A quoted variable after these is almost always a branch's name.
     return found if found and (found.evident or any(SOME_WORDS in word for word in words)) else None
 
 

@@ -10,7 +10,7 @@ from toolbay.policy.globs import command_glob, path_glob
 from toolbay.policy.patterns import check_pattern
 
 MAX_RULES = 256
-"""The most that one policy should hold."""
+"""The most rules that one policy may have."""
 
 
 class Decision(StrEnum):
@@ -72,5 +72,5 @@ class Rule(Input):
 
     @property
     def rank(self) -> tuple[int, int]:
-        """Of two rules that match, the one of the higher rank wins."""
+        """The sort key by which, of two rules that match, the higher wins."""
         return self.priority, self.decision.strictness

@@ -23,10 +23,10 @@ class Credential(NamedTuple):
 class _Shape(NamedTuple):
     kind: str
     prefix: str
-    """A literal, which lets a search leap through a text. Every repeat after it is bounded."""
+    """A literal, which lets a search skip through a text. Every repeat after it is bounded."""
     rest: str
     needs: str = ""
-    """A pattern for what a random secret of this kind is all but sure to hold, and a word is not."""
+    """A pattern for what a random secret of this kind is almost sure to contain, and a word is not."""
 
 
 _ALNUM = "[A-Za-z0-9]"
@@ -90,14 +90,14 @@ def added_credentials(tool: Tool[A, Any], arguments: A) -> list[Credential]:
 
 @cache
 def _pattern(shape: _Shape) -> re.Pattern[str]:
-    """A key starts a word, or follows an escape such as `\\n`."""
+    """Compile a shape's pattern. A key starts a word, or follows an escape such as `\\n`."""
     prefix = re.escape(shape.prefix)
     start = rf"{prefix}(?:(?<![A-Za-z0-9]{prefix})|(?<=\\[nrt]{prefix}))"
     return re.compile(rf"{start}{shape.rest}(?P<more>{_ALNUM})?")
 
 
-def _holds(text: str, word: str) -> bool:
-    """`word in text`, in pieces, between which other threads can run."""
+def _contains(text: str, word: str) -> bool:
+    """Test `word in text` in pieces, between which other threads can run."""
     for start in range(0, len(text), _PIECE_CHARS):
         if text.find(word, start, start + _PIECE_CHARS + len(word)) >= 0:
             return True
@@ -105,7 +105,7 @@ def _holds(text: str, word: str) -> bool:
 
 
 def _matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
-    """Searches in pieces, between which other threads can run."""
+    """Search in pieces, between which other threads can run."""
     for start in range(0, len(text), _PIECE_CHARS):
         end = start + _PIECE_CHARS
         yield from (
@@ -114,13 +114,13 @@ def _matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
 
 
 def _credentials_in(text: str) -> Iterator[tuple[Credential, str]]:
-    """Each with what tells it from any other."""
+    """Yield each credential in a text, with the string that identifies it."""
     for shape in _SHAPES:
-        for found in _matches(_pattern(shape), text) if _holds(text, shape.prefix) else ():
+        for found in _matches(_pattern(shape), text) if _contains(text, shape.prefix) else ():
             secret = found[0][len(shape.prefix) :]
             if not found["more"] and re.match(shape.needs, secret) and not re.search(_PLACEHOLDER, secret):
                 yield Credential(shape.kind, found[0]), found[0]
-    if _holds(text, "PRIVATE KEY"):
+    if _contains(text, "PRIVATE KEY"):
         for found in _matches(re.compile(_PRIVATE_KEY), text):
             if len(set(found["key"])) > 10 and "EXAMPLE" not in found["key"]:
                 # Keys of one type can share their whole first line.

@@ -9,7 +9,7 @@ from typing import Any
 from toolbay.policy.deadline import CannotJudge, Deadline
 from toolbay.policy.globs import is_known, readable, unmarked
 from toolbay.policy.masking import NO_SECRETS
-from toolbay.policy.paths import Places, absolute
+from toolbay.policy.paths import PathResolver, absolute
 from toolbay.policy.shell.commands import Command, Redirection, Script
 from toolbay.policy.shell.parser import MAX_INPUT_CHARS, read_argv, read_input, read_line
 from toolbay.policy.shell.parts import MAX_TOKENS
@@ -22,7 +22,7 @@ from toolbay_agent.text.masking import Masker
 MAX_PATCH_CHARS = 8 * 1024 * 1024
 
 _MAX_SHOWN_CHARS = 200
-# With nothing that a prompt would edit, complete or take from its history.
+# Complete lines, with nothing that a prompt would edit, complete or take from its history.
 _WHOLE_LINES = re.compile(r"[^\x00-\x09\x0b\x0c\x0e-\x1f\x7f!]*(?<!\\)[\r\n]")
 
 
@@ -39,7 +39,7 @@ class Action:
     access: Access = Access.NONE
     """What the tool does with the paths that it is given."""
     walk: Access = Access.NONE
-    """The same for the files that it meets under them."""
+    """What it does with the files that it finds under those paths."""
     masker: Masker = NO_SECRETS
     """For the parts of the call that a verdict quotes."""
 
@@ -47,7 +47,7 @@ class Action:
 @dataclass(frozen=True)
 class Subject:
     label: str
-    """Starts a sentence about it."""
+    """Names the subject at the start of a sentence."""
     command: Command | None = None
     redirection: Redirection | None = None
     find_paths: Callable[[], list[str]] = list
@@ -64,7 +64,7 @@ class Subject:
 
 
 class Subjects:
-    """Parses nothing until it is asked, and nothing twice."""
+    """The parts of one call. Parses nothing until it is asked, and nothing twice."""
 
     def __init__(self, action: Action, deadline: Deadline) -> None:
         if action.is_custom:
@@ -77,7 +77,7 @@ class Subjects:
         self.whole = Subject(f"This `{action.tool}` call")
 
     def named(self, *, with_paths: bool) -> list[Subject]:
-        """What the call says that it will run or touch, or else the call as a whole."""
+        """List what the call says that it will run or touch, or else the call as a whole."""
         subjects = [*self._run, *(self._paths if with_paths else [])]
         if self._action.is_custom or not any(subject.needs_allowing for subject in subjects):
             # A line such as `x=1` is still a call, which no rule on a command has allowed.
@@ -88,7 +88,7 @@ class Subjects:
         return subjects
 
     def typed_line(self) -> list[Subject]:
-        """The commands of the input, if the call runs nothing else and its input is whole lines."""
+        """List the commands of the input, if the call runs nothing else and its input is whole lines."""
         if self._script.commands or not 0 < self._input_size <= MAX_INPUT_CHARS:
             return []
         text = self._text("input") or ""
@@ -142,7 +142,7 @@ class Subjects:
         return self._on_paths(names)
 
     def paths_for(self, access: Access) -> list[Subject]:
-        """The paths that the call names and does this with."""
+        """List the paths that the call names for this kind of access."""
         if access not in self._by_access:
             arguments = (each for each in PATH_ARGUMENTS if each != "destination" or access is Access.WRITE)
             names = [name for argument in arguments if (name := self._text(argument))]
@@ -159,12 +159,12 @@ class Subjects:
         ]
 
     def _subjects_of(self, script: Script) -> list[Subject]:
-        places = Places(script.commands, self._cwd, self._action.home, self._deadline)
+        resolver = PathResolver(script.commands, self._cwd, self._action.home, self._deadline)
         commands = [
             Subject(
                 f"The command {self._quoted(command.shown)}",
                 command=command,
-                find_paths=partial(places.of_arguments, command),
+                find_paths=partial(resolver.of_arguments, command),
                 needs_allowing=command.needs_allowing,
             )
             for command in dict.fromkeys(script.commands)
@@ -173,7 +173,7 @@ class Subjects:
             Subject(
                 f"The redirection {self._quoted(redirection.shown)}",
                 redirection=redirection,
-                find_paths=partial(places.of_name, redirection.target),
+                find_paths=partial(resolver.of_name, redirection.target),
                 needs_allowing=redirection.needs_allowing,
             )
             for redirection in dict.fromkeys(script.redirections)

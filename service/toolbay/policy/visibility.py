@@ -13,7 +13,7 @@ from toolbay_agent.definition import Operation, Tool
 
 
 def require_tool(caller: Caller, policy: Layers, tool: Tool[Any, Any]) -> None:
-    """Refuse a caller whose key does not reach this tool."""
+    """Refuse a caller whose key may not call this tool."""
     if caller.tools is not None and tool.name not in caller.tools:
         raise Problem(Code.FORBIDDEN, f"This session token may not call `{tool.name}`.")
     if not policy.replaces_right(tool.name):

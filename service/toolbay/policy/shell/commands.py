@@ -1,4 +1,4 @@
-"""What reading a shell line gives."""
+"""The result of parsing a shell line."""
 
 from dataclasses import dataclass, field
 
@@ -27,7 +27,7 @@ class Command:
 
     @property
     def program(self) -> str:
-        """Its name without the directory, which an unknown part may hold as well."""
+        """Its name without the directory, which an unknown part may contain as well."""
         if not self.words or SOME_WORDS in self.words[0]:
             return SOME_WORDS if self.words else ""
         name = self.words[0].rpartition("/")[2]

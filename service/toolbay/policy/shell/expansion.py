@@ -9,30 +9,30 @@ _MAX_BRACED_CHARS = 4096
 
 # Unquoted special characters are kept apart from quoted ones as surrogates, like the marks for unknowns.
 _SPECIAL = "{,}*?[]~"
-_STAND_INS = "".join(chr(0xD810 + index) for index in range(len(_SPECIAL)))
-_OPEN, _COMMA, _CLOSE, _STAR, _QUESTION, _BRACKET, _BRACKET_END, _TILDE = tuple(_STAND_INS)
-_TO_STAND_INS = str.maketrans(_SPECIAL, _STAND_INS)
-_FROM_STAND_INS = str.maketrans(_STAND_INS, _SPECIAL)
+_PLACEHOLDERS = "".join(chr(0xD810 + index) for index in range(len(_SPECIAL)))
+_OPEN, _COMMA, _CLOSE, _STAR, _QUESTION, _BRACKET, _BRACKET_END, _TILDE = tuple(_PLACEHOLDERS)
+_TO_PLACEHOLDERS = str.maketrans(_SPECIAL, _PLACEHOLDERS)
+_FROM_PLACEHOLDERS = str.maketrans(_PLACEHOLDERS, _SPECIAL)
 
-_ANY_STAND_IN = re.compile(f"[{_STAND_INS}]")
+_ANY_PLACEHOLDER = re.compile(f"[{_PLACEHOLDERS}]")
 _BRACES = re.compile(f"{_OPEN}([^{_OPEN}{_CLOSE}]*){_CLOSE}")
 _SEQUENCE = re.compile(r"(?:[-+]?\d+\.\.[-+]?\d+|[A-Za-z]\.\.[A-Za-z])(?:\.\.[-+]?\d+)?")
 _OTHER_HOME = re.compile(f"^{_TILDE}[^/]+")
 
 
 def unquoted(text: str) -> str:
-    """Note that the special characters of this piece of a word have their meaning."""
-    return text.translate(_TO_STAND_INS)
+    """Mark the special characters in this piece of a word as unquoted, and so active."""
+    return text.translate(_TO_PLACEHOLDERS)
 
 
 def literal(word: str) -> str:
-    """The word where nothing is expanded, as in an assignment."""
-    return word if word.isascii() else word.translate(_FROM_STAND_INS)
+    """Restore a word's characters where nothing is expanded, as in an assignment."""
+    return word if word.isascii() else word.translate(_FROM_PLACEHOLDERS)
 
 
 def expand(word: str) -> list[str]:
-    """The words that it becomes. A leading `~/` stays, and what a glob matches is unknown."""
-    if not _ANY_STAND_IN.search(word):
+    """Expand a word into words. A leading `~/` stays, and what a glob matches is unknown."""
+    if not _ANY_PLACEHOLDER.search(word):
         return [word]
     return [literal(_unglobbed(_OTHER_HOME.sub(SOME_TEXT, one))) for one in _expand_braces(word) if one]
 

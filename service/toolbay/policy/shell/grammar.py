@@ -1,7 +1,7 @@
 """Parses a list of tokens with tree-sitter, to check it and to find where each command's input comes from.
 
 The parser is given an outline in which each simple command is the word `c`. So it never sees a byte that
-a caller chose, and nothing in a word can lead it astray.
+a caller chose, and nothing in a word can mislead it.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from toolbay.policy.shell.parts import Simple, Token, Unreadable
 from toolbay.policy.shell.tokens import TEST
 
 _COMPOUND_ENDS = (")", "}", "fi", "done", "esac", TEST)
-_LEAD_ON = ("\n", "|", "&&", "||", "w()", "for w in w;")
+_CONTINUE_LINE = ("\n", "|", "&&", "||", "w()", "for w in w;")
 _CHUNK_BYTES = 256
 
 
@@ -25,7 +25,7 @@ def _language() -> Language:
 
 
 def fed_commands(tokens: Sequence[Token], deadline: Deadline) -> set[Simple]:
-    """The commands that may read a pipe, a compound command's redirection, or a function's input.
+    """Find the commands that may read a pipe, a compound command's redirection, or a function's input.
 
     Raises Unreadable unless the tokens parse, with the very commands that the tokenizer found.
     """
@@ -49,7 +49,7 @@ def _outline(tokens: Sequence[Token]) -> tuple[bytes, dict[int, Simple]]:
     previous: Token = "\n"
     for token in tokens:
         if isinstance(token, str):
-            if token == "\n" and previous in _LEAD_ON:
+            if token == "\n" and previous in _CONTINUE_LINE:
                 continue
             # Bash needs no `;` between two closing words, as in `fi done`; tree-sitter does.
             needs_end = previous in _COMPOUND_ENDS and token in (
@@ -73,7 +73,7 @@ def _outline(tokens: Sequence[Token]) -> tuple[bytes, dict[int, Simple]]:
 
 
 def _commands_in(root: Node, deadline: Deadline) -> dict[int, bool]:
-    """By the offset of each command, whether it is fed."""
+    """Map the offset of each command to whether its input is piped or redirected."""
     found = {}
     pending = [(root, False)]
     while pending:

@@ -23,7 +23,7 @@ class Delimiter(NamedTuple):
 
 
 def read_delimiter(text: str, position: int, *, strips_tabs: bool) -> tuple[Delimiter, int]:
-    """The delimiter that stands at a position, and where it ends."""
+    """Read the delimiter at a position. Returns it, and where it ends."""
     written = _DELIMITER.match(text, position)
     if written is None:
         raise Unreadable("a here-document has no plain delimiter")
@@ -34,7 +34,7 @@ def read_delimiter(text: str, position: int, *, strips_tabs: bool) -> tuple[Deli
 def read_body(
     text: str, position: int, delimiter: Delimiter, deadline: Deadline, *, in_substitution: bool
 ) -> tuple[str, int]:
-    """The body that starts at a position, and where commands go on. With no end, it is the rest."""
+    """Read the body at a position. Returns it, and where commands resume. With no end, it is the rest."""
     lines: list[str] = []
     for found in (_LINE if delimiter.quoted else _CONTINUED_LINE).finditer(text, position):
         deadline.check()

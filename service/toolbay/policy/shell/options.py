@@ -13,7 +13,7 @@ class Options:
     rest: list[str] = field(default_factory=list)
 
     def value(self, names: str) -> str | None:
-        """That of the first of these options, such as `-r --recursive`, to be given."""
+        """Return the value of the first of these options, such as `-r --recursive`, to be given."""
         return next((value for given, value in self.values.items() if _is_one_of(given, names)), None)
 
     def has(self, names: str) -> bool:
@@ -21,14 +21,14 @@ class Options:
 
 
 def _is_one_of(given: str, names: str) -> bool:
-    """A long option can be cut short."""
+    """Whether an option is one of `names`. A long option can be abbreviated."""
     return any(name == given or (given.startswith("--") and name.startswith(given)) for name in names.split())
 
 
 def parse_options(words: Sequence[str], valued: str = "", *, in_order: bool = False) -> Options:
-    """`valued` names the options that take a value, with a `?` after one whose value can only be attached.
+    """Split words into options and operands. With `in_order`, the first operand ends the options.
 
-    With `in_order`, the first operand ends the options.
+    `valued` names the options that take a value, with a `?` after one whose value can only be attached.
     """
     options = Options()
     remaining = iter(words)
@@ -62,7 +62,7 @@ _GLOBAL_OPTIONS = {
 
 
 def without_global_options(words: tuple[str, ...]) -> tuple[str, ...]:
-    """`git -C src push` as `git push`."""
+    """Drop a program's global options, so that `git -C src push` becomes `git push`."""
     if words[0] not in _GLOBAL_OPTIONS:
         return words
     return (words[0], *parse_options(words[1:], _GLOBAL_OPTIONS[words[0]], in_order=True).operands)

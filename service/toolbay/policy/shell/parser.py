@@ -13,7 +13,7 @@ from toolbay.policy.shell.parts import MAX_TOKENS, Parts, Simple, Token, Unreada
 from toolbay.policy.shell.streams import output_of, redirected_input
 from toolbay.policy.shell.tokens import tokenize
 from toolbay.policy.shell.words import PIPE_PATH
-from toolbay.policy.shell.wrappers import look_inside
+from toolbay.policy.shell.wrappers import unwrap
 
 MAX_LINE_CHARS = 2 * 1024 * 1024
 MAX_INPUT_CHARS = 256 * 1024
@@ -34,7 +34,7 @@ class _Kind(Enum):
     CODE = auto()
     GUESS = auto()
     """It parses, but may be data. Its commands need no allowing."""
-    SCRAP = auto()
+    FRAGMENT = auto()
     """It is probably data, so what is unknown in it counts for nothing."""
 
 
@@ -54,7 +54,7 @@ def read_argv(argv: Sequence[str], deadline: Deadline) -> Script:
 
 
 def read_input(text: str, deadline: Deadline) -> Script:
-    """What a text would run if it were piped or typed into a shell, though it may be any data."""
+    """Find what a text would run if it were piped or typed into a shell, though it may be any data."""
     if len(text) > MAX_INPUT_CHARS:
         raise CannotJudge(f"its input has more than {MAX_INPUT_CHARS} characters, and could be commands")
     reader = _Reader(text, deadline)
@@ -83,7 +83,7 @@ class _Reader:
         except Unreadable as error:
             fed, parses = set(), False
             parts.doubts.append(str(error))
-            kind = kind if kind is _Kind.CODE else _Kind.SCRAP
+            kind = kind if kind is _Kind.CODE else _Kind.FRAGMENT
         for index, tokens in enumerate(parts.lists):
             self._add_list(
                 tokens, fed, stdin if index == 0 or kind is not _Kind.CODE else SOME_WORDS, depth, kind
@@ -95,14 +95,14 @@ class _Reader:
         return parses
 
     def read_guess(self, text: str, depth: int) -> None:
-        """A shell runs the lines before a faulty one, and at a prompt also those after it."""
+        """Read text that may be data. A shell runs the lines before a bad one; a prompt, those after too."""
         if self.read_code(text, "", depth, _Kind.GUESS):
             return
         for line in dict.fromkeys(text.split("\n")):
             if not self.read_code(line, "", depth, _Kind.GUESS):
                 # More input may still complete it.
                 for piece in _SEPARATORS.split(line):
-                    self.read_code(piece, "", depth, _Kind.SCRAP)
+                    self.read_code(piece, "", depth, _Kind.FRAGMENT)
 
     def _add_list(
         self, tokens: list[Token], fed: set[Simple], stdin: str | None, depth: int, kind: _Kind
@@ -144,28 +144,28 @@ class _Reader:
             return
         if not is_known(command.program) and not _counts_though_unknown(command, depth, kind):
             return
-        inside = look_inside(command)
+        unwrapped = unwrap(command)
         is_private = not command.words and all(map(_OWN_VARIABLE.match, command.assignments))
-        needs_allowing = kind is _Kind.CODE and not inside.transparent and not is_private
+        needs_allowing = kind is _Kind.CODE and not unwrapped.transparent and not is_private
         self.script.commands.append(replace(command, needs_allowing=needs_allowing))
 
         guess = _Kind.GUESS if kind is _Kind.CODE else kind
-        for inner in inside.commands:
+        for inner in unwrapped.commands:
             self.add(inner, depth + 1, kind)
-        for inner in inside.guessed_commands:
+        for inner in unwrapped.guessed_commands:
             self.add(inner, depth + 1, guess)
-        for text in inside.guessed_code:
-            self.read_code(text, "", depth + 1, _Kind.SCRAP)
-        for code in inside.code:
+        for text in unwrapped.guessed_code:
+            self.read_code(text, "", depth + 1, _Kind.FRAGMENT)
+        for code in unwrapped.code:
             self._add_code(code, command, command.stdin, depth, kind)
-        if inside.reads_code and command.stdin is None:
+        if unwrapped.reads_code and command.stdin is None:
             self.script.reads_code = True
-        elif inside.reads_code and command.stdin:
+        elif unwrapped.reads_code and command.stdin:
             self._add_code(command.stdin, command, "", depth, kind)
 
     def _add_code(self, code: str, runner: Command, stdin: str | None, depth: int, kind: _Kind) -> None:
         # The runner is plainly a shell, so the text is code even where the line around it is a guess.
-        if not is_known(code) and kind is not _Kind.SCRAP:
+        if not is_known(code) and kind is not _Kind.FRAGMENT:
             unknown = Command.unknown(runner.shown, _UNKNOWN_CODE)
             self.script.commands.append(replace(unknown, needs_allowing=kind is _Kind.CODE))
         if code.strip(SOME_TEXT + SOME_WORDS):
@@ -173,7 +173,7 @@ class _Reader:
 
 
 def _counts_though_unknown(command: Command, depth: int, kind: _Kind) -> bool:
-    """In input, `$cmd -x` is taken for a command, but `* item`, `[1, 2]` and `$5` are not."""
+    """Whether an unknown program counts. In input `$cmd -x` does, but `* item`, `[1, 2]` and `$5` don't."""
     if kind is _Kind.GUESS:
         return depth > 0 or _STARTS_WITH_EXPANSION.match(command.shown) is not None
     return kind is _Kind.CODE

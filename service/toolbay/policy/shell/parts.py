@@ -56,7 +56,7 @@ class Parts:
     _tokens: int = 0
 
     def count_token(self, text: str = "") -> None:
-        """A long word counts as several, which bounds what brace expansion can take."""
+        """Count a token against the limit. A long word counts as several, which bounds brace expansion."""
         self.deadline.check()
         self._tokens += 1 + len(text) // _CHARS_PER_TOKEN
         if self._tokens > MAX_TOKENS:

@@ -16,7 +16,7 @@ def is_stream(path: str) -> bool:
 
 
 def redirected_input(simple: Simple) -> str | None:
-    """The text that its own redirections give it. Empty for a file, and None if it has none."""
+    """Find the text that a command's own redirections give it. Empty for a file, and None if it has none."""
     for redirect in reversed(simple.redirects):
         if redirect.is_stdin:
             if redirect.operator.startswith("<<"):
@@ -27,7 +27,7 @@ def redirected_input(simple: Simple) -> str | None:
 
 
 def output_of(simple: Simple) -> str:
-    """What `echo`, `printf` or `cat` with a here-document prints. That of anything else is unknown."""
+    """Work out what `echo`, `printf` or `cat` with a here-document prints. Any other output is unknown."""
     match simple.words:
         case ["cat"] | ["cat", "-"]:
             return redirected_input(simple) or SOME_WORDS

@@ -50,7 +50,7 @@ class _List:
 
 
 def tokenize(text: str, parts: Parts) -> None:
-    """Add to `parts` what the text holds. What was found stays there if Unreadable is raised."""
+    """Add to `parts` what the text contains. What was found stays there if Unreadable is raised."""
     _Tokenizer(text, parts).read_list(in_substitution=False)
 
 
@@ -149,18 +149,18 @@ class _Tokenizer(WordReader):
         elif word in ("for", "select"):
             self._loop_head()
         elif word == "case":
-            self._needed_word()
+            self._required_word()
             self._skip_lines()
             if not self._take(_IN):
                 raise Unreadable("a `case` has no `in`")
             self._emit("case w in")
             self._case_patterns()
         elif word == "function":
-            self._function(self._needed_word())
+            self._function(self._required_word())
         else:
             self._emit(word)
 
-    def _needed_word(self, *, patterns: bool = False, regex: bool = False) -> str:
+    def _required_word(self, *, patterns: bool = False, regex: bool = False) -> str:
         self._skip_blanks()
         start = self._position
         word = self._word(patterns=patterns, regex=regex)
@@ -178,12 +178,12 @@ class _Tokenizer(WordReader):
     def _loop_head(self) -> None:
         self._skip_blanks()
         if not self._arithmetic():
-            self._parts.assigned.append(literal(self._needed_word()))
+            self._parts.assigned.append(literal(self._required_word()))
             self._skip_lines()
             if self._take(_IN):
                 self._skip_blanks()
                 while self._position < len(self._text) and not self._at(";", "\n"):
-                    self._needed_word(patterns=True)
+                    self._required_word(patterns=True)
                     self._skip_blanks()
         self._skip_blanks()
         self._position += self._at(";")
@@ -200,7 +200,7 @@ class _Tokenizer(WordReader):
             return
         self._position += self._at("(")
         while True:
-            self._needed_word(patterns=True)
+            self._required_word(patterns=True)
             self._skip_blanks()
             if not self._at("|", ")"):
                 raise Unreadable("a `case` pattern has no `)`")
@@ -219,7 +219,7 @@ class _Tokenizer(WordReader):
                 return
             if word == "=~" or not self._take(_TEST_OPERATOR):
                 regex = word == "=~"
-                self._needed_word(patterns=True, regex=regex)
+                self._required_word(patterns=True, regex=regex)
                 word = "=~" if not regex and self._text.endswith((" =~", "\t=~"), 0, self._position) else ""
 
     def _simple(self) -> None:
@@ -285,7 +285,7 @@ class _Tokenizer(WordReader):
                 self._subscript()
                 self._word()
             else:
-                self._needed_word(patterns=True)
+                self._required_word(patterns=True)
             self._skip_lines()
         self._position += 1
         self._word()
@@ -301,12 +301,12 @@ class _Tokenizer(WordReader):
             )
             self._list.heredocs.append((delimiter, redirect))
         elif operator == "<<<":
-            redirect.target = literal(self._needed_word()) + "\n"
+            redirect.target = literal(self._required_word()) + "\n"
         elif operator in ("<&", ">&") and self._at("-"):
             self._position += 1
             redirect.target = "-"
         else:
-            targets = expand(self._needed_word())
+            targets = expand(self._required_word())
             redirect.target = targets[0] if len(targets) == 1 else SOME_WORDS
         redirect.shown = self._text[start : min(self._position, start + _MAX_SHOWN_CHARS)]
         return redirect

@@ -123,7 +123,7 @@ class WordReader(ABC):
         return "".join(pieces)
 
     def _expand_text(self, text: str) -> str:
-        """The value of a text in which only `$` and backquotes have a meaning."""
+        """Expand a text in which only `$` and backquotes have a meaning."""
         with self._parts.nested():
             return type(self)(text, self._parts)._double_quoted(closed=False)
 
@@ -202,7 +202,7 @@ class WordReader(ABC):
         return self._text[start : self._position - 1]
 
     def _read_subscripts(self, value: str) -> None:
-        """Bash runs the command in `a[$(…)]` or `a=($(…))` if it takes that value as a number or an array."""
+        """Read the commands in `a[$(…)]` or `a=($(…))`, which bash runs if this is a number or an array."""
         for found in _CODE_IN_SUBSCRIPT.finditer(value):
             self._parts.deadline.check()
             reader = type(self)(value, self._parts)

@@ -15,7 +15,7 @@ _MAX_GUESSES = 8
 
 
 @dataclass
-class Inside:
+class Unwrapped:
     commands: list[Command] = field(default_factory=list)
     code: list[str] = field(default_factory=list)
     """Shell text that it runs."""
@@ -81,60 +81,60 @@ _FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
 _PLAIN_BASH_OPTION = re.compile(r"[-+][celsuxo]*|--login|--noprofile|--norc|--")
 
 
-def look_inside(command: Command) -> Inside:
+def unwrap(command: Command) -> Unwrapped:
     program = command.program
     if program in _WRAPPERS:
-        inside = _wrapped(command, _WRAPPERS[program])
+        result = _wrapped(command, _WRAPPERS[program])
     elif program in _SHELLS:
-        inside = _shell(command)
+        result = _shell(command)
     elif program in _SPECIAL:
-        inside = _SPECIAL[program](command)
+        result = _SPECIAL[program](command)
     elif program in _RUNNERS and command.words[1:2] == (_RUNNERS[program],):
         rest = parse_options(command.words[2:], "-p --python --with --project --directory", in_order=True)
-        inside = Inside(guessed_commands=[_part(command, rest.operands)])
+        result = Unwrapped(guessed_commands=[_subcommand(command, rest.operands)])
     elif not is_known(program) and program != SOME_WORDS:
-        inside = _unknown_program(command)
+        result = _unknown_program(command)
     else:
-        return Inside()
+        return Unwrapped()
     # `./env` is some other program, and variables such as BASH_ENV change what code means.
-    inside.transparent &= command.words[0] == program and not (command.assignments and not inside.commands)
-    return inside
+    result.transparent &= command.words[0] == program and not (command.assignments and not result.commands)
+    return result
 
 
-def _part(command: Command, words: Sequence[str], assignments: Sequence[str] = ()) -> Command:
+def _subcommand(command: Command, words: Sequence[str], assignments: Sequence[str] = ()) -> Command:
     return replace(command, words=tuple(words), assignments=(*command.assignments, *assignments))
 
 
-def _wrapped(command: Command, wrapper: _Wrapper) -> Inside:
+def _wrapped(command: Command, wrapper: _Wrapper) -> Unwrapped:
     program = command.program
     options = parse_options(command.words[1:], wrapper.valued, in_order=True)
     words = options.operands[wrapper.skipped :]
     if program == "command" and options.has("-v -V"):
-        return Inside()
+        return Unwrapped()
     if program == "flock" and words[:1] in (["-c"], ["--command"]):
-        return Inside(code=words[1:2])
+        return Unwrapped(code=words[1:2])
     if program == "env" and (split := options.value("-S --split-string")) is not None:
         # env splits it by rules of its own, which agree with the shell's on plain words alone.
         plain = re.fullmatch(r"[\w./=:@%+ -]*", split) is not None
-        return Inside([_part(command, ["env", *(split.split() if plain else [SOME_WORDS]), *words])])
+        return Unwrapped([_subcommand(command, ["env", *(split.split() if plain else [SOME_WORDS]), *words])])
     assignments = []
     while program in ("env", "sudo") and words and ("=" in words[0] or words[0] == "-"):
         assignments.append(words.pop(0))
     before = command.words[1 : len(command.words) - len(words)]
     if any(SOME_WORDS in word for word in before):
-        return Inside([_part(command, [SOME_WORDS, *words])])
+        return Unwrapped([_subcommand(command, [SOME_WORDS, *words])])
     if not words:
-        return Inside(
+        return Unwrapped(
             reads_code=wrapper.starts_shell and (program != "sudo" or options.has("-s -i --shell --login"))
         )
-    inner = _part(command, words, [word for word in assignments if word != "-"])
+    inner = _subcommand(command, words, [word for word in assignments if word != "-"])
     # A word that is unknown could be an option, and then the command starts later.
     shifted = _suffixes(command, words[1:]) if SOME_TEXT in options.operands[: wrapper.skipped] else []
     transparent = wrapper.transparent and not options.has("-C --chdir -a --argv0") and not shifted
-    return Inside([inner], guessed_commands=shifted, transparent=transparent)
+    return Unwrapped([inner], guessed_commands=shifted, transparent=transparent)
 
 
-def _shell(command: Command) -> Inside:
+def _shell(command: Command) -> Unwrapped:
     words = list(command.words[1:])
     options: list[str] = []
     while words and words[0].startswith(("-", "+")) and not {"-", "--"} & set(options[-1:]):
@@ -145,92 +145,92 @@ def _shell(command: Command) -> Inside:
     letters = "".join(option for option in options if not option.startswith("--"))
     plain = command.program == "bash" and all(map(_PLAIN_BASH_OPTION.fullmatch, options))
     if not all(map(is_known, before)):
-        return Inside(code=[SOME_WORDS])
+        return Unwrapped(code=[SOME_WORDS])
     if "c" in letters:
-        return Inside(code=words[:1], transparent=plain and bool(words))
+        return Unwrapped(code=words[:1], transparent=plain and bool(words))
     if {"--version", "--help"} & set(options):
-        return Inside()
+        return Unwrapped()
     if not words or "s" in letters:
-        return Inside(reads_code=True, transparent=plain and bool(command.stdin))
+        return Unwrapped(reads_code=True, transparent=plain and bool(command.stdin))
     return _script_file(command, words)
 
 
-def _script_file(command: Command, words: Sequence[str]) -> Inside:
-    """What is in a file can't be seen, but the name may stand for a stream, or for `-c`."""
+def _script_file(command: Command, words: Sequence[str]) -> Unwrapped:
+    """Unwrap a script's name. A file's contents can't be seen, but the name may be a stream, or `-c`."""
     name = words[0]
     if name in ("/dev/stdin", "/dev/fd/0", "/proc/self/fd/0"):
-        return Inside(reads_code=True)
+        return Unwrapped(reads_code=True)
     if is_stream(name) or name.startswith(SOME_WORDS):
-        return Inside(code=[SOME_WORDS])
+        return Unwrapped(code=[SOME_WORDS])
     if name == SOME_TEXT:
-        return Inside(guessed_code=list(words[1:2]))
+        return Unwrapped(guessed_code=list(words[1:2]))
     # So a rule against `deploy.sh` also stops `bash deploy.sh`.
-    return Inside(guessed_commands=[_part(command, words)] if is_known(name) else [])
+    return Unwrapped(guessed_commands=[_subcommand(command, words)] if is_known(name) else [])
 
 
-def _source(command: Command) -> Inside:
+def _source(command: Command) -> Unwrapped:
     words = _operands(command)
-    return _script_file(command, words) if words else Inside()
+    return _script_file(command, words) if words else Unwrapped()
 
 
 def _operands(command: Command) -> list[str]:
     return list(command.words[2:] if command.words[1:2] == ("--",) else command.words[1:])
 
 
-def _eval(command: Command) -> Inside:
-    return Inside(code=[" ".join(_operands(command))], transparent=True)
+def _eval(command: Command) -> Unwrapped:
+    return Unwrapped(code=[" ".join(_operands(command))], transparent=True)
 
 
-def _trap(command: Command) -> Inside:
+def _trap(command: Command) -> Unwrapped:
     words = _operands(command)
     sets_action = words and not words[0].startswith("-") and (len(words) > 1 or SOME_WORDS in words[0])
-    return Inside(code=words[:1] if sets_action else [])
+    return Unwrapped(code=words[:1] if sets_action else [])
 
 
-def _alias(command: Command) -> Inside:
+def _alias(command: Command) -> Unwrapped:
     values = [word.partition("=")[2] if is_known(word) else word for word in command.words[1:]]
-    return Inside(code=[f'{value} "$@"' for value in values if value])
+    return Unwrapped(code=[f'{value} "$@"' for value in values if value])
 
 
-def _hash(command: Command) -> Inside:
+def _hash(command: Command) -> Unwrapped:
     program = parse_options(command.words[1:], "-p").value("-p")
-    return Inside([_part(command, [program, SOME_WORDS])] if program else [])
+    return Unwrapped([_subcommand(command, [program, SOME_WORDS])] if program else [])
 
 
-def _callback(command: Command) -> Inside:
+def _callback(command: Command) -> Unwrapped:
     code = parse_options(command.words[1:], "-C -c -d -n -O -s -u").value("-C")
-    return Inside(code=[f'{code} "$@"'] if code else [])
+    return Unwrapped(code=[f'{code} "$@"'] if code else [])
 
 
-def _with_command_option(command: Command) -> Inside:
+def _with_command_option(command: Command) -> Unwrapped:
     options = parse_options(command.words[1:], "-c -s -g -G -u --command --session-command --shell --user")
     code = options.value("-c --command --session-command")
     if code is not None:
-        return Inside(code=[code])
+        return Unwrapped(code=[code])
     if command.program == "runuser" and options.has("-u --user"):
-        return Inside([_part(command, _after_options(command, "-u -g -G --user").operands)])
-    return Inside(reads_code=True)
+        return Unwrapped([_subcommand(command, _after_options(command, "-u -g -G --user").operands)])
+    return Unwrapped(reads_code=True)
 
 
 def _after_options(command: Command, valued: str) -> Options:
     return parse_options(command.words[1:], valued, in_order=True)
 
 
-def _watch(command: Command) -> Inside:
+def _watch(command: Command) -> Unwrapped:
     options = _after_options(command, "-n -q -d? --interval --equexit")
     if options.has("-x --exec"):
-        return Inside([_part(command, options.operands)])
-    return Inside(code=[" ".join(options.operands)])
+        return Unwrapped([_subcommand(command, options.operands)])
+    return Unwrapped(code=[" ".join(options.operands)])
 
 
-def _parallel(command: Command) -> Inside:
+def _parallel(command: Command) -> Unwrapped:
     words = _after_options(command, "-j -n -N -P -a -I -S --jobs --max-args --colsep").operands
     end = next((index for index, word in enumerate(words) if word.startswith(":::")), len(words))
     code = " ".join(words[:end])
-    return Inside(code=[f'{code} "$@"' if code and not code.startswith("{") else SOME_WORDS])
+    return Unwrapped(code=[f'{code} "$@"' if code and not code.startswith("{") else SOME_WORDS])
 
 
-def _xargs(command: Command) -> Inside:
+def _xargs(command: Command) -> Unwrapped:
     options = _after_options(command, _XARGS_VALUED)
     words = options.operands or ["echo"]
     placeholder = options.value("-I -i --replace")
@@ -240,30 +240,30 @@ def _xargs(command: Command) -> Inside:
         words = [*words, SOME_WORDS]
     else:
         words = [word.replace(placeholder or "{}", SOME_TEXT) for word in words]
-    return Inside([replace(_part(command, words), stdin="")])
+    return Unwrapped([replace(_subcommand(command, words), stdin="")])
 
 
-def _find(command: Command) -> Inside:
-    inside = Inside()
+def _find(command: Command) -> Unwrapped:
+    result = Unwrapped()
     words: list[str] | None = None
     for word in (*command.words[1:], ";"):
         if SOME_WORDS in word:
-            inside.commands.append(_part(command, [SOME_WORDS]))
+            result.commands.append(_subcommand(command, [SOME_WORDS]))
         if words is None:
             words = [] if word in _FIND_ACTIONS else None
         elif word == ";" or (word == "+" and words[-1:] == ["{}"]):
-            inside.commands.append(_part(command, [one.replace("{}", SOME_TEXT) for one in words]))
+            result.commands.append(_subcommand(command, [one.replace("{}", SOME_TEXT) for one in words]))
             words = None
         else:
             words.append(word)
-    return inside
+    return result
 
 
-def _unknown_program(command: Command) -> Inside:
-    """It could be a wrapper or a shell."""
+def _unknown_program(command: Command) -> Unwrapped:
+    """Guess what an unknown program runs: it could be a wrapper or a shell."""
     words = command.words[1:]
     code = [word for option, word in pairwise(words) if re.fullmatch(r"-\w*c", option)]
-    return Inside(
+    return Unwrapped(
         guessed_commands=_suffixes(command, words),
         guessed_code=code[:_MAX_GUESSES] or [" ".join(words)],
         reads_code=command.stdin is not None and all(word in ("-", "-s") for word in words),
@@ -272,10 +272,10 @@ def _unknown_program(command: Command) -> Inside:
 
 def _suffixes(command: Command, words: Sequence[str]) -> list[Command]:
     starts = [index for index, word in enumerate(words) if is_known(word) and not word.startswith("-")]
-    return [_part(command, words[start:]) for start in starts[:_MAX_GUESSES]]
+    return [_subcommand(command, words[start:]) for start in starts[:_MAX_GUESSES]]
 
 
-_SPECIAL: dict[str, Callable[[Command], Inside]] = {
+_SPECIAL: dict[str, Callable[[Command], Unwrapped]] = {
     ".": _source,
     "alias": _alias,
     "eval": _eval,
