@@ -24,44 +24,44 @@ RegistryHost = Annotated[
 ]
 
 
-def _at_first(value: Any) -> Any:
-    """A default that the schema doesn't state, or generated clients would send it with every update."""
+def _unstated_default(value: Any) -> Any:
+    """Declare a default outside the schema, or generated clients would send it with every update."""
     return Field(default_factory=lambda: value)
 
 
 class Quota(Input):
     """What a tenant may use. Null is no limit. A field that is left out keeps its value."""
 
-    sessions: Count | None = _at_first(20)
+    sessions: Count | None = _unstated_default(20)
     """Sessions, running or stopped. 20 at first."""
-    memory_mb: Count | None = _at_first(None)
+    memory_mb: Count | None = _unstated_default(None)
     """The sum of the memory limits of running sessions."""
-    cpus: Annotated[float, Field(ge=0, le=1e6)] | None = _at_first(None)
+    cpus: Annotated[float, Field(ge=0, le=1e6)] | None = _unstated_default(None)
     """The sum of the CPU limits of running sessions."""
-    disk_mb: Count | None = _at_first(None)
+    disk_mb: Count | None = _unstated_default(None)
     """The sum of the disk limits of all sessions, and of the sizes of snapshots."""
-    journal_mb: Count | None = _at_first(None)
+    journal_mb: Count | None = _unstated_default(None)
     """The size of its journals, deleted sessions' too. If null, as at first, it is the same as `disk_mb`."""
-    snapshots: Count | None = _at_first(20)
+    snapshots: Count | None = _unstated_default(20)
     """Snapshots. 20 at first."""
-    pids: Count | None = _at_first(4096)
+    pids: Count | None = _unstated_default(4096)
     """The highest process limit of one session. 4096 at first."""
-    allow_root: bool = _at_first(False)
+    allow_root: bool = _unstated_default(False)
     """Whether a session may run as root. False at first."""
-    allow_bridge: bool = _at_first(False)
+    allow_bridge: bool = _unstated_default(False)
     """Whether a session may have a bridge network, where the server offers one. False at first."""
     egress_hosts: HostPatterns = Field(default_factory=list)
     """The most that its sessions and credentials may reach, written like `network.allow`; `*:*` is every
     public host and port. None at first."""
     images: Annotated[list[ImagePattern], Field(max_length=256)] = Field(default_factory=list)
     """Names of the images allowed besides the default one; `*` stands for any text. None at first."""
-    allow_previews: bool = _at_first(True)
+    allow_previews: bool = _unstated_default(True)
     """Whether ports in its sandboxes may be reached through preview URLs. True at first."""
-    image_size_mb: Count | None = _at_first(10240)
+    image_size_mb: Count | None = _unstated_default(10240)
     """The size of the largest image, unpacked. 10240 at first."""
-    requests_per_s: Annotated[float, Field(ge=0.01, le=1e6)] | None = _at_first(200)
+    requests_per_s: Annotated[float, Field(ge=0.01, le=1e6)] | None = _unstated_default(200)
     """The lasting request rate; a burst may use two seconds' worth. 200 at first."""
-    open_requests: Annotated[int, Field(ge=1, le=2**31 - 1)] | None = _at_first(256)
+    open_requests: Annotated[int, Field(ge=1, le=2**31 - 1)] | None = _unstated_default(256)
     """Requests under way at once, streams included. 256 at first."""
     session_budget: Budget = Field(default_factory=Budget)
     """The most that one session may use, and the budget of one that names none."""

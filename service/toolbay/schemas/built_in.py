@@ -7,9 +7,9 @@ from toolbay.schemas.recall import RECALL
 from toolbay_agent import tools
 from toolbay_agent.definition import Tool
 
-_OF_THE_SERVICE: tuple[Tool[Any, Any], ...] = (RECALL,)
+_SERVICE_TOOLS: tuple[Tool[Any, Any], ...] = (RECALL,)
 
 BUILT_IN: Mapping[str, Tool[Any, Any]] = {
     tool.name: tool
-    for tool in sorted([*map(tools.load, tools.NAMES), *_OF_THE_SERVICE], key=lambda tool: tool.name)
+    for tool in sorted([*map(tools.load, tools.NAMES), *_SERVICE_TOOLS], key=lambda tool: tool.name)
 }

@@ -23,7 +23,7 @@ MIN_SECRET_CHARS = 8
 
 
 def grant(text: str) -> str:
-    """A path in its stored form, which stands for itself and all below it. Raises ValueError."""
+    """Normalise a granted path, which stands for itself and all below it. Raises ValueError."""
     path = re.sub(r"/\*{0,2}\Z", "", text)
     if not text.startswith("/") or not _GRANT.fullmatch(path) or not is_plain(path):
         raise ValueError(
@@ -33,7 +33,7 @@ def grant(text: str) -> str:
 
 
 def is_plain(path: str) -> bool:
-    """Whether no server would climb out of it: not by decoding it again, nor by dropping `;` and the rest."""
+    """Whether a path is safe from traversal, even if a server decodes it again or drops `;` and the rest."""
     for _ in range(_MAX_DECODINGS):
         pieces = (piece.strip() for piece in _SEPARATORS.split(path))
         if _AMBIGUOUS.search(path) or any(piece and not piece.strip(". ") for piece in pieces):
@@ -49,7 +49,7 @@ def is_plain(path: str) -> bool:
 
 
 def is_under(path: str, grants: Iterable[str]) -> bool:
-    """Compares whole segments, so an encoded slash neither ends nor starts one."""
+    """Whether a grant covers a path. Whole segments are compared, so an encoded slash is no separator."""
     segments = _segments(path)
     return any(segments[: len(start)] == start for start in (_segments(each.rstrip("/")) for each in grants))
 
@@ -78,7 +78,7 @@ def _origin(text: str) -> str:
 
 
 def _secret(text: str) -> str:
-    """One that was read from a file ends in a line break, and may start with a byte order mark."""
+    """Trim and check a secret. One from a file ends in a line break, and may start with a byte order mark."""
     text = text.removeprefix("\ufeff").strip()
     if len(text) < MIN_SECRET_CHARS or not (text.isascii() and text.isprintable()):
         raise ValueError(f"a secret is one line of at least {MIN_SECRET_CHARS} printable ASCII characters")

@@ -24,11 +24,11 @@ _KEYWORDS = """
     maxProperties minProperties dependentRequired dependentSchemas discriminator
 """
 _KNOWN = frozenset(_KEYWORDS.split())
-_SAY_WHAT_IS_ALLOWED = {"additionalProperties", "unevaluatedProperties", "allOf", "anyOf", "oneOf", "if"}
+_CONTROL_EXTRA_PROPERTIES = {"additionalProperties", "unevaluatedProperties", "allOf", "anyOf", "oneOf", "if"}
 
 
 def checked(given: Schema) -> Schema:
-    """The schema as callers get it. Raises ValueError, saying what is wrong and where."""
+    """Check a schema, and return it as callers get it. Raises ValueError, saying what is wrong and where."""
     try:
         # Before `plain`, which relies on each keyword having a value of its type.
         jsonschema_rs.meta.validate(given | {"$schema": "https://json-schema.org/draft/2020-12/schema"})
@@ -40,7 +40,7 @@ def checked(given: Schema) -> Schema:
     _check_keywords(schema)
     if schema["type"] != "object":
         raise ValueError('its type must be "object", with a property for each argument')
-    if not schema.keys() & _SAY_WHAT_IS_ALLOWED:
+    if not schema.keys() & _CONTROL_EXTRA_PROPERTIES:
         schema["additionalProperties"] = False
     if schema.get("additionalProperties") is False and "patternProperties" not in schema:
         for name in schema.get("required", ()):
@@ -53,13 +53,13 @@ def checked(given: Schema) -> Schema:
 
 
 def arguments_model(schema: Schema) -> type[RootModel[dict[str, Any]]]:
-    """Stands where a built-in tool has a dataclass, so that a hook's arguments are checked as well."""
+    """Build the counterpart of a built-in tool's dataclass, so that a hook's arguments are checked too."""
     validator, defaults = _validator(schema), _defaults(schema)
 
     class CustomArguments(RootModel[dict[str, Any]]):
         @field_validator("root")
         @classmethod
-        def _fit(cls, given: dict[str, Any]) -> dict[str, Any]:
+        def _validate(cls, given: dict[str, Any]) -> dict[str, Any]:
             # Rules judge the defaults too, and the order of names must not matter to an idempotency key.
             arguments = dict(sorted((copy.deepcopy(defaults) | given).items()))
             if faults := _faults(validator, arguments):
@@ -70,7 +70,7 @@ def arguments_model(schema: Schema) -> type[RootModel[dict[str, Any]]]:
 
 
 def _validator(schema: Schema) -> jsonschema_rs.Draft202012Validator:
-    # These patterns match in linear time, so no argument can hold up the event loop.
+    # These patterns match in linear time, so no argument can block the event loop.
     return jsonschema_rs.Draft202012Validator(
         schema, pattern_options=jsonschema_rs.RegexOptions(), mask="the value"
     )
@@ -85,7 +85,7 @@ def _defaults(schema: Schema) -> dict[str, Any]:
 
 
 def _check_keywords(schema: Any) -> None:
-    """JSON Schema ignores a keyword that it doesn't know, so a mistyped one would guard nothing."""
+    """Refuse unknown keywords. JSON Schema ignores them, so a mistyped one would guard nothing."""
     if not isinstance(schema, dict):
         return
     for keyword in schema:
@@ -109,18 +109,18 @@ def _faults(validator: jsonschema_rs.Draft202012Validator, arguments: Any) -> li
 
 
 def _described(error: jsonschema_rs.ValidationError) -> list[InitErrorDetails]:
-    """In the words that the built-in tools use, where they have any."""
-    place, kind = error.instance_path, error.kind.as_dict()
+    """Describe an error in the words that the built-in tools use, where they have any."""
+    path, kind = error.instance_path, error.kind.as_dict()
     if error.kind.name == "required":
-        return [_fault([*place, cast(str, kind["property"])], "Field required")]
+        return [_fault([*path, cast(str, kind["property"])], "Field required")]
     if error.kind.name == "additionalProperties":
-        return [_fault([*place, name], "Unknown field") for name in cast(list[str], kind["unexpected"])[:20]]
+        return [_fault([*path, name], "Unknown field") for name in cast(list[str], kind["unexpected"])[:20]]
     if error.kind.name == "enum":
         options = pydantic_core.to_json(kind["options"]).decode()
-        return [_fault(place or ["arguments"], f"the value is not one of {options}")]
-    return [_fault(place or ["arguments"], error.message)]
+        return [_fault(path or ["arguments"], f"the value is not one of {options}")]
+    return [_fault(path or ["arguments"], error.message)]
 
 
-def _fault(place: list[str | int], message: str) -> InitErrorDetails:
+def _fault(path: list[str | int], message: str) -> InitErrorDetails:
     kind = PydanticCustomError("schema", "{message}", {"message": message[:_MAX_FAULT_CHARS]})
-    return InitErrorDetails(type=kind, loc=tuple(place), input=None)
+    return InitErrorDetails(type=kind, loc=tuple(path), input=None)

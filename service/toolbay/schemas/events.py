@@ -117,14 +117,14 @@ class Verification(Output):
 
 
 def seal(fields: dict[str, Any]) -> tuple[str, str]:
-    """The line for all of an event's fields but `hash`, and that hash."""
+    """Serialise an event from all its fields but `hash`. Returns the line and that hash."""
     body = on_one_line(pydantic_core.to_json(fields, inf_nan_mode="null"))
     digest = hashlib.sha256(body).hexdigest()
     return f'{body[:-1].decode()}{_HASH_FIELD}{digest}"}}', digest
 
 
 def check(line: str, session_id: str, seq: int, previous_hash: str | None) -> str:
-    """The line's hash, if it is sound and belongs at this place. Otherwise raises ValueError."""
+    """Return a line's hash if it is intact and belongs at this position. Otherwise raise ValueError."""
     body, _, ending = line.rpartition(_HASH_FIELD)
     digest = hashlib.sha256(f"{body}}}".encode()).hexdigest()
     if ending != f'{digest}"}}':
@@ -149,7 +149,7 @@ class Clipper:
         self._left = max_chars
 
     def fields(self, values: dict[str, Any]) -> dict[str, Any]:
-        """Each field gets the whole allowance, so that a long one can't crowd out a short one."""
+        """Clip each field with the whole allowance, so that a long one can't crowd out a short one."""
         return {name: self.value(value) for name, value in values.items()}
 
     def value(self, value: Any) -> Any:
@@ -195,7 +195,7 @@ def thinned(result: Any) -> Any:
 
 
 def bounded(data: dict[str, Any], settings: JournalSettings, masker: Masker) -> dict[str, Any]:
-    """An event's data, masked and cut. A tool's typed result gets little room: it repeats the output."""
+    """Mask and cut an event's data. A tool's typed result gets little room: it repeats the output."""
     clipper = Clipper(settings.max_field_chars, masker)
     special: dict[str, Callable[[Any], Any]] = {
         "arguments": clipper.fields,

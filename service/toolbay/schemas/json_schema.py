@@ -14,46 +14,46 @@ Schema = dict[str, Any]
 
 MAX_SUBSCHEMAS = 5000
 
-_HOLD_ONE = frozenset(
+_TAKE_A_SCHEMA = frozenset(
     {"items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else"}
     | {"additionalItems", "unevaluatedItems", "unevaluatedProperties", "contentSchema"}
 )
-_HOLD_A_LIST = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
-_HOLD_A_MAP = frozenset({"properties", "patternProperties", "dependentSchemas"})
+_TAKE_A_LIST = frozenset({"allOf", "anyOf", "oneOf", "prefixItems"})
+_TAKE_A_MAP = frozenset({"properties", "patternProperties", "dependentSchemas"})
 _DROPPED = frozenset({"$ref", "$defs", "definitions", "$schema", "$id", "title"})
 _ANNOTATIONS = frozenset({"description", "default", "examples", "deprecated", "$comment"})
 
 
 def input_schema(tool: Tool[Any, Any]) -> Schema:
-    """Of the arguments. It is the caller's own copy."""
+    """Return a fresh copy of the schema of a tool's arguments."""
     if isinstance(tool, CustomTool):
         return copy.deepcopy(dict(tool.schema))
     return copy.deepcopy(_input_schema(cast(Hashable, tool.arguments)))
 
 
 def output_schema(tool: Tool[Any, Any]) -> Schema:
-    """Of the whole result, with this tool's `data`. It is the caller's own copy."""
+    """Return a fresh copy of the schema of the whole result, with this tool's `data`."""
     return copy.deepcopy(_output_schema(cast(Hashable, result_model(tool))))
 
 
 def map_subschemas(schema: Schema, change: Callable[[Any], Any]) -> Schema:
-    """A copy with `change` applied to each schema directly inside. Names and data are left alone."""
+    """Copy a schema, applying `change` to each schema directly inside. Names and data are left alone."""
     changed = dict(schema)
     for keyword, value in schema.items():
-        if keyword in _HOLD_ONE:
+        if keyword in _TAKE_A_SCHEMA:
             changed[keyword] = change(value)
-        elif keyword in _HOLD_A_LIST:
+        elif keyword in _TAKE_A_LIST:
             changed[keyword] = [change(one) for one in value]
-        elif keyword in _HOLD_A_MAP:
+        elif keyword in _TAKE_A_MAP:
             changed[keyword] = {name: change(one) for name, one in value.items()}
     return changed
 
 
 def plain(root: Schema) -> Schema:
-    """Write out each `$ref`. Raises ValueError for one that is remote, leads nowhere or is recursive."""
+    """Inline each `$ref`. Raises ValueError for one that is remote, dangling or recursive."""
     count = 0
 
-    def write_out(schema: Any, inside: tuple[str, ...]) -> Any:
+    def inline(schema: Any, inside: tuple[str, ...]) -> Any:
         nonlocal count
         if (count := count + 1) > MAX_SUBSCHEMAS:
             raise ValueError(f"with each $ref written out it has more than {MAX_SUBSCHEMAS} parts")
@@ -62,17 +62,17 @@ def plain(root: Schema) -> Schema:
         if "$dynamicRef" in schema:
             raise ValueError("$dynamicRef is not supported")
         own = {keyword: value for keyword, value in schema.items() if keyword not in _DROPPED}
-        own = map_subschemas(own, lambda one: write_out(one, inside))
+        own = map_subschemas(own, lambda one: inline(one, inside))
         if (ref := schema.get("$ref")) is None:
             return own
         if ref in inside:
             raise ValueError(f"the $ref {ref} is recursive, which model APIs don't all take")
-        target = write_out(_follow(root, ref), (*inside, ref))
+        target = inline(_follow(root, ref), (*inside, ref))
         if isinstance(target, dict) and own.keys() <= _ANNOTATIONS:
             return target | own
         return own | {"allOf": [target, *own.get("allOf", ())]}
 
-    return cast(Schema, write_out(root, ()))
+    return cast(Schema, inline(root, ()))
 
 
 def _follow(root: Schema, ref: str) -> Any:

@@ -47,7 +47,7 @@ class PreviewPage(Page):
 
 @dataclass(frozen=True, kw_only=True)
 class PreviewRecord:
-    """The URL is not stored. It follows from this and the signing key."""
+    """A preview's row. The URL is not stored: it is derived from this and the signing key."""
 
     id: str
     session_id: str

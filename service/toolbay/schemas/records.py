@@ -14,7 +14,7 @@ from toolbay.schemas.sessions import SessionSpec, SessionState
 
 @dataclass(kw_only=True)
 class SessionRecord:
-    """It outlives its session for as long as the journal does."""
+    """A session's row. It outlives the session for as long as the journal does."""
 
     id: str
     tenant: str
@@ -22,13 +22,13 @@ class SessionRecord:
     backend: str
     sandbox: SandboxId
     owner: str | None = None
-    """The replica that holds it, or last did. None in a store that is not shared."""
+    """The replica that owns it, or last did. None in a store that is not shared."""
     spec: SessionSpec
     secrets: bytes | None
     """Sealed by the vault."""
     cwd: str
     boot_id: str | None = None
-    """Of the agent that last answered."""
+    """The boot id of the sandbox agent that last answered."""
     reason: str | None = None
     """Why the sandbox is not running."""
     notice: str | None = None
@@ -97,7 +97,7 @@ class IdempotencyRecord:
     fingerprint: str
     call_id: str | None = None
     boot_id: str | None = None
-    """Of the agent to which the call may have been sent."""
+    """The boot id of the sandbox agent to which the call may have been sent."""
     created_at: datetime = field(default_factory=now)
     result: bytes | None = None
     """Sealed by the vault."""

@@ -97,5 +97,5 @@ def _result_model(name: str, data: Any) -> type[ToolResult]:
 
 
 def result_model(tool: Tool[Any, Any]) -> type[ToolResult]:
-    """ToolResult with this tool's type of `data`."""
+    """Build the ToolResult model that has this tool's type of `data`."""
     return _result_model(tool.name, cast(Any, tool.data))

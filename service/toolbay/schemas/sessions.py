@@ -22,7 +22,7 @@ _MAX_ENV_BYTES = 512 * 1024
 _MAX_VARIABLE_BYTES = 128 * 1024 - 2
 
 
-def _usable_workspace(path: str) -> str:
+def _check_workspace(path: str) -> str:
     path = posixpath.normpath("/" + path.lstrip("/"))
     for reserved in (TOOLBAY_DIR, "/proc", "/sys", "/dev"):
         if is_under(path, reserved):
@@ -30,7 +30,7 @@ def _usable_workspace(path: str) -> str:
     return path
 
 
-def _passable_to_a_program(env: dict[str, str]) -> dict[str, str]:
+def _check_env_size(env: dict[str, str]) -> dict[str, str]:
     sizes = {name: len(name.encode()) + len(value.encode()) for name, value in env.items()}
     for name, size in sizes.items():
         if size > _MAX_VARIABLE_BYTES:
@@ -44,15 +44,15 @@ Name = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^=\x00]+$"
 Environment = Annotated[
     dict[Name, Annotated[str, Field(pattern=NO_NUL)]],
     Field(max_length=1024),
-    AfterValidator(_passable_to_a_program),
+    AfterValidator(_check_env_size),
 ]
 Secrets = Annotated[
     dict[Name, Annotated[str, Field(min_length=MIN_SECRET_CHARS, max_length=16384, pattern=NO_NUL)]],
     Field(max_length=64),
-    AfterValidator(_passable_to_a_program),
+    AfterValidator(_check_env_size),
 ]
 Labels = Annotated[dict[Name, Annotated[str, Field(max_length=1024, pattern=NO_NUL)]], Field(max_length=64)]
-Workspace = Annotated[str, Field(max_length=1024, pattern=r"^/[^\x00]*$"), AfterValidator(_usable_workspace)]
+Workspace = Annotated[str, Field(max_length=1024, pattern=r"^/[^\x00]*$"), AfterValidator(_check_workspace)]
 ImageName = Annotated[str, Field(max_length=512, pattern=r"^[A-Za-z0-9\[][A-Za-z0-9_.:/@\[\]-]*$")]
 UserName = Annotated[str, Field(max_length=128, pattern=r"^[A-Za-z0-9_][A-Za-z0-9_.-]*(:[A-Za-z0-9_.-]+)?$")]
 

@@ -100,6 +100,6 @@ class SnapshotRecord:
 
 @dataclass
 class DeletedSnapshot:
-    """Proof for the sweep that a snapshot's files may go."""
+    """A tombstone, which tells the sweep that a snapshot's files may be removed."""
 
     key: SnapshotKey

@@ -1,4 +1,4 @@
-"""The kinds of tool that the agent does not define."""
+"""The kinds of tool that the sandbox agent does not define, and the validation of arguments."""
 
 import itertools
 from collections.abc import Callable, Mapping
@@ -34,7 +34,7 @@ class CustomTool(ServiceTool[Any, CustomData]):
 
     schema: Mapping[str, Any]
     command: CommandArguments | None
-    """What the agent is sent for a `shell` tool, but for the arguments. Any other has a handler."""
+    """What the sandbox agent is sent for a `shell` tool, except the arguments. Others have a handler."""
 
 
 def parse_arguments(tool: Tool[Any, Any], given: Any, place: tuple[str, ...] = ()) -> Any:
@@ -69,7 +69,7 @@ def _faults(error: ValidationError, place: tuple[str, ...]) -> list[dict[str, An
 
 
 def _sample(value: Any, left: list[int]) -> Any:
-    """The first values, in the order of the text. `left` holds how many may still be taken."""
+    """Copy the first values, in the order of the text. `left` counts how many may still be taken."""
     left[0] -= 1
     if isinstance(value, dict):
         return {

@@ -1,4 +1,4 @@
-"""The `[docker]` table of the configuration."""
+"""The `[docker]` and `[kubernetes]` tables of the configuration."""
 
 from pathlib import Path
 from typing import Literal

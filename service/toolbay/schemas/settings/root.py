@@ -126,7 +126,7 @@ class Settings(BaseSettings, EgressSettings):
 
     @field_validator("data_dir", "tls_certificate", "tls_key", mode="before")
     @classmethod
-    def _anchor(cls, path: Any) -> Any:
+    def _make_absolute(cls, path: Any) -> Any:
         return os.path.abspath(os.path.expanduser(path)) if isinstance(path, str | Path) else path
 
     @field_validator("api_key")
@@ -170,7 +170,7 @@ def load_settings(config: Path | None, flags: dict[str, Any]) -> Settings:
 
 
 def unknown_variables() -> Iterator[str]:
-    """A warning for each `TOOLBAY_*` variable that sets nothing."""
+    """Yield a warning for each `TOOLBAY_*` variable that sets nothing."""
     for variable in os.environ:
         name = variable.removeprefix(ENV_PREFIX).lower().partition("__")[0]
         if variable.startswith(ENV_PREFIX) and name not in {*Settings.model_fields, *_OTHER_VARIABLES}:

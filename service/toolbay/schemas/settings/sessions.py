@@ -1,4 +1,4 @@
-"""How long things last."""
+"""The settings for sessions: lifetimes, disk, pools, capacity and journals."""
 
 from datetime import datetime, timedelta
 from typing import Annotated
@@ -44,7 +44,7 @@ class Lifetimes(Input):
         return asked_s or self.idle_timeout_s
 
     def check_retention(self, asked_s: float | None) -> None:
-        """Refuses instead of shortening, so that nothing goes sooner than its caller was told."""
+        """Refuse a retention over the cap. Shortening it would delete sooner than the caller was told."""
         if asked_s and self.stopped_retention_s and asked_s > self.stopped_retention_s:
             raise Problem(
                 Code.NOT_ALLOWED,
@@ -52,11 +52,11 @@ class Lifetimes(Input):
             )
 
     def retention(self, asked_s: float | None) -> float | None:
-        """The retention that applies. The operator may have lowered the cap since it was asked for."""
+        """Return the retention that applies. The operator may have lowered the cap since it was asked for."""
         return min(filter(None, (asked_s, self.stopped_retention_s)), default=None)
 
     def end(self, created_at: datetime, asked_s: float | None) -> datetime | None:
-        """When a session ends that asks now for this much more time."""
+        """Work out when a session ends if it asks now for this much more time."""
         starts = ((now(), asked_s), (created_at, self.max_lifetime_s))
         return min((start + timedelta(seconds=seconds) for start, seconds in starts if seconds), default=None)
 

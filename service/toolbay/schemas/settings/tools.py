@@ -124,7 +124,7 @@ def _check_variables(command: str, arguments: list[str]) -> None:
             raise ValueError(f"the command uses ${variable}, but it gets {', '.join(owners) or 'none'}")
 
 
-def _named_well(tools: dict[str, CustomToolSettings]) -> dict[str, CustomToolSettings]:
+def _check_names(tools: dict[str, CustomToolSettings]) -> dict[str, CustomToolSettings]:
     for name in tools:
         if not _NAME.fullmatch(name):
             raise ValueError(
@@ -136,7 +136,7 @@ def _named_well(tools: dict[str, CustomToolSettings]) -> dict[str, CustomToolSet
 
 
 CustomTools = Annotated[
-    dict[str, CustomToolSettings], Field(max_length=MAX_TOOLS), AfterValidator(_named_well)
+    dict[str, CustomToolSettings], Field(max_length=MAX_TOOLS), AfterValidator(_check_names)
 ]
 
 
