@@ -32,7 +32,7 @@ class Database:
 
     def __init__(self, engine: Engine, name: str) -> None:
         self.name = name
-        """For messages. It holds no password."""
+        """For messages. It contains no password."""
         self.dialect = engine.dialect.name
         self.room = Room.EVERYTHING
         """What it had space for when it last looked."""
@@ -88,7 +88,7 @@ class Database:
         return None
 
     async def execute(self, *changes: Change, is_synced: bool = True) -> int:
-        """All of them, or none. Returns the number of rows changed."""
+        """Apply the changes in one transaction. Returns the number of rows changed."""
         return await self.transact(
             lambda transaction: sum(transaction.execute(change).rowcount for change in changes),
             is_small=are_small(changes),
@@ -99,20 +99,20 @@ class Database:
         return await self.run(lambda connection: list(connection.execute(statement).mappings()))
 
     async def get_or_set(self, name: str, first_value: str) -> str:
-        """A value that is set once for this database."""
+        """Return a value that is set once for this database, storing `first_value` if there is none."""
 
-        def settle(connection: Connection) -> str:
+        def read_or_insert(connection: Connection) -> str:
             self.exclude_others(connection)
             value = connection.scalar(select(facts.c.value).where(facts.c.name == name))
             if value is None:
                 connection.execute(insert(facts).values(name=name, value=first_value))
             return str(value or first_value)
 
-        return await self.run(settle, is_synced=True)
+        return await self.run(read_or_insert, is_synced=True)
 
     async def check(self) -> None:
         """Raise a Problem unless the store takes every kind of write."""
-        await self._review_room()
+        await self._update_room()
         await self.require_room(Room.EVERYTHING)
         if self._has_failed:
             await self.execute(update(facts).where(facts.c.name == "instance").values(value=facts.c.value))
@@ -121,7 +121,7 @@ class Database:
 
     async def require_room(self, room: Room) -> None:
         if self.room < room:
-            await self._review_room()
+            await self._update_room()
         if self.room < room:
             raise Problem(
                 Code.STORE_UNAVAILABLE,
@@ -135,13 +135,13 @@ class Database:
         self._thread.shutdown()
 
     def exclude_others(self, connection: Connection) -> None:
-        """Wait for any other process that is setting this database up, and hold it off until the commit."""
+        """Wait for any other process that is setting this database up, and lock it out until the commit."""
 
-    async def _review_room(self) -> None:
+    async def _update_room(self) -> None:
         """Bring `room` up to date, where the store's disk is the service's own."""
 
     def _is_outage(self, error: DBAPIError) -> bool:
-        """Any other error is a bug."""
+        """Whether an error means an outage. Any other is a bug."""
         raise NotImplementedError
 
     def _public_cause(self, error: DBAPIError) -> str:

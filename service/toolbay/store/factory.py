@@ -10,7 +10,7 @@ from toolbay.store.sqlite import SqliteDatabase
 
 
 async def open_store(settings: Settings, stack: contextlib.AsyncExitStack) -> tuple[Database, str, Cluster]:
-    """The database, its instance's id, and whoever else uses it."""
+    """Open the store. Returns the database, its instance's id, and the cluster that shares it."""
     replica_id = new_replica_id()
     if settings.database_url is None:
         file = SqliteDatabase(settings.data_dir)

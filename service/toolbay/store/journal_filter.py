@@ -27,7 +27,7 @@ _APPROVAL = re.compile(r'\{"approval_id":"(\w{1,64})"(?:,"state":"([a-z]{1,16})"
 
 @dataclass
 class _Prefix:
-    """The start of a journal, as far as it is known to hold nothing that is withheld from a reader."""
+    """The start of a journal, as far as it is known to contain nothing that is withheld from a reader."""
 
     last_seq: int = 0
     is_final: bool = False
@@ -43,7 +43,7 @@ class _Prefix:
 
 
 class JournalFilter:
-    """Every hash from a withheld event on could confirm a guess at its contents, so those go too."""
+    """Withholds events from a reader, and every hash from there on, which could confirm a guess at one."""
 
     def __init__(self, reader: JournalReader) -> None:
         self._reader = reader
@@ -64,13 +64,13 @@ class JournalFilter:
     async def lines(
         self, session_id: str, lines: AsyncIterator[Line], visibility: Callable[[], Visibility]
     ) -> AsyncIterator[Line]:
-        """`visibility` is asked for each line, since a stream outlasts a change of policy."""
+        """Filter a stream. `visibility` is called for each line, since the policy may change meanwhile."""
         async for line in lines:
             yield await self.line(session_id, line, visibility())
             del line  # It may be large, and the next may be long in coming.
 
     async def verify(self, session_id: str, visibility: Visibility) -> Verification:
-        """Check the stored lines, whoever asks."""
+        """Verify the stored lines for any reader. The head hash is left out if an event is withheld."""
         found = await self._reader.verify(session_id)
         if visibility.is_total or await self._is_whole_up_to(session_id, found.events, visibility):
             return found
@@ -102,7 +102,7 @@ class JournalFilter:
         return prefix.last_seq >= seq
 
     def _prefix(self, session_id: str, visibility: Visibility) -> _Prefix:
-        """The latest are remembered, or each page of a journal would read all that came before it."""
+        """Get a reader's cached prefix. Without the cache, each page would read all the pages before it."""
         key = session_id, visibility
         prefix = self._prefixes[key] = self._prefixes.pop(key, _Prefix())
         if len(self._prefixes) > _MAX_PREFIXES:
@@ -111,7 +111,7 @@ class JournalFilter:
 
 
 def _envelope(text: str) -> dict[str, Any]:
-    """The fields before `data`. Inside a string the quotes of that name would be escaped."""
+    """Parse the fields before `data`. Inside a string the quotes of that name would be escaped."""
     return dict(json.loads(text[: text.index(_DATA)] + "}"))
 
 
@@ -131,7 +131,7 @@ def _withheld(envelope: dict[str, Any], text: str) -> str:
 
 
 def _outcome(kind: str, text: str) -> dict[str, Any]:
-    """How a call went, without its contents. Data that a hook has reshaped gives nothing."""
+    """Extract how a call went, without its contents. Data that a hook has reshaped gives nothing."""
     start = text.index(_DATA) + len(_DATA)
     if kind == EventType.CALL_FINISHED and (found := _FINISHED.match(text, start)):
         outcome = {"ok": found[1] == "true", "error": found[2] and {"code": found[2]}}

@@ -26,7 +26,7 @@ MAX_PAGE_CHARS = 4 * 1024 * 1024
 _ROWS_AT_FIRST, _ROWS_AT_ONCE = 3, 16
 """PostgreSQL sends all that a query finds, wanted or not, and one event may take megabytes."""
 _LINES_PER_PAUSE = 32
-_SPARED_BYTES = MAX_BUFFERED_BYTES // 2
+_HEADROOM_BYTES = MAX_BUFFERED_BYTES // 2
 """Streams wait with large events until this much of the tenant's memory is free, so that its calls go on."""
 _ROOM_POLL_S = 0.25
 _LINES = (
@@ -47,7 +47,7 @@ class Line(NamedTuple):
     text: str
 
 
-_News = tuple[list[Line], bool, bool]
+_Update = tuple[list[Line], bool, bool]
 """A page, whether there is more, and whether the session has been deleted."""
 
 
@@ -55,13 +55,13 @@ class JournalReader:
     def __init__(self, database: Database, writer: JournalWriter) -> None:
         self._database = database
         self._writer = writer
-        self._last_news: tuple[object, _News] | None = None
+        self._last_update: tuple[object, _Update] | None = None
 
     async def page(
         self, session_id: str, after: int, limit: int = MAX_PAGE_ITEMS, max_chars: int = MAX_PAGE_CHARS
     ) -> tuple[list[Line], bool]:
-        """The events after a place, and whether there are more. A page of large events is shorter."""
-        async with _turn_to_read():
+        """Read the events after `after`, and whether there are more. A page of large events is shorter."""
+        async with _read_lock():
             return await self._database.run(partial(_read, session_id, after, limit, max_chars))
 
     async def length(self, session_id: str) -> int:
@@ -69,7 +69,7 @@ class JournalReader:
         return int(rows[0]["journal_seq"]) if rows else 0
 
     async def approved_for_others(self, session_id: str, key_id: str) -> set[str]:
-        """The ids of the calls that other keys made with an approval."""
+        """Find the ids of the calls that other keys made with an approval."""
         rows = await self._database.fetch(
             select(approvals.c.call_id).where(
                 approvals.c.session_id == session_id,
@@ -83,29 +83,29 @@ class JournalReader:
         return self._stream(session_id, after, is_following=False)
 
     def follow(self, session_id: str, after: int) -> AsyncIterator[Line]:
-        """Past events and then new ones, until the session has been deleted."""
+        """Yield past events and then new ones, until the session has been deleted."""
         return self._stream(session_id, after, is_following=True)
 
     async def _stream(self, session_id: str, after: int, *, is_following: bool) -> AsyncIterator[Line]:
-        """What has been read counts toward the tenant's memory until it has been taken."""
+        """Yield lines page by page. A page counts toward the tenant's memory until it is consumed."""
         buffers = request_buffers.get(None)
         while True:
             # Taken before the reading, so that no commit can fall between the two.
             grown = self._writer.growth(session_id)
-            lines, more, has_ended = await self._news(session_id, after, grown if is_following else None)
+            lines, more, has_ended = await self._poll(session_id, after, grown if is_following else None)
             size = sum(sys.getsizeof(line.text) for line in lines)
-            if buffers and size > 2 * SLICE and not buffers.has_room(_SPARED_BYTES):
+            if buffers and size > 2 * SLICE and not buffers.has_room(_HEADROOM_BYTES):
                 del lines
-                while not buffers.has_room(_SPARED_BYTES):  # noqa: ASYNC110
+                while not buffers.has_room(_HEADROOM_BYTES):  # noqa: ASYNC110
                     await asyncio.sleep(_ROOM_POLL_S)
                 continue
             if buffers:
                 buffers.add(size)
-            for place in range(len(lines)):
-                if place % _LINES_PER_PAUSE == _LINES_PER_PAUSE - 1:
+            for index in range(len(lines)):
+                if index % _LINES_PER_PAUSE == _LINES_PER_PAUSE - 1:
                     await pause()
-                yield lines[place]
-                after = lines[place].seq
+                yield lines[index]
+                after = lines[index].seq
             del lines
             if buffers:
                 buffers.add(-size)
@@ -114,22 +114,22 @@ class JournalReader:
                     return
                 await grown.wait()
 
-    async def _news(self, session_id: str, after: int, grown: asyncio.Event | None) -> _News:
-        """The followers of a journal wake together and ask the same, so the last answer is kept for them."""
+    async def _poll(self, session_id: str, after: int, grown: asyncio.Event | None) -> _Update:
+        """Read the next page. Followers wake together and ask the same, so the last answer is cached."""
 
-        def read(connection: Connection) -> _News:
+        def read(connection: Connection) -> _Update:
             state = connection.scalar(select(sessions.c.state).where(sessions.c.id == session_id))
             lines, more = _read(session_id, after, MAX_PAGE_ITEMS, SLICE, connection)
             return lines, more, state in (None, "deleted")
 
-        async with _turn_to_read():
+        async with _read_lock():
             await pause()
             if grown is None:
                 return await self._database.run(read)
             asked = weakref.ref(grown), after
-            if self._last_news is None or self._last_news[0] != asked:
-                self._last_news = asked, await self._database.run(read)
-            return self._last_news[1]
+            if self._last_update is None or self._last_update[0] != asked:
+                self._last_update = asked, await self._database.run(read)
+            return self._last_update[1]
 
     async def verify(self, session_id: str) -> Verification:
         (head,) = await self._database.fetch(
@@ -150,7 +150,7 @@ class JournalReader:
         return Verification(valid=fault is None, events=count, head_hash=digest, fault=fault)
 
     async def unfinished(self, session_id: str, call_id: str) -> dict[str, Any] | None:
-        """The event that started a call, if none has finished it."""
+        """Find the event that started a call, if none has finished it."""
         statement = select(events.c.session_id, events.c.line).where(events.c.call_id == call_id)
         rows = await self._database.fetch(statement)
         found = {
@@ -162,7 +162,7 @@ class JournalReader:
         return None if EventType.CALL_FINISHED in found else found.get(EventType.CALL_STARTED)
 
 
-def _turn_to_read() -> contextlib.AbstractAsyncContextManager[Any]:
+def _read_lock() -> contextlib.AbstractAsyncContextManager[Any]:
     buffers = request_buffers.get(None)
     return buffers.account.reading if buffers else contextlib.nullcontext()
 
@@ -187,7 +187,7 @@ def _read(
 
 
 async def purge_journals(database: Database, deleted_before: datetime, sandboxes: Container[str]) -> None:
-    """The record goes last, so that a crash loses track of nothing.
+    """Delete expired journals. A session's record goes last, so that a crash loses track of nothing.
 
     A session stays while it has one of `sandboxes`: its record is the proof that this may be removed.
     """
@@ -202,7 +202,7 @@ async def purge_journals(database: Database, deleted_before: datetime, sandboxes
 
 
 async def delete_events(database: Database, session_id: str) -> None:
-    """In small transactions, so that calls are not held up."""
+    """Delete a session's events and approvals in small transactions, so that calls are not delayed."""
     own = events.c.session_id == session_id
     oldest = select(events.c.seq).where(own).order_by(events.c.seq).limit(_EVENTS_AT_ONCE)
 

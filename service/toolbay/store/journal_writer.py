@@ -25,7 +25,7 @@ _SHARE_BYTES = 1024 * 1024
 _WITHHELD = {"withheld": "A persist hook failed."}
 
 _SYNCED_EVENTS = ("session.", "snapshot.")
-"""These are committed with the records of what exists, which a power cut must not take back."""
+"""These are committed with the records of what exists, which a power cut must not undo."""
 
 SESSION_COLUMNS = (
     "cwd",
@@ -93,22 +93,22 @@ class JournalWriter:
         self._growth: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
 
     def append(self, entry: Entry) -> asyncio.Future[None]:
-        """Done once the entry is committed. Entries keep their order, and a cancelled wait stops none."""
+        """Queue an entry, in order. The future ends at its commit, which a cancelled wait doesn't stop."""
         before = self._last_hooked.get(entry.session_id)
         if before is None and not self._hooks.of("persist", entry.tool):
             return self._enqueue(entry)
         stored: asyncio.Future[asyncio.Future[None]] = asyncio.get_running_loop().create_future()
-        self._last_hooked[entry.session_id] = asyncio.create_task(self._pass_hooks(entry, before, stored))
+        self._last_hooked[entry.session_id] = asyncio.create_task(self._run_hooks(entry, before, stored))
         return asyncio.shield(_quiet(asyncio.create_task(_unwrap(stored))))
 
     def refuse(self, problem: Problem) -> asyncio.Future[None]:
-        """What `append` gives for an entry that can't be stored."""
+        """Return a failed future, as `append` would for an entry that can't be stored."""
         refused = _quiet(asyncio.get_running_loop().create_future())
         refused.set_exception(problem)
         return refused
 
     def growth(self, session_id: str) -> asyncio.Event:
-        """Set by the next commit to this journal."""
+        """Return an event that the next commit to this journal sets."""
         return self._growth.setdefault(session_id, asyncio.Event())
 
     async def close(self) -> None:
@@ -117,7 +117,7 @@ class JournalWriter:
             await asyncio.wait(tasks)
             self._flush()
 
-    async def _pass_hooks(
+    async def _run_hooks(
         self, entry: Entry, before: asyncio.Task[None] | None, stored: asyncio.Future[asyncio.Future[None]]
     ) -> None:
         try:
@@ -169,7 +169,7 @@ class JournalWriter:
                 partial(_write, batch), is_small=False, is_synced=_needs_sync(batch)
             )
         except Exception as error:
-            # In an outage the commit may have gone through unheard, and must not be repeated.
+            # In an outage the commit may have gone through unacknowledged, and must not be repeated.
             outage = (
                 error.detail if isinstance(error, Problem) and error.has(Code.STORE_UNAVAILABLE) else None
             )
@@ -187,9 +187,9 @@ class JournalWriter:
         for (entry, done), line in zip(batch, lines, strict=True):
             if not done.cancelled():
                 done.set_result(None)
-            self._announce(entry, line)
+            self._notify(entry, line)
 
-    def _announce(self, entry: Entry, line: str) -> None:
+    def _notify(self, entry: Entry, line: str) -> None:
         if grown := self._growth.pop(entry.session_id, None):
             grown.set()
         self._hooks.observe(
@@ -202,7 +202,7 @@ def _needs_sync(batch: _Batch) -> bool:
 
 
 def _fair_share(waiting: _Batch) -> tuple[_Batch, _Batch]:
-    """The entries for the next commit, and the rest. Others wait for a tenant's large ones one at a time."""
+    """Split off the next commit's entries. Other tenants wait for only one large entry at a time."""
     taken: _Batch = []
     rest: _Batch = []
     sizes: Counter[str] = Counter()
@@ -242,6 +242,6 @@ async def _unwrap(stored: asyncio.Future[asyncio.Future[None]]) -> None:
 
 
 def _quiet(future: asyncio.Future[None]) -> asyncio.Future[None]:
-    """The store has logged any failure, so one that nobody awaits needs no second report."""
+    """Mark any failure as retrieved. The store has logged it, so asyncio need not report it again."""
     future.add_done_callback(lambda done: done.cancelled() or done.exception())
     return future

@@ -1,4 +1,4 @@
-"""A replica's lease, locks and news, all on one connection of its own.
+"""A replica's lease, locks and notifications, all on one connection of its own.
 
 The lease is an advisory lock, so it ends with the connection: at once when the process dies, and after
 `lease_s` of silence when it freezes or is cut off. The replica gives up its sessions before that.
@@ -25,15 +25,15 @@ from toolbay.store.postgres import PostgresDatabase
 
 logger = logging.getLogger(__name__)
 
-_NEWS_S = 0.1
-"""How late a change is heard of, unless a request asks sooner."""
-_BEAT_S = 1.0
+_POLL_S = 0.1
+"""How often changes are picked up, unless a request asks sooner."""
+_HEARTBEAT_S = 1.0
 _REJOIN_S = 0.5
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.001, 0.05
 _FAILURES = (psycopg.Error, TimeoutError, Problem)
 
-_ENTER = "INSERT INTO replicas (id, lease, url) VALUES (%s, %s, %s) ON CONFLICT (id) DO NOTHING"
-_BURY = "DELETE FROM replicas WHERE CASE WHEN id = %s THEN false ELSE pg_try_advisory_xact_lock(lease) END"
+_REGISTER = "INSERT INTO replicas (id, lease, url) VALUES (%s, %s, %s) ON CONFLICT (id) DO NOTHING"
+_REAP = "DELETE FROM replicas WHERE CASE WHEN id = %s THEN false ELSE pg_try_advisory_xact_lock(lease) END"
 
 Connection = psycopg.AsyncConnection[Any]
 
@@ -66,32 +66,32 @@ class Membership(Cluster):
             await self._apply_changes()
         except _FAILURES as error:
             raise StartupError(f"Can't take a lease in {self._database.name}: {cause_of(error)}.") from None
-        self._tasks.spawn(self._stay())
+        self._tasks.spawn(self._keep_lease())
 
     async def leave(self) -> None:
         await self._tasks.close()
         await self._disconnect()
 
     def watch(self, table: str, reload: Reload) -> None:
-        """Tables are reloaded in the order in which they are watched. No change since `join` is missed."""
+        """Reload a table when it changes, in the order of these calls. No change since `join` is missed."""
         self._reloads[table] = reload
 
     async def advertise(self, url: str | None) -> None:
         self.url = url
-        await self._ask(self._connection, "UPDATE replicas SET url = %s WHERE id = %s", url, self.id)
+        await self._sql(self._connection, "UPDATE replicas SET url = %s WHERE id = %s", url, self.id)
 
     def own_address(self) -> str:
-        """That from which the database is reached, and so very likely the one that other replicas reach."""
+        """Return the address that reaches the database, which other replicas can very likely reach too."""
         assert self._connection is not None
-        with socket.socket(fileno=socket.dup(self._connection.fileno())) as link:
-            return "127.0.0.1" if link.family == socket.AF_UNIX else str(link.getsockname()[0])
+        with socket.socket(fileno=socket.dup(self._connection.fileno())) as sock:
+            return "127.0.0.1" if sock.family == socket.AF_UNIX else str(sock.getsockname()[0])
 
     async def bury_the_dead(self) -> None:
-        await self._ask(self._connection, _BURY, self.id)
+        await self._sql(self._connection, _REAP, self.id)
 
     def require_lease(self) -> None:
         if self._connection is None or time.monotonic() - self._heard_at > self.lease_s * 2 / 3:
-            raise _cut_off()
+            raise _disconnected()
 
     async def catch_up(self) -> None:
         self.require_lease()
@@ -99,17 +99,17 @@ class Membership(Cluster):
             self._caught_up = asyncio.get_running_loop().create_future()
             self._wanted.set()
         if not await asyncio.shield(self._caught_up):
-            raise _cut_off()
+            raise _disconnected()
 
     @contextlib.asynccontextmanager
     async def lock(self, name: str) -> AsyncIterator[None]:
-        """It is tried, not waited for, since the connection has to go on beating."""
+        """Take an advisory lock. It is polled for, since the connection must go on sending heartbeats."""
         # Negative, so that it is no lease.
         number = -1 - (int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) >> 1)
         async with self._locks.setdefault(name, asyncio.Lock()):
             connection, pause_s = self._connection, _FIRST_PAUSE_S
             try:
-                while not (await self._ask(connection, "SELECT pg_try_advisory_lock(%s)", number))[0][0]:  # noqa: ASYNC110
+                while not (await self._sql(connection, "SELECT pg_try_advisory_lock(%s)", number))[0][0]:  # noqa: ASYNC110
                     await asyncio.sleep(random.uniform(0, pause_s := min(2 * pause_s, _LONGEST_PAUSE_S)))
                 await self.catch_up()
                 yield
@@ -120,20 +120,20 @@ class Membership(Cluster):
                 raise
             finally:
                 with contextlib.suppress(Problem):
-                    await self._ask(connection, "SELECT pg_advisory_unlock(%s)", number)
+                    await self._sql(connection, "SELECT pg_advisory_unlock(%s)", number)
 
-    async def _ask(self, connection: Connection | None, sql: str, *values: object) -> list[Any]:
-        """Queries run in the order in which they are asked, also if the asker is cancelled."""
+    async def _sql(self, connection: Connection | None, sql: str, *values: object) -> list[Any]:
+        """Run a query. Queries run in the order in which they are made, even if the caller is cancelled."""
 
         async def query() -> list[Any]:
             if connection is None:
-                raise _cut_off()
+                raise _disconnected()
             asked_at = time.monotonic()
             try:
                 cursor = await connection.execute(sql, values)
                 rows = await cursor.fetchall() if cursor.description else []
             except (psycopg.Error, OSError) as error:
-                raise _cut_off() from error
+                raise _disconnected() from error
             self._heard_at = max(self._heard_at, asked_at)
             return rows
 
@@ -143,15 +143,15 @@ class Membership(Cluster):
         connection = await psycopg.AsyncConnection.connect(self._database.conninfo, autocommit=True)
         lease = int(self.id, 16) + 1
         try:
-            connection.add_notify_handler(self._hear)
+            connection.add_notify_handler(self._on_notify)
             # Its own last connection may linger for a lease's time.
             async with asyncio.timeout(2 * self.lease_s):
                 await connection.execute(f"SET idle_session_timeout = {self._database.patience_ms}")
                 await connection.execute("SELECT pg_advisory_lock(%s)", [lease])
                 await connection.execute("LISTEN toolbay")
                 self._heard_at = time.monotonic()
-                await connection.execute(_ENTER, [self.id, lease, self.url])
-                await connection.execute(_BURY, [self.id])
+                await connection.execute(_REGISTER, [self.id, lease, self.url])
+                await connection.execute(_REAP, [self.id])
         except BaseException:
             await connection.close()
             raise
@@ -167,24 +167,24 @@ class Membership(Cluster):
             # Closing the descriptor would leave a query that waits on it waiting for ever.
             with (
                 contextlib.suppress(OSError, psycopg.Error),
-                socket.socket(fileno=socket.dup(connection.fileno())) as link,
+                socket.socket(fileno=socket.dup(connection.fileno())) as sock,
             ):
-                link.shutdown(socket.SHUT_RDWR)
+                sock.shutdown(socket.SHUT_RDWR)
             async with connection.lock:
                 await connection.close()
 
-    async def _stay(self) -> None:
+    async def _keep_lease(self) -> None:
         while True:
-            duties = [self._tasks.spawn(duty(), expected=_FAILURES) for duty in (self._beat, self._follow)]
-            failed, _ = await asyncio.wait(duties, return_when=asyncio.FIRST_COMPLETED)
+            tasks = [self._tasks.spawn(task(), expected=_FAILURES) for task in (self._beat, self._follow)]
+            failed, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             error = failed.pop().exception()
             cause = cause_of(error and (error.__cause__ or error))
             logger.error("This replica lost its lease", extra={"cause": cause})
-            for duty in duties:
-                duty.cancel()
+            for task in tasks:
+                task.cancel()
             await self._disconnect()
-            for give_up in self.on_loss:
-                await give_up()
+            for callback in self.on_loss:
+                await callback()
             while self._connection is None:
                 await asyncio.sleep(_REJOIN_S)
                 with contextlib.suppress(*_FAILURES):
@@ -195,29 +195,29 @@ class Membership(Cluster):
         while True:
             async with asyncio.timeout(self.lease_s / 2):
                 await self.bury_the_dead()
-            await asyncio.sleep(min(_BEAT_S, self.lease_s / 10))
+            await asyncio.sleep(min(_HEARTBEAT_S, self.lease_s / 10))
 
     async def _follow(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_NEWS_S):
+                async with asyncio.timeout(_POLL_S):
                     await self._wanted.wait()
             self._wanted.clear()
             caught_up, self._caught_up = self._caught_up, None
             has_succeeded = False
             try:
                 # PostgreSQL sends the notifications of every earlier commit before its answer.
-                await self._ask(self._connection, "SELECT 1")
+                await self._sql(self._connection, "SELECT 1")
                 await self._apply_changes()
                 has_succeeded = True
             finally:
                 if caught_up is not None:
                     caught_up.set_result(has_succeeded)
 
-    def _hear(self, notification: psycopg.Notify) -> None:
+    def _on_notify(self, notification: psycopg.Notify) -> None:
         origin, table, key = (*notification.payload.rsplit(" ", 2), "", "")[:3]
-        is_news = origin != f"toolbay-{self.id}" or table == "replicas"
-        if is_news and (keys := self._changed.setdefault(table, set())) is not None:
+        is_relevant = origin != f"toolbay-{self.id}" or table == "replicas"
+        if is_relevant and (keys := self._changed.setdefault(table, set())) is not None:
             keys.add(key)
 
     async def _apply_changes(self) -> None:
@@ -231,12 +231,12 @@ class Membership(Cluster):
             await reload(keys)
 
     async def _reload_replicas(self, _: object) -> None:
-        urls = dict(await self._ask(self._connection, "SELECT id, url FROM replicas WHERE id <> %s", self.id))
+        urls = dict(await self._sql(self._connection, "SELECT id, url FROM replicas WHERE id <> %s", self.id))
         departed, self.urls = self.urls.keys() - urls.keys(), urls
         for replica_id in departed:
-            for tell in self.on_departure:
-                tell(replica_id)
+            for callback in self.on_departure:
+                callback(replica_id)
 
 
-def _cut_off() -> Problem:
+def _disconnected() -> Problem:
     return Problem(Code.STORE_UNAVAILABLE, "This replica can't reach the database. Try again shortly.")

@@ -28,7 +28,7 @@ _OUTAGES = (
 
 
 class _Text(StrDumperUnknown):
-    """PostgreSQL has no NUL in text. Nothing that is stored has one either, but a name in a request may."""
+    """Replaces NUL, which PostgreSQL's text can't have. Nothing stored has one, but a requested name may."""
 
     def dump(self, obj: str) -> Any:
         return super().dump(obj.replace("\0", "\ufffd"))
@@ -39,10 +39,10 @@ class PostgresDatabase(Database):
         """`patience_s` is how long either side waits for the other when it has fallen silent."""
         self.patience_ms = round(patience_s * 1000)
         given = _parameters(url)
-        usual = {"connect_timeout": 5, "tcp_user_timeout": self.patience_ms, "keepalives_idle": 5}
+        defaults = {"connect_timeout": 5, "tcp_user_timeout": self.patience_ms, "keepalives_idle": 5}
         # The triggers pass the name on, so that a replica can tell its own changes.
         fixed = {"application_name": f"toolbay-{replica_id}", "client_encoding": "utf8"}
-        self.conninfo = make_conninfo("", **{**usual, **given, **fixed})
+        self.conninfo = make_conninfo("", **{**defaults, **given, **fixed})
         engine = create_engine(
             "postgresql+psycopg://",
             creator=self.new_connection,
@@ -55,7 +55,7 @@ class PostgresDatabase(Database):
         )
 
     def new_connection(self) -> psycopg.Connection[Any]:
-        """Raises StartupError if the database is not one that can be the store."""
+        """Open a connection. Raises StartupError if the database is not one that can be the store."""
         connection = psycopg.connect(self.conninfo)
         info = connection.info
         if (
@@ -76,23 +76,23 @@ class PostgresDatabase(Database):
         connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_SET_UP_LOCK})")
 
     def _transact(self, work: Callable[[Connection], T], is_synced: bool) -> T:
-        """Tries once more after a deadlock, or on a connection that was closed while it was idle."""
-        is_undone = False
+        """Run a transaction, retrying once after a deadlock or on a connection closed while it was idle."""
+        is_rolled_back = False
 
         def attempt(connection: Connection) -> T:
-            nonlocal is_undone
+            nonlocal is_rolled_back
             try:
                 return work(connection)
             except DBAPIError as error:
                 # Only here, before the commit, is it sure that nothing was stored.
                 is_deadlock = isinstance(error.orig, psycopg.errors.DeadlockDetected)
-                is_undone = is_deadlock or error.connection_invalidated
+                is_rolled_back = is_deadlock or error.connection_invalidated
                 raise
 
         try:
             return super()._transact(attempt, is_synced)
         except DBAPIError:
-            if not is_undone:
+            if not is_rolled_back:
                 raise
         return super()._transact(work, is_synced)
 
@@ -100,12 +100,12 @@ class PostgresDatabase(Database):
         return isinstance(error, OperationalError | InterfaceError) or isinstance(error.orig, _OUTAGES)
 
     def _public_cause(self, error: DBAPIError) -> str:
-        """The driver's own words name hosts and users."""
+        """Hide the cause, since the driver's message names hosts and users."""
         return "the server's log has the cause"
 
 
 def _parameters(url: str) -> dict[str, Any]:
-    """No message may quote the URL, and the driver's own would."""
+    """Parse the URL into libpq's parameters. No message may quote the URL, and the driver's own would."""
     try:
         given: dict[str, Any] = conninfo_to_dict(url.replace("postgresql+psycopg://", "postgresql://", 1))
     except (psycopg.Error, UnicodeError):

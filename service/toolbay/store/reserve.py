@@ -23,35 +23,35 @@ class Room(IntEnum):
 
 
 class Reserve:
-    """A file of no content that is given up when the disk is nearly full. Used on the store's thread."""
+    """A placeholder file that is released when the disk is nearly full. Used on the store's thread."""
 
     def __init__(self, database_path: Path) -> None:
         self.is_tight = False
-        """Whether the reserve has been given up."""
+        """Whether the reserve has been released."""
         self._database_path = database_path
         self._path = database_path.with_name(RESERVE_FILE)
 
     def review(self, driver: sqlite3.Connection) -> Room:
-        """Take or give up the reserve, and cap the database's growth, by the space that is free now."""
+        """Allocate or release the reserve, and cap the database's growth, by the space that is free now."""
 
         def pragma(text: str) -> int:
             return int(driver.execute(f"PRAGMA {text}").fetchone()[0])
 
         page_bytes, pages = pragma("page_size"), pragma("page_count")
         # These pages are in the log alone, and the next checkpoint needs space for them.
-        owed = max(pages * page_bytes - self._database_path.stat().st_size, 0)
+        pending = max(pages * page_bytes - self._database_path.stat().st_size, 0)
         disk = shutil.disk_usage(self._path.parent)
         size = min(disk.total // 8, _MAX_RESERVE_BYTES)
-        held = self._path.stat().st_size if self._path.exists() else 0
-        self.is_tight = disk.free + held - owed < 3 * size
-        if not self.is_tight and held < size:
-            self._take(size)
+        reserved = self._path.stat().st_size if self._path.exists() else 0
+        self.is_tight = disk.free + reserved - pending < 3 * size
+        if not self.is_tight and reserved < size:
+            self._allocate(size)
         elif self.is_tight:
             self._path.unlink(missing_ok=True)
-            if self._free_bytes() > owed:
+            if self._free_bytes() > pending:
                 pragma("wal_checkpoint(TRUNCATE)")
-                owed = 0
-        free = self._free_bytes() - owed
+                pending = 0
+        free = self._free_bytes() - pending
         # A transaction that fails at this cap leaves room for the next, which a full disk would not.
         pragma(f"max_page_count = {pages + max(free // 4 // page_bytes, _LEAST_GROWTH_PAGES)}")
         if free < size // 2:
@@ -63,7 +63,7 @@ class Reserve:
     def _free_bytes(self) -> int:
         return shutil.disk_usage(self._path.parent).free
 
-    def _take(self, size: int) -> None:
-        # macOS has no such call, and some file systems refuse it. The cap on growth holds there too.
+    def _allocate(self, size: int) -> None:
+        # macOS has no such call, and some file systems refuse it. The cap on growth applies there too.
         with contextlib.suppress(OSError, AttributeError), self._path.open("wb") as file:
             os.posix_fallocate(file.fileno(), 0, size)

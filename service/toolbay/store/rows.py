@@ -16,9 +16,9 @@ _VALUES_AT_ONCE = 1000
 
 
 class Rows(Generic[R]):
-    """A record is a dataclass or a model whose fields are named like columns.
+    """Loads and stores records: dataclasses or models whose fields are named like columns.
 
-    The methods that end in "ing" only build a statement, for a transaction that holds other changes too.
+    The methods that end in "ing" only build a statement, for a transaction that contains other changes too.
     """
 
     def __init__(self, database: Database, table: Table, kind: type[R]) -> None:
@@ -35,18 +35,18 @@ class Rows(Generic[R]):
         self._updates: dict[tuple[str, ...], Prepared] = {}
 
     async def load(self, *where: ColumnElement[bool], limit: int | None = None) -> list[R]:
-        """In the order of the primary key."""
+        """Load the matching rows, in the order of the primary key."""
         statement = select(self._table).where(*where).order_by(*self._table.primary_key).limit(limit)
         return await self._database.run(
-            lambda link: [
-                self._adapter.validate_python(dict(row)) for row in link.execute(statement).mappings()
+            lambda connection: [
+                self._adapter.validate_python(dict(row)) for row in connection.execute(statement).mappings()
             ]
         )
 
     async def load_each(
         self, column: ColumnElement[str], values: Collection[str] | None, *where: ColumnElement[bool]
     ) -> list[R]:
-        """The rows that have one of these values; with None, all."""
+        """Load the rows that have one of these values; with None, all."""
         if values is None:
             return await self.load(*where)
         found, listed = [], list(values)
@@ -67,14 +67,14 @@ class Rows(Generic[R]):
         await self.apply(*map(self.removing, records))
 
     async def apply(self, *changes: Change) -> None:
-        """All of them, or none."""
+        """Apply the changes in one transaction."""
         if changes:
             await self._database.execute(*changes)
 
     async def remove_where(self, *where: ColumnElement[bool]) -> None:
         await self._database.execute(delete(self._table).where(*where))
 
-    async def holds(self, record: R) -> bool:
+    async def contains(self, record: R) -> bool:
         """Whether a row has this record's primary key."""
         step = Step(self._finding, self._key(record))
         return await self._database.transact(
@@ -88,7 +88,7 @@ class Rows(Generic[R]):
         return Step(self._inserts[names], values)
 
     def updating(self, record: R, *fields: str) -> Step:
-        """All fields, unless some are named."""
+        """Build an UPDATE of the named fields, or of all if none is named."""
         values = self._values(record, fields)
         if (names := tuple(values)) not in self._updates:
             self._updates[names] = Prepared(update(self._table).where(self._has_key), names)

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 _QUICK_PER_CHECKPOINT = 256
 _STALL_S = 0.02
-_CAUTION_S = 1.0
+_BACKOFF_S = 1.0
 _HAS_WAITED_S = 4
 _MODE = "PRAGMA busy_timeout={}; PRAGMA wal_autocheckpoint={}; PRAGMA synchronous={}; PRAGMA secure_delete={}"
 _ON_THE_LOOP = _MODE.format(0, 0, "NORMAL", "ON")
@@ -35,8 +35,8 @@ _SHORT_OF_SPACE = _MODE.format(5000, 0, "FULL", "FAST")
 
 
 class SqliteDatabase(Database):
-    """A small transaction takes less time than its handover to the thread. So it runs on the event loop if
-    it can't have to wait there: not for the thread, a lock, a checkpoint or a disk that has just been slow.
+    """SQLite. A small transaction is quicker than its handover to the thread, so it runs on the event loop if
+    it won't have to wait: not for the thread, a lock, a checkpoint or a disk that has just been slow.
     """
 
     def __init__(self, data_dir: Path) -> None:
@@ -54,7 +54,7 @@ class SqliteDatabase(Database):
     async def open(self) -> str:
         self._path.touch(mode=0o600)
         instance = await super().open()
-        await self._review_room()
+        await self._update_room()
         return instance
 
     def try_now(self, work: Callable[[Transaction], T]) -> tuple[T] | None:
@@ -69,7 +69,7 @@ class SqliteDatabase(Database):
         except sqlite3.Error:
             return None
         if (ended := time.monotonic()) - began > _STALL_S:
-            self._quick_from = ended + _CAUTION_S
+            self._quick_from = ended + _BACKOFF_S
         self._quick_count += 1
         if self._quick_count % _QUICK_PER_CHECKPOINT == 0:
             self._submit(self._checkpoint)
@@ -78,7 +78,7 @@ class SqliteDatabase(Database):
     def _is_outage(self, error: DBAPIError) -> bool:
         return isinstance(error, OperationalError)
 
-    async def _review_room(self) -> None:
+    async def _update_room(self) -> None:
         await asyncio.shield(self._submit(self._review))
 
     def _transact(self, work: Callable[[Connection], T], is_synced: bool) -> T:

@@ -18,7 +18,7 @@ class Prepared:
         self._compiled: dict[str, tuple[str, bool, list[tuple[str, _Encoder]]]] = {}
 
     def render(self, dialect: Dialect, values: Mapping[str, Any]) -> tuple[str, Any]:
-        """The SQL and the parameters, as the driver takes them."""
+        """Return the SQL and the parameters, as the driver takes them."""
         if dialect.name not in self._compiled:
             self._compiled[dialect.name] = self._compile(dialect)
         sql, is_positional, parameters = self._compiled[dialect.name]
@@ -55,7 +55,7 @@ class Cursor(Protocol):
     def rowcount(self) -> int: ...
 
     def fetchone(self) -> Sequence[Any] | None:
-        """The values of a Step's row are the driver's own: no JSON or time is decoded."""
+        """Fetch a row. A Step's values are the driver's own: no JSON or time is decoded."""
 
 
 class Transaction:
@@ -71,5 +71,5 @@ class Transaction:
 
 
 def size_of(changes: Sequence[Change]) -> int:
-    """About how many bytes they store."""
+    """Estimate how many bytes the changes store."""
     return sum(change.size for change in changes if isinstance(change, Step))
