@@ -1,4 +1,4 @@
-"""The credentials of every tenant, held in memory and written through."""
+"""The credentials of every tenant, cached in memory and written through."""
 
 import asyncio
 import base64
@@ -38,7 +38,7 @@ class CredentialRecord:
 
 
 class LiveCredential:
-    """Never changed: an update makes another."""
+    """A credential in memory. It is immutable: an update makes another."""
 
     def __init__(self, record: CredentialRecord, vault: Vault) -> None:
         self.record = record
@@ -56,7 +56,7 @@ class LiveCredential:
         return spellings(*self._secrets())
 
     def _secrets(self) -> list[str]:
-        """As it was given, and as it is sent."""
+        """Decrypt the secret. Returns it as it was given, and as it is sent."""
         secret = self._vault.open(self.record.secret).decode()
         if self.record.username is None:
             return [secret]
@@ -64,7 +64,7 @@ class LiveCredential:
 
 
 class Credentials:
-    """A change is stored before it holds, one at a time."""
+    """All credentials. Changes are made one at a time, and each is stored before it takes effect."""
 
     def __init__(self, rows: Rows[CredentialRecord], vault: Vault) -> None:
         self._rows = rows
@@ -81,7 +81,7 @@ class Credentials:
             for tenant in list(self._live if tenants is None else tenants):
                 self._live.pop(tenant, None)
             for record in records:
-                self._hold(record)
+                self._cache(record)
 
     def of(self, tenant: str) -> dict[str, LiveCredential]:
         return self._live.get(tenant, {})
@@ -108,7 +108,7 @@ class Credentials:
                 secret=self._vault.seal(request.secret.encode()),
             )
             await self._rows.add(record)
-            return self._hold(record)
+            return self._cache(record)
 
     async def update(self, tenant: str, name: str, update: CredentialUpdate) -> Credential:
         async with self._lock:
@@ -117,7 +117,7 @@ class Credentials:
                 changes["secret"] = self._vault.seal(update.secret.encode())
             record = replace(self.find(tenant, name).record, **changes, updated_at=now())
             await self._rows.save(record)
-            return self._hold(record)
+            return self._cache(record)
 
     async def remove(self, tenant: str, name: str) -> None:
         async with self._lock:
@@ -129,9 +129,9 @@ class Credentials:
             await self._rows.remove_where(self._rows.c.tenant == tenant)
             self._live.pop(tenant, None)
 
-    def _hold(self, record: CredentialRecord) -> Credential:
-        held = self._live.setdefault(record.tenant, {})[record.name] = LiveCredential(record, self._vault)
-        return held.view
+    def _cache(self, record: CredentialRecord) -> Credential:
+        live = self._live.setdefault(record.tenant, {})[record.name] = LiveCredential(record, self._vault)
+        return live.view
 
 
 def _variable(name: str) -> str:

@@ -32,7 +32,7 @@ def fingerprint(parts: Iterable[bytes]) -> str:
 
 
 async def large_fingerprint(parts: Iterable[bytes]) -> str:
-    """The same, with pauses."""
+    """Hash the parts as `fingerprint` does, with pauses for the event loop."""
     digest = hashlib.sha256()
     async for part in paced(parts):
         digest.update(part)
@@ -40,7 +40,7 @@ async def large_fingerprint(parts: Iterable[bytes]) -> str:
 
 
 def fingerprint_of(request: BaseModel) -> str:
-    """The same whatever the order of keys, and whether or not defaults are spelled out."""
+    """Hash a request, whatever the order of its keys, and whether or not defaults are spelled out."""
     return fingerprint(canonical(request))
 
 
@@ -58,37 +58,37 @@ class Idempotency:
 
     async def once(
         self,
-        claim: IdempotencyRecord,
+        record: IdempotencyRecord,
         work: Callable[[IdempotencyRecord], Awaitable[T]],
         *,
         is_pinned: bool = True,
     ) -> T | bytes:
-        """The result for this key: stored, on its way, or made now. The work runs on if the caller leaves.
+        """Return this key's result: stored, in progress, or made now. The work runs on if the caller leaves.
 
-        `work` gets the stored claim if an earlier attempt got as far as sending its call. It stores its
+        `work` gets the stored record if an earlier attempt got as far as sending its call. It stores its
         result itself, with `storing`. If it raises, nothing is stored, and a repeat tries again.
         A scope `is_pinned` if it is a session, whose requests all come to one replica.
         """
-        name = claim.scope, claim.key
+        name = record.scope, record.key
         if name not in self._running:
-            task = self._tasks.spawn(self._resolve(claim, work, is_pinned), expected=Problem)
-            self._running[name] = claim.fingerprint, task
+            task = self._tasks.spawn(self._resolve(record, work, is_pinned), expected=Problem)
+            self._running[name] = record.fingerprint, task
             task.add_done_callback(lambda _: self._running.pop(name))
             if buffers := request_buffers.get(None):
                 # The work keeps the request's body, also after its caller has left.
                 buffers.__enter__()
                 task.add_done_callback(buffers.__exit__)
         running_for, task = self._running[name]
-        if running_for == claim.fingerprint:
+        if running_for == record.fingerprint:
             return await asyncio.shield(task)
-        if await self._stored(claim) is None:
+        if await self._stored(record) is None:
             raise _reused()
         # The request that is under way is the wrong one, and is about to be refused.
         await asyncio.wait([task])
-        return await self.once(claim, work, is_pinned=is_pinned)
+        return await self.once(record, work, is_pinned=is_pinned)
 
-    async def store(self, claim: IdempotencyRecord, result: bytes | None = None) -> None:
-        await self.rows.apply(*self.storing(claim, result))
+    async def store(self, record: IdempotencyRecord, result: bytes | None = None) -> None:
+        await self.rows.apply(*self.storing(record, result))
 
     async def drain(self, timeout_s: float) -> None:
         if self._running:
@@ -100,13 +100,13 @@ class Idempotency:
     async def of_call(self, call_id: str) -> IdempotencyRecord | None:
         return next(iter(await self.rows.load(self.rows.c.call_id == call_id)), None)
 
-    def result_of(self, claim: IdempotencyRecord) -> bytes | None:
-        return claim.result and self._vault.open(claim.result)
+    def result_of(self, record: IdempotencyRecord) -> bytes | None:
+        return record.result and self._vault.open(record.result)
 
-    def storing(self, claim: IdempotencyRecord, result: bytes | None = None) -> list[Change]:
-        """The statements that store the claim as it now is, with its result if it has one."""
-        claim.result = result and self._vault.seal(result)
-        return [self.rows.removing(claim), self.rows.adding(claim)]
+    def storing(self, record: IdempotencyRecord, result: bytes | None = None) -> list[Change]:
+        """Build the statements that store the record as it now is, with its result if it has one."""
+        record.result = result and self._vault.seal(result)
+        return [self.rows.removing(record), self.rows.adding(record)]
 
     async def forget_older_than(self, age_s: float) -> None:
         await self.rows.remove_where(self.rows.c.created_at < now() - timedelta(seconds=age_s))
@@ -115,19 +115,19 @@ class Idempotency:
         await self.rows.remove_where(self.rows.c.scope == scope)
 
     async def _resolve(
-        self, claim: IdempotencyRecord, work: Callable[[IdempotencyRecord], Awaitable[T]], is_pinned: bool
+        self, record: IdempotencyRecord, work: Callable[[IdempotencyRecord], Awaitable[T]], is_pinned: bool
     ) -> T | bytes:
         async with (
-            contextlib.nullcontext() if is_pinned else self._cluster.lock(f"{claim.scope} {claim.key}")
+            contextlib.nullcontext() if is_pinned else self._cluster.lock(f"{record.scope} {record.key}")
         ):
-            claim = await self._stored(claim) or claim
-            return self.result_of(claim) or await work(claim)
+            record = await self._stored(record) or record
+            return self.result_of(record) or await work(record)
 
-    async def _stored(self, claim: IdempotencyRecord) -> IdempotencyRecord | None:
-        if not await self.rows.holds(claim):
+    async def _stored(self, record: IdempotencyRecord) -> IdempotencyRecord | None:
+        if not await self.rows.contains(record):
             return None
-        found = await self.rows.load(self.rows.c.scope == claim.scope, self.rows.c.key == claim.key)
-        if found and found[0].fingerprint != claim.fingerprint:
+        found = await self.rows.load(self.rows.c.scope == record.scope, self.rows.c.key == record.key)
+        if found and found[0].fingerprint != record.fingerprint:
             raise _reused()
         return found[0] if found else None
 

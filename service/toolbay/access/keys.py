@@ -34,29 +34,29 @@ def _hash(secret: str) -> str:
 
 
 @dataclass
-class _Live:
+class _LiveKey:
     record: KeyRecord
     caller: Caller
     meter: Meter | None
-    holders: set[Callable[[], None]] = field(default_factory=set)
+    on_revoke: set[Callable[[], None]] = field(default_factory=set)
 
     def view(self) -> Key:
         return Key.model_validate(self.record, from_attributes=True)
 
 
 class Keys:
-    """Answers from memory, so that a revocation holds from the very next request."""
+    """All keys and tokens. Answers from memory, so that a revocation applies from the very next request."""
 
     def __init__(self, rows: Rows[KeyRecord]) -> None:
         self._rows = rows
-        self._by_id: dict[str, _Live] = {}
-        self._by_hash: dict[str, _Live] = {}
+        self._by_id: dict[str, _LiveKey] = {}
+        self._by_hash: dict[str, _LiveKey] = {}
 
     async def open(self, first_key: str) -> None:
-        """The first key comes from the settings at each start, and is never in the store."""
+        """Load the keys. The first key comes from the settings at each start, and is never stored."""
         for record in await self._rows.load():
-            self._admit(record)
-        self._admit(
+            self._register(record)
+        self._register(
             KeyRecord(
                 id=FIRST_KEY_ID,
                 hash=_hash(first_key),
@@ -68,17 +68,17 @@ class Keys:
         )
 
     async def reload(self, ids: Collection[str] | None) -> None:
-        """Take up what other replicas have made and revoked."""
+        """Load what other replicas have made and revoked."""
         known = {*(self._by_id if ids is None else ids)} - {FIRST_KEY_ID}
         stored = {record.id: record for record in await self._rows.load_each(self._rows.c.id, ids)}
         for key_id in known - stored.keys():
             if key := self._by_id.get(key_id):
                 self._drop(key)
         for key_id in stored.keys() - self._by_id.keys():
-            self._admit(stored[key_id])
+            self._register(stored[key_id])
 
     async def reload_meters(self, session_id: str) -> None:
-        """Take up what a session's tokens used while another replica held it."""
+        """Load what a session's tokens used while another replica owned it."""
         for record in await self._rows.load(self._rows.c.session_id == session_id):
             if key := self._by_id.get(record.id):
                 key.meter = _meter(record)
@@ -96,10 +96,10 @@ class Keys:
 
     @contextlib.asynccontextmanager
     async def while_valid(self, caller: Caller) -> AsyncIterator[None]:
-        """Cancels the block, and raises a Problem, when the key expires or someone else revokes it."""
+        """Cancel the block, and raise a Problem, when the key expires or someone else revokes it."""
         key, task = self._by_id.get(caller.key_id), asyncio.current_task()
         if key is None or _has_expired(key.record):
-            raise _ended()
+            raise _invalid_key()
         expires_at = caller.expires_at
         scope = asyncio.timeout((expires_at - now()).total_seconds() if expires_at else None)
 
@@ -109,24 +109,24 @@ class Keys:
 
         try:
             async with scope:
-                key.holders.add(end)
+                key.on_revoke.add(end)
                 yield
         except TimeoutError:
             if not scope.expired():
                 raise
-            raise _ended() from None
+            raise _invalid_key() from None
         finally:
-            key.holders.discard(end)
+            key.on_revoke.discard(end)
 
     def meter(self, caller: Caller) -> Meter | None:
-        """What a session token with a budget has used."""
+        """Return the meter of a session token that has a budget."""
         key = self._by_id.get(caller.key_id)
         if key is None:
-            raise _ended()
+            raise _invalid_key()
         return key.meter
 
     def saving_use(self, key_id: str) -> list[Change]:
-        """The statement, if any, that stores what `meter` shows."""
+        """Build the statement, if any, that stores what `meter` shows."""
         key = self._by_id.get(key_id)
         if key is None or key.meter is None:
             return []
@@ -185,12 +185,12 @@ class Keys:
         return [key.view() for _, key in sorted(self._by_id.items()) if _is_visible(key.record, caller)]
 
     def tokens_of(self, session_id: str) -> list[Key]:
-        """A session's live tokens, oldest first."""
+        """List a session's live tokens, oldest first."""
         own = (key for key in self._by_id.values() if key.record.session_id == session_id)
         return sorted((key.view() for key in own if not _has_expired(key.record)), key=lambda key: key.id)
 
     def find(self, caller: Caller, key_id: str, session_id: str | None = None) -> Key:
-        """With `session_id`, only a token of that session."""
+        """Find a key that the caller may see. With `session_id`, only a token of that session."""
         key = self._by_id.get(key_id)
         if (
             key is None
@@ -207,7 +207,7 @@ class Keys:
         await self.revoke_all(lambda key: key_id in (key.id, key.session_id and key.made_by))
 
     async def revoke_all(self, chosen: Callable[[KeyRecord], bool]) -> None:
-        """Also ends every request that uses one of them."""
+        """Revoke the chosen keys, and end every request that uses one of them."""
         revoked = [key for key in self._by_id.values() if chosen(key.record)]
         for key in revoked:
             self._drop(key)
@@ -226,18 +226,18 @@ class Keys:
 
     async def _add(self, record: KeyRecord, secret: str) -> NewKey:
         if record.made_by not in self._by_id:
-            raise _ended()
+            raise _invalid_key()
         # Listed before it is stored, so that limits and revocations see it. Nobody has its secret yet.
-        key = self._admit(record)
+        key = self._register(record)
         await self._rows.add(record)
         return NewKey(**dict(key.view()), key=secret)
 
-    def _drop(self, key: _Live) -> None:
+    def _drop(self, key: _LiveKey) -> None:
         del self._by_id[key.record.id], self._by_hash[key.record.hash]
-        for end_request in list(key.holders):
+        for end_request in list(key.on_revoke):
             end_request()
 
-    def _admit(self, record: KeyRecord) -> _Live:
+    def _register(self, record: KeyRecord) -> _LiveKey:
         caller = Caller(
             key_id=record.id,
             name=record.name,
@@ -249,7 +249,7 @@ class Keys:
             session_id=record.session_id,
             tools=None if record.tools is None else frozenset(record.tools),
         )
-        key = self._by_id[record.id] = self._by_hash[record.hash] = _Live(record, caller, _meter(record))
+        key = self._by_id[record.id] = self._by_hash[record.hash] = _LiveKey(record, caller, _meter(record))
         return key
 
 
@@ -257,12 +257,12 @@ def _meter(record: KeyRecord) -> Meter | None:
     return Meter("token", record.budget, record.calls, record.command_ms) if record.budget else None
 
 
-def _ended() -> Problem:
+def _invalid_key() -> Problem:
     return Problem(Code.UNAUTHORIZED, "The key has expired or was revoked.")
 
 
 def _expiry(maker: Caller, lifetime_s: int) -> datetime:
-    """No key outlasts the one that made it."""
+    """Work out when a new key expires. No key outlasts the one that made it."""
     expires_at = now() + timedelta(seconds=lifetime_s)
     return min(expires_at, maker.expires_at or expires_at)
 

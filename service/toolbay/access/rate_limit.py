@@ -50,9 +50,9 @@ class Throttle(BufferAccount):
         if rate is None:
             self._tokens = math.inf
             return
-        moment = time.monotonic()
-        self._tokens = min(self._tokens + (moment - self._counted_at) * rate, max(rate * _BURST_S, 1))
-        self._counted_at = moment
+        now = time.monotonic()
+        self._tokens = min(self._tokens + (now - self._counted_at) * rate, max(rate * _BURST_S, 1))
+        self._counted_at = now
         if self._tokens < 1:
             raise Problem(
                 Code.RATE_LIMITED,
@@ -62,12 +62,12 @@ class Throttle(BufferAccount):
         self._tokens -= 1
 
     def buffers(self) -> "Buffers":
-        """Those of the request that is being served, or new ones for work that has none."""
+        """Return the current request's buffers, or new ones for work that has none."""
         current = request_buffers.get(None)
         return current if current is not None and current.account is self else Buffers(self)
 
     @contextlib.contextmanager
     def buffering(self) -> Iterator[Callable[[int], None]]:
-        """Gives a function that accounts for bytes, which stay counted until the block ends."""
+        """Yield a function that accounts for bytes, which stay counted until the block ends."""
         with Buffers(self) as buffers:
             yield buffers.hold

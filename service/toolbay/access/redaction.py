@@ -13,7 +13,7 @@ _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
 def spellings(*secrets: str) -> list[bytes]:
-    """Longest first. All are printable ASCII."""
+    """List the encodings in which secrets may appear, longest first. All are printable ASCII."""
     found = set()
     for secret in secrets:
         escaped = json.dumps(secret)[1:-1]
@@ -28,32 +28,32 @@ def spellings(*secrets: str) -> list[bytes]:
 
 
 class Redactor:
-    """Overwrites the spellings with `*`, so lengths hold, wherever a stream is cut into pieces."""
+    """Overwrites the spellings with `*`, keeping lengths, wherever a stream is cut into pieces."""
 
     def __init__(self, forms: list[bytes]) -> None:
         self._forms = forms
-        self._held = self._held_redacted = b""
+        self._tail = self._tail_redacted = b""
 
     def whole(self, data: bytes) -> bytes:
         return self._overwritten(data, data)
 
     def feed(self, data: bytes) -> bytes:
-        """Holds back the end of an unfinished line.
+        """Redact a piece of the stream, buffering the end of an unfinished line.
 
-        Holding back only what starts like the secret would tell a sandbox whether its guess does.
+        Buffering only what starts like the secret would tell a sandbox whether its guess does.
         """
-        original = self._held + data
-        redacted = self._overwritten(original, self._held_redacted + data)
+        original = self._tail + data
+        redacted = self._overwritten(original, self._tail_redacted + data)
         tail = original[-len(self._forms[0]) :]
         cut = len(original) - len(tail) + len(tail.rstrip(_PRINTABLE))
-        self._held, self._held_redacted = original[cut:], redacted[cut:]
+        self._tail, self._tail_redacted = original[cut:], redacted[cut:]
         return redacted[:cut]
 
     def finish(self) -> bytes:
-        return self._held_redacted
+        return self._tail_redacted
 
     def _overwritten(self, original: bytes, copy: bytes) -> bytes:
-        """Looks in the original, since one spelling may lie within another."""
+        """Mask `copy` wherever `original` has a spelling, since one spelling may lie within another."""
         redacted = bytearray(copy)
         for form in self._forms:
             end = 0

@@ -49,7 +49,7 @@ class Tenants:
         self._rows = rows
         self._vault = vault
         self._live: dict[str, LiveTenant] = {}
-        self._leaving: set[str] = set()
+        self._removing: set[str] = set()
 
     async def open(self) -> None:
         self._live = {record.name: LiveTenant(record, self._vault) for record in await self._rows.load()}
@@ -57,7 +57,7 @@ class Tenants:
             await self.create(TenantRequest(name=DEFAULT_TENANT, quota=UNLIMITED))
 
     async def reload(self, names: Collection[str] | None) -> list[tuple[LiveTenant, bool]]:
-        """Returns the tenants that other replicas have changed, each with whether its policy is new."""
+        """Reload tenants. Returns those that other replicas changed, each with whether its policy is new."""
         stored = {record.name: record for record in await self._rows.load_each(self._rows.c.name, names)}
         for name in {*(self._live if names is None else names)} - stored.keys():
             self._live.pop(name, None)
@@ -75,7 +75,7 @@ class Tenants:
         return self._live[name]
 
     def find(self, caller: Caller, name: str | None) -> LiveTenant:
-        """A tenant that the caller may see; by default its own."""
+        """Find a tenant that the caller may see; by default its own."""
         if name not in (None, caller.tenant) and not caller.is_operator:
             raise Problem(Code.TENANT_NOT_FOUND, f"There is no tenant {name}.")
         return self[name or caller.tenant]
@@ -84,7 +84,7 @@ class Tenants:
         return [self._live[name] for name in sorted(self._live)]
 
     async def create(self, request: TenantRequest) -> LiveTenant:
-        if request.name in self._live or request.name in self._leaving:
+        if request.name in self._live or request.name in self._removing:
             raise Problem(Code.TENANT_EXISTS, f"There is a tenant {request.name} already.")
         record = TenantRecord(name=request.name, quota=Quota(), policy=Policy())
         self._apply(record, request)
@@ -102,16 +102,16 @@ class Tenants:
         try:
             await self._rows.save(record)
         except Problem:
-            # Otherwise it would hold on this replica alone, and only until a restart.
+            # Otherwise it would apply on this replica alone, and only until a restart.
             if tenant.record is record:
                 tenant.record = before
             raise
 
     @contextlib.asynccontextmanager
     async def removing(self, tenant: LiveTenant) -> AsyncIterator[None]:
-        """The block clears away what the tenant owns. Meanwhile nothing can be made for it or in its name."""
+        """Remove a tenant after the block deletes what it owns. Meanwhile nothing is made for or by it."""
         del self._live[tenant.name]
-        self._leaving.add(tenant.name)
+        self._removing.add(tenant.name)
         try:
             yield
             await self._rows.remove(tenant.record)
@@ -119,7 +119,7 @@ class Tenants:
             self._live[tenant.name] = tenant
             raise
         finally:
-            self._leaving.discard(tenant.name)
+            self._removing.discard(tenant.name)
 
     def _apply(self, record: TenantRecord, update: TenantUpdate) -> None:
         if update.quota is not None:

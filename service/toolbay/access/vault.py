@@ -21,13 +21,13 @@ def read_key(path: Path) -> str | None:
 
 
 def write_key(path: Path, key: str) -> None:
-    """All or nothing, and for the service's user alone."""
-    draft = path.with_suffix(".new")
-    with open(draft, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    """Write a key file atomically, readable by the service's user alone."""
+    temporary = path.with_suffix(".new")
+    with open(temporary, "w", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(f"{key}\n")
         file.flush()
         os.fsync(file.fileno())
-    draft.replace(path)
+    temporary.replace(path)
     directory = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(directory)
