@@ -30,12 +30,12 @@ _MAX_ADDRESSES = 8
 
 
 @dataclass(frozen=True)
-class Guard:
+class AddressFilter:
     allowed: Sequence[Block] = ()
     denied: Sequence[Block] = ()
 
     async def addresses(self, host: str, resolve: Resolver, own: Collection[Address]) -> list[Address]:
-        """The addresses of a canonical host that may be reached. Raises a Refusal if there is none.
+        """Resolve a canonical host to the addresses that may be reached. Raises a Refusal if there is none.
 
         A name is resolved once, and the caller connects to nothing else, so a second answer can't differ.
         """
@@ -46,7 +46,7 @@ class Guard:
             return usable[:_MAX_ADDRESSES]
         if not found:
             raise Refusal(Cause.UNREACHABLE, f"{host} has no address.")
-        # The address stays unsaid, or a sandbox could map the operator's network by asking for names.
+        # The address is not shown, or a sandbox could map the operator's network by asking for names.
         verb = "is" if literal else "resolves to"
         raise Refusal(
             Cause.PRIVATE_ADDRESS, f"{host} {verb} {faults[found[0]]}, which sandboxes may not reach."
@@ -79,7 +79,7 @@ def _unmapped(address: Address) -> Address:
 
 
 def _embedded(address: Address) -> Iterable[IPv4Address]:
-    """The IPv4 addresses to which a gateway would carry this one's packets."""
+    """Yield the IPv4 addresses to which a gateway would carry this one's packets."""
     if isinstance(address, IPv6Address):
         if address.sixtofour:
             yield address.sixtofour

@@ -45,7 +45,7 @@ class Refusal(Exception):
 
 
 @dataclass(kw_only=True)
-class Passage:
+class Flow:
     """A CONNECT tunnel, or one HTTP request."""
 
     to: Destination
@@ -57,15 +57,15 @@ class Passage:
     credential: LiveCredential | None = None
     id: str = field(default_factory=lambda: new_id("net"))
     began: float = field(default_factory=time.monotonic)
-    is_on_record: bool = False
-    """Whether the journal has its beginning and lacks its end."""
+    is_journalled: bool = False
+    """Whether the journal has its start and lacks its end."""
     address: str | None = None
     status: int | None = None
     sent_bytes: int = 0
     received_bytes: int = 0
 
     def described(self) -> dict[str, Any]:
-        """Without the query, which is where URLs carry tokens."""
+        """Describe the flow for the journal, without the query, which is where URLs carry tokens."""
         return {
             "id": self.id,
             "host": self.to.host,

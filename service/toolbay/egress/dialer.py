@@ -1,4 +1,4 @@
-"""Connects to the addresses that the guard has passed, directly or through the operator's proxy."""
+"""Connects to the addresses that the address filter allows, directly or through the operator's proxy."""
 
 import asyncio
 import contextlib
@@ -16,9 +16,9 @@ import h11
 
 from toolbay.core.errors import StartupError
 from toolbay.core.hosts import Destination, UpstreamProxy, address_in, is_listed
-from toolbay.egress.address_filter import Guard, Resolver
+from toolbay.egress.address_filter import AddressFilter, Resolver
 from toolbay.egress.decisions import Cause, Refusal
-from toolbay.egress.resolver import System
+from toolbay.egress.resolver import SystemResolver
 from toolbay.schemas.settings.network import EgressSettings
 
 _CONNECT_TIMEOUT_S = 20
@@ -35,7 +35,7 @@ class ProxyDeclined(Exception):
 
 
 @dataclass
-class Line:
+class Outbound:
     """A connection to the outside."""
 
     reader: asyncio.StreamReader
@@ -64,7 +64,7 @@ class Line:
                 self.writer.write_eof()
 
     def close(self) -> None:
-        """Lets what was written go out, but does not wait for ever on a peer that has stopped reading."""
+        """Close after flushing what was written, but don't wait for ever on a peer that stops reading."""
         if not self.writer.is_closing() and self.writer.transport.get_write_buffer_size():
             asyncio.get_running_loop().call_later(_FLUSH_S, self.abort)
         self.writer.close()
@@ -75,37 +75,37 @@ class Line:
 
 class Dialer:
     def __init__(self, settings: EgressSettings) -> None:
-        self.system = System()
+        self.system = SystemResolver()
         self.certificates = read_certificates(settings.egress_ca_bundle) if settings.egress_ca_bundle else ""
         self._settings = settings
-        self._guard = Guard(settings.egress_allow_private, settings.egress_deny_addresses)
+        self._filter = AddressFilter(settings.egress_allow_private, settings.egress_deny_addresses)
         url = settings.egress_proxy
         self._proxy = UpstreamProxy.parse(url.get_secret_value()) if url else None
 
     async def check(self, to: Destination, resolve: Resolver) -> list[str]:
-        """The hosts to `connect` to. Raises a Refusal."""
+        """Resolve and filter a destination into the hosts to `connect` to. Raises a Refusal."""
         is_local = address_in(to.host) or to.host.rpartition(".")[2] == "localhost"
         if self._proxy_for(to) and self._settings.egress_proxy_resolves and not is_local:
             return [to.host]
         return list(
-            map(str, await self._guard.addresses(to.host, resolve, await self.system.own_addresses()))
+            map(str, await self._filter.addresses(to.host, resolve, await self.system.own_addresses()))
         )
 
-    async def connect(self, to: Destination, hosts: Sequence[str], scheme: str | None) -> Line:
-        """`scheme` is what the service will speak on the line. None is the sandbox's own bytes."""
+    async def connect(self, to: Destination, hosts: Sequence[str], scheme: str | None) -> Outbound:
+        """Connect to one of `hosts`. `scheme` is what the service will speak; None is the sandbox's bytes."""
         try:
             async with asyncio.timeout(_CONNECT_TIMEOUT_S):
-                line = await self._first_to_answer(to, hosts, scheme)
+                outbound = await self._first_to_answer(to, hosts, scheme)
                 if scheme == "https":
                     try:
-                        await line.writer.start_tls(self._tls, server_hostname=to.host)
+                        await outbound.writer.start_tls(self._tls, server_hostname=to.host)
                     except BaseException:
-                        line.abort()
+                        outbound.abort()
                         raise
         except (OSError, ProxyDeclined) as error:
             by = " through the operator's proxy" if self._proxy_for(to) else ""
-            raise Refusal(Cause.UNREACHABLE, f"{to} could not be reached{by}: {_in_words(error)}.") from None
-        return line
+            raise Refusal(Cause.UNREACHABLE, f"{to} could not be reached{by}: {_describe(error)}.") from None
+        return outbound
 
     @functools.cached_property
     def _tls(self) -> ssl.SSLContext:
@@ -114,10 +114,10 @@ class Dialer:
     def _proxy_for(self, to: Destination) -> UpstreamProxy | None:
         return None if is_listed(to, self._settings.egress_no_proxy) else self._proxy
 
-    async def _first_to_answer(self, to: Destination, hosts: Sequence[str], scheme: str | None) -> Line:
-        """Starts on the next address when one is slow, as on a host whose IPv6 leads nowhere."""
+    async def _first_to_answer(self, to: Destination, hosts: Sequence[str], scheme: str | None) -> Outbound:
+        """Race the addresses, starting the next when one is slow, as on a host with broken IPv6."""
         untried, winner = list(hosts), None
-        attempts: list[asyncio.Task[Line]] = []
+        attempts: list[asyncio.Task[Outbound]] = []
         try:
             while untried or not all(attempt.done() for attempt in attempts):
                 if untried:
@@ -134,32 +134,32 @@ class Dialer:
             for attempt in attempts:
                 if attempt is not winner:
                     attempt.cancel()
-                    attempt.add_done_callback(_hang_up)
+                    attempt.add_done_callback(_abort_loser)
 
-    async def _open(self, to: Destination, host: str, scheme: str | None) -> Line:
+    async def _open(self, to: Destination, host: str, scheme: str | None) -> Outbound:
         if (proxy := self._proxy_for(to)) is None:
-            return Line(*await asyncio.open_connection(host, to.port, limit=_READ_BYTES), host)
+            return Outbound(*await asyncio.open_connection(host, to.port, limit=_READ_BYTES), host)
         tls = self._tls if proxy.origin.scheme == "https" else None
         streams = await asyncio.open_connection(*proxy.origin.destination, ssl=tls, limit=_READ_BYTES)
-        line = Line(*streams, host if address_in(host) else None)
+        outbound = Outbound(*streams, host if address_in(host) else None)
         if scheme == "http" and host == to.host:
             # Many proxies refuse CONNECT to port 80, but a URL can't name an address apart from its host.
-            line.forwarder = proxy
-            return line
+            outbound.forwarder = proxy
+            return outbound
         try:
             await _tunnel(proxy, *streams, Destination(host, to.port))
         except BaseException:
-            line.abort()
+            outbound.abort()
             raise
-        return line
+        return outbound
 
 
-def _hang_up(attempt: asyncio.Task[Line]) -> None:
+def _abort_loser(attempt: asyncio.Task[Outbound]) -> None:
     if not attempt.cancelled() and not attempt.exception():
         attempt.result().abort()
 
 
-def _in_words(error: OSError | ProxyDeclined) -> str:
+def _describe(error: OSError | ProxyDeclined) -> str:
     match error:
         case ProxyDeclined():
             return f"it {error}"
@@ -173,7 +173,7 @@ def _in_words(error: OSError | ProxyDeclined) -> str:
 
 
 def read_certificates(path: Path) -> str:
-    """As PEM, from PEM or DER. It goes into sandboxes, so all else in the file, a key above all, is left."""
+    """Read PEM or DER certificates as PEM. It goes into sandboxes, so all else, such as a key, is dropped."""
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_BYTES + 1)

@@ -1,22 +1,21 @@
-"""The variables that show a session's commands the way out."""
+"""The environment variables that point a session's commands at the proxy and at credentials."""
 
 import re
 from collections.abc import Sequence
 
 from toolbay.core.hosts import Origin, pattern
-from toolbay.egress import environment
 from toolbay.schemas.credentials import Credential
 from toolbay.schemas.network import PROXY_PORT, Network
 from toolbay_agent.layout import APT_CONFIG, CA_BUNDLE
 
-SANDBOX_ITSELF = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
-_NAME_A_BUNDLE = (
+LOOPBACK_HOSTS = ("localhost", "127.0.0.1", "::1", "0.0.0.0")
+_CA_BUNDLE_VARIABLES = (
     *("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT", "GIT_SSL_CAINFO"),
     *("NODE_EXTRA_CA_CERTS", "CARGO_HTTP_CAINFO", "AWS_CA_BUNDLE"),
 )
 
-VARIABLE = "GIT_CONFIG_PARAMETERS"
-"""It holds what `git -c` is given. Users set `GIT_CONFIG_COUNT` themselves, and old versions ignore it."""
+_GIT_CONFIG_VARIABLE = "GIT_CONFIG_PARAMETERS"
+"""It carries what `git -c` is given. Users set `GIT_CONFIG_COUNT` themselves, and old versions ignore it."""
 
 _MAX_CHARS = 64 * 1024
 """Linux starts no program with a variable of twice that."""
@@ -26,23 +25,23 @@ _ENDPOINT = re.compile(r"(?<=\.git)/.*|/(info/refs|git-upload-pack|git-receive-p
 def variables(network: Network, credentials: Sequence[Credential], *, has_bundle: bool) -> dict[str, str]:
     found = {credential.variable: credential.url for credential in credentials}
     if credentials:
-        found[environment.VARIABLE] = environment.rewrites(network, credentials)
+        found[_GIT_CONFIG_VARIABLE] = _git_rewrites(network, credentials)
     if network.has_proxy:
         # Whoever lists a loopback host means the service's, not the sandbox's.
         listed = {pattern(text).host for text in network.allow}
         url = f"http://127.0.0.1:{PROXY_PORT}"
-        direct = ",".join(host for host in SANDBOX_ITSELF if host not in listed)
-        usual = {"http_proxy": url, "https_proxy": url, "no_proxy": direct}
-        found |= usual | {name.upper(): value for name, value in usual.items()} | {"NODE_USE_ENV_PROXY": "1"}
+        direct = ",".join(host for host in LOOPBACK_HOSTS if host not in listed)
+        lower = {"http_proxy": url, "https_proxy": url, "no_proxy": direct}
+        found |= lower | {name.upper(): value for name, value in lower.items()} | {"NODE_USE_ENV_PROXY": "1"}
         if has_bundle:
-            found |= dict.fromkeys(_NAME_A_BUNDLE, CA_BUNDLE) | {"APT_CONFIG": APT_CONFIG}
+            found |= dict.fromkeys(_CA_BUNDLE_VARIABLES, CA_BUNDLE) | {"APT_CONFIG": APT_CONFIG}
     return found
 
 
-def rewrites(network: Network, credentials: Sequence[Credential]) -> str:
-    """The variable's value. Git takes the longest start that matches, and compares text, not segments."""
-    granted = [(each, _start(path)) for each in credentials for path in each.paths]
-    # Where there is no other way, git had better be told what the credential does grant.
+def _git_rewrites(network: Network, credentials: Sequence[Credential]) -> str:
+    """Build git's `insteadOf` settings. Git takes the longest matching prefix, by text and not by segment."""
+    granted = [(each, _url_prefix(path)) for each in credentials for path in each.paths]
+    # Where there is no other way, git is best told what the credential does grant.
     rest = [
         (each, "/") for each in credentials if not network.reaches(Origin.split(each.origin)[0].destination)
     ]
@@ -50,8 +49,8 @@ def rewrites(network: Network, credentials: Sequence[Credential]) -> str:
     return text if len(text) <= _MAX_CHARS else _quoted([(each, "/") for each in credentials])
 
 
-def _start(path: str) -> str:
-    """An owner ends in a slash, so that `/acme` leaves `/acme-labs` alone. A repository's URL has none."""
+def _url_prefix(path: str) -> str:
+    """Turn a grant into a URL prefix. Only an owner's ends in `/`, so `/acme` leaves `/acme-labs` alone."""
     start = _ENDPOINT.sub("", path, count=1)
     is_repository = start != path or start.endswith(".git") or start.count("/") > 1
     return start if is_repository and start else start.rstrip("/") + "/"

@@ -18,7 +18,7 @@ from toolbay.core.tasks import Tasks
 from toolbay.core.types import adapter
 from toolbay.egress import permissions
 from toolbay.egress.connection import Connection
-from toolbay.egress.decisions import MAX_FIELD_CHARS, Cause, Passage, Refusal
+from toolbay.egress.decisions import MAX_FIELD_CHARS, Cause, Flow, Refusal
 from toolbay.egress.dialer import Dialer
 from toolbay.egress.environment import variables
 from toolbay.egress.inject import check_grant
@@ -34,7 +34,7 @@ _REFUSED_AT_ONCE = 4
 """Connections over the limit that are being told so. Any more wait in the sandbox."""
 _TICK_S = 0.25
 _RECONNECT_AFTER_S = 1
-_EXPLAINING_S = 5
+_EXPLAIN_TIMEOUT_S = 5
 
 
 class EventSink(Protocol):
@@ -80,7 +80,7 @@ class Egress:
 
 
 class Gateway:
-    """Does nothing, in the service or in the sandbox, for a session that has no way out."""
+    """One session's proxy. It does nothing, here or in the sandbox, for a session without network access."""
 
     def __init__(self, session: GatewayOwner, deps: Egress) -> None:
         self.dialer = deps.dialer
@@ -96,7 +96,7 @@ class Gateway:
     # What the session needs
 
     def setup(self) -> dict[str, Any]:
-        """The fields of the agent's Setup."""
+        """Return the network fields of the sandbox agent's Setup."""
         network, credentials = self._network, self._credentials()
         # Once open, the proxy stays, so that a process which has its address is told why it is refused.
         has_proxy_port = network.has_proxy or self._is_listening
@@ -111,7 +111,7 @@ class Gateway:
         }
 
     def network_for_a_fork(self) -> Network:
-        """Without the credentials that have been deleted."""
+        """Return the session's network settings, without the credentials that have been deleted."""
         return self._network.model_copy(update={"credentials": [it.view.name for it in self._credentials()]})
 
     def attach(self, channel: Channel) -> None:
@@ -126,17 +126,17 @@ class Gateway:
             self._listening.cancel()
         self._channel = self._listening = None
         for connection in self._connections:
-            connection.conclude(reason)
+            connection.record_closed(reason)
             connection.cut(Refusal(Cause.UNREACHABLE, reason))
 
     def refresh(self) -> None:
-        """Take up a change to the session, its tenant or a credential."""
+        """Apply a change to the session, its tenant or a credential."""
         for connection in self._connections:
             try:
-                if connection.passage:
-                    self._check_allowed(connection.passage)
+                if connection.flow:
+                    self._check_allowed(connection.flow)
                 else:
-                    connection.hang_up()
+                    connection.close_upstream()
             except Refusal as refusal:
                 connection.cut(refusal)
         self._listen_if_needed()
@@ -153,37 +153,37 @@ class Gateway:
     def credential_at(self, port: int) -> LiveCredential | None:
         return next((each for each in self._credentials() if each.record.port == port), None)
 
-    def check(self, passage: Passage) -> None:
-        """Raises a Refusal."""
+    def check(self, flow: Flow) -> None:
+        """Raise a Refusal unless the flow is allowed and the journal has room."""
         if self._session.journal.is_full:
             raise Refusal(Cause.LIMIT_REACHED, "This session's journal is full, so it has no network.")
-        self._check_allowed(passage)
+        self._check_allowed(flow)
 
     def record(self, kind: EventType, data: dict[str, Any]) -> asyncio.Future[None]:
         if path := data.get("path"):
             data = data | {"path": self._session.masker.head(path, MAX_FIELD_CHARS)}
         return self._session.journal.append(kind, data)
 
-    async def record_denial(self, passage: Passage | None, refusal: Refusal) -> None:
-        """Waits for the store, so that a flood of requests can't outrun it."""
+    async def record_denial(self, flow: Flow | None, refusal: Refusal) -> None:
+        """Journal a refusal. It waits for the store, so that a flood of requests can't outrun it."""
         if not self._session.journal.is_full:
-            facts = (passage.described() if passage else {}) | {
+            data = (flow.described() if flow else {}) | {
                 "code": refusal.code,
                 "reason": refusal.reason,
             }
             with contextlib.suppress(Problem):
-                await self.record(EventType.NETWORK_DENIED, facts)
+                await self.record(EventType.NETWORK_DENIED, data)
 
     async def explain(self, arrival: egress.Arrival, reason: str) -> None:
-        """Put the reason into the result of the command that holds the connection."""
+        """Put the reason into the result of the command that owns the connection."""
         if (channel := self._channel) is None:
             return
         text = self._session.masker.text(reason)
         arguments = egress.ExplainArguments(port=arrival.port, from_port=arrival.from_port, reason=text)
         # A sandbox that is too busy for this in time has not failed, so `ask` must not be the one to give up.
         with contextlib.suppress(Problem, ChannelClosed, TimeoutError):
-            async with asyncio.timeout(_EXPLAINING_S), self._explaining:
-                await ask(channel, egress.EXPLAIN, arguments, 2 * _EXPLAINING_S)
+            async with asyncio.timeout(_EXPLAIN_TIMEOUT_S), self._explaining:
+                await ask(channel, egress.EXPLAIN, arguments, 2 * _EXPLAIN_TIMEOUT_S)
 
     @property
     def _network(self) -> Network:
@@ -197,17 +197,17 @@ class Gateway:
         known = self._deps.credentials.of(self._session.tenant.name)
         return [known[name] for name in dict.fromkeys(self._network.credentials) if name in known]
 
-    def _check_allowed(self, passage: Passage) -> None:
-        if used := passage.credential:
+    def _check_allowed(self, flow: Flow) -> None:
+        if used := flow.credential:
             now = self.credential_at(used.record.port)
             if now is None or now.record.created_at != used.record.created_at:
                 raise Refusal(
                     Cause.NOT_GRANTED, f"This session no longer has the credential {used.view.name}."
                 )
-            check_grant(now, passage.method, passage.target or "")
+            check_grant(now, flow.method, flow.target or "")
         else:
-            permissions.check(self._network, passage.to)
-        self._deps.ceiling(self._session.tenant).check(passage.to)
+            permissions.check(self._network, flow.to)
+        self._deps.ceiling(self._session.tenant).check(flow.to)
 
     def _listen_if_needed(self) -> None:
         if self._channel and not self._listening and (self._network.has_proxy or self._credentials()):
@@ -265,11 +265,11 @@ class Gateway:
             await connection.run()
         finally:
             self._connections.discard(connection)
-        # Until the agent lets go of it, it can still be sent to, so it keeps its slot.
+        # Until the sandbox agent releases it, it can still be sent to, so it keeps its slot.
         await tunnel.ended()
 
     async def _supervise(self) -> None:
-        """Ends the connections that are idle, and the fullest while too much is buffered."""
+        """End the connections that are idle, and the fullest while too much is buffered."""
         settings = self._deps.settings
         too_full = (
             f"This session's uploads had more than {settings.egress_max_buffered_mb} MiB waiting to go out. "

@@ -1,4 +1,4 @@
-"""What becomes of a request that is made with a credential, and of its response."""
+"""Adds a credential to a request, and redacts it from the response."""
 
 import contextlib
 import re
@@ -25,7 +25,7 @@ _SHOWN_CHARS = 200
 
 
 def check_grant(credential: LiveCredential, method: str, target: str) -> None:
-    """Raises a Refusal."""
+    """Raise a Refusal unless the credential grants this method and path."""
     view, (path, _, query) = credential.view, target.partition("?")
     overrides = [value.upper() for name, value in parse_qsl(query.replace(";", "&")) if name == "_method"]
     if not {method, *overrides} <= set(view.methods):
@@ -41,8 +41,8 @@ def check_grant(credential: LiveCredential, method: str, target: str) -> None:
     raise Refusal(Cause.NOT_GRANTED, f"The credential {view.name} {fault}.")
 
 
-class Use:
-    """One request. The secret goes into its head, and is taken out of all that comes back."""
+class Injector:
+    """Handles one request. The secret goes into its head, and is redacted from all that comes back."""
 
     def __init__(self, credential: LiveCredential, target: str) -> None:
         self._credential = credential
@@ -57,7 +57,7 @@ class Use:
         return [*without(headers, replaced), (b"Accept-Encoding", b"identity"), (name, value)]
 
     def response_headers(self, headers: Headers) -> Headers:
-        """Raises a Refusal for a body that can't be looked into."""
+        """Redact and rewrite a response's headers. Raises a Refusal for a body that can't be inspected."""
         # A cookie is often a login of its own, which would outlast the grant.
         headers = without(headers, {b"set-cookie"})
         if codings := [each for each in values(headers, b"content-encoding") if each != b"identity"]:
@@ -65,7 +65,7 @@ class Use:
                 raise self._unreadable()
             self._inflater = Inflater()
             headers = without(headers, {b"content-encoding", b"content-length"})
-        return [(self.text(name), self.text(self._inward(name.lower(), value))) for name, value in headers]
+        return [(self.text(name), self.text(self._relink(name.lower(), value))) for name, value in headers]
 
     def text(self, text: bytes) -> bytes:
         return self._redactor.whole(text)
@@ -84,13 +84,13 @@ class Use:
             raise self._unreadable() from None
         return self._redactor.finish()
 
-    def _inward(self, name: bytes, value: bytes) -> bytes:
-        """A client that follows a redirect, or a link to the next page, comes back and is checked again."""
+    def _relink(self, name: bytes, value: bytes) -> bytes:
+        """Point redirects and links at the credential's URL, so that following one is checked again."""
         if name == b"link":
-            return _LINKED.sub(lambda found: self._local(found[0]), value)
-        return self._local(value) if name == b"location" else value
+            return _LINKED.sub(lambda found: self._local_url(found[0]), value)
+        return self._local_url(value) if name == b"location" else value
 
-    def _local(self, location: bytes) -> bytes:
+    def _local_url(self, location: bytes) -> bytes:
         view = self._credential.view
         with contextlib.suppress(ValueError):
             origin, rest = Origin.split(urljoin(view.origin + self._target, location.decode("latin-1")))

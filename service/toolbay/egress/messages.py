@@ -8,14 +8,14 @@ from typing import Any
 import h11
 
 from toolbay.core.headers import MAX_HEAD_BYTES, end_to_end
-from toolbay.egress.decisions import Cause, Passage, Refusal
-from toolbay.egress.inject import Use
+from toolbay.egress.decisions import Cause, Flow, Refusal
+from toolbay.egress.inject import Injector
 
 _CONTINUE = 100
 
 
 class Peer:
-    """One end of a conversation."""
+    """One end of an HTTP/1.1 connection."""
 
     def __init__(
         self, role: Any, read: Callable[[], Awaitable[bytes]], write: Callable[[bytes], Awaitable[None]]
@@ -41,16 +41,16 @@ class Peer:
         if data := b"".join(self.parser.send(event) or b"" for event in events):
             await self._write(data)
 
-    def begin_again(self) -> bool:
+    def start_next_cycle(self) -> bool:
         """Get ready for another request, if the last one left the connection fit for it."""
-        if is_fit := self.parser.our_state is self.parser.their_state is h11.DONE:
+        if is_reusable := self.parser.our_state is self.parser.their_state is h11.DONE:
             self.parser.start_next_cycle()
-        return is_fit
+        return is_reusable
 
 
-async def together(main: Awaitable[None], aside: Awaitable[None]) -> None:
+async def run_together(main: Awaitable[None], background: Awaitable[None]) -> None:
     """Run both until `main` is done or either fails."""
-    tasks = [asyncio.ensure_future(main), asyncio.ensure_future(aside)]
+    tasks = [asyncio.ensure_future(main), asyncio.ensure_future(background)]
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         if tasks[0] not in done:
@@ -63,10 +63,10 @@ async def together(main: Awaitable[None], aside: Awaitable[None]) -> None:
 
 
 async def forward(
-    request: h11.Request, client: Peer, upstream: Peer, passage: Passage, use: Use | None
+    request: h11.Request, client: Peer, upstream: Peer, flow: Flow, injector: Injector | None
 ) -> None:
-    """Both bodies stream at once, since a server may answer before it has read all, or ask for the rest."""
-    await together(_respond(upstream, client, passage, use), _request(request, client, upstream))
+    """Forward a request and its response at once: a server may answer early, or ask for the rest."""
+    await run_together(_respond(upstream, client, flow, injector), _request(request, client, upstream))
 
 
 async def _request(request: h11.Request, client: Peer, upstream: Peer) -> None:
@@ -86,25 +86,25 @@ async def _request(request: h11.Request, client: Peer, upstream: Peer) -> None:
         await client.fill()
 
 
-async def _respond(upstream: Peer, client: Peer, passage: Passage, use: Use | None) -> None:
+async def _respond(upstream: Peer, client: Peer, flow: Flow, injector: Injector | None) -> None:
     async def receive() -> Any:
         with contextlib.suppress(h11.RemoteProtocolError, OSError):
             return await upstream.receive()
-        raise Refusal(Cause.BAD_RESPONSE, f"{passage.to} gave no whole and valid HTTP response.")
+        raise Refusal(Cause.BAD_RESPONSE, f"{flow.to} gave no whole and valid HTTP response.")
 
     while isinstance(head := await receive(), h11.InformationalResponse):
         if head.status_code == _CONTINUE and client.parser.they_are_waiting_for_100_continue:
             await client.send(
                 h11.InformationalResponse(status_code=_CONTINUE, headers=[], reason=b"Continue")
             )
-    passage.status = head.status_code
+    flow.status = head.status_code
     headers, reason = end_to_end(head.headers.raw_items()), head.reason
-    if use:
-        headers, reason = use.response_headers(headers), use.text(reason)
+    if injector:
+        headers, reason = injector.response_headers(headers), injector.text(reason)
     await client.send(h11.Response(status_code=head.status_code, headers=headers, reason=reason))
     while isinstance(event := await receive(), h11.Data):
-        for piece in use.body(bytes(event.data)) if use else [event.data]:
+        for piece in injector.body(bytes(event.data)) if injector else [event.data]:
             if piece:
                 await client.send(h11.Data(piece))
-    rest = use.end_of_body() if use else b""
+    rest = injector.end_of_body() if injector else b""
     await client.send(*([h11.Data(rest)] if rest else []), h11.EndOfMessage())

@@ -30,7 +30,7 @@ class Ceiling:
             raise _not_allowed(fault)
 
     def check(self, to: Destination) -> None:
-        """Raises a Refusal. A ceiling may have come down since a session was admitted."""
+        """Raise a Refusal for a host beyond the ceiling, which may have been lowered since admission."""
         if fault := self._fault(to):
             raise Refusal(Cause.NOT_ALLOWED, fault)
 

@@ -1,4 +1,4 @@
-"""What the system knows of names, and of this host's own addresses."""
+"""Resolves names, and lists this host's own addresses."""
 
 import asyncio
 import socket
@@ -19,8 +19,8 @@ _TIMEOUT_S = 20
 _OWN_ADDRESSES_FRESH_S = 1
 
 
-class System:
-    """Has threads of its own, so that slow name servers hold up nothing else."""
+class SystemResolver:
+    """The system's resolver, on threads of its own, so that slow name servers block nothing else."""
 
     def __init__(self) -> None:
         self.threads = ThreadPoolExecutor(_THREADS, "resolver")
@@ -40,7 +40,7 @@ class System:
 class SessionResolver:
     """One session's share of those threads. A lookup can't be stopped, so it counts until it is over."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: SystemResolver) -> None:
         self._system = system
         self._slots = asyncio.Semaphore(_LOOKUPS_OF_ONE_SESSION)
 
@@ -59,7 +59,7 @@ class SessionResolver:
 
 
 def _look_up(name: str) -> list[Address] | str:
-    """The addresses, or why there are none."""
+    """Resolve a name. Returns the addresses, or why there are none."""
     try:
         found = socket.getaddrinfo(name.encode(), None, type=socket.SOCK_STREAM)
     except OSError as error:

@@ -18,10 +18,10 @@ from toolbay.core.errors import StartupError
 from toolbay.core.headers import end_to_end
 from toolbay.core.hosts import Destination, is_listed, pattern
 from toolbay.egress import resolver
-from toolbay.egress.address_filter import Guard
+from toolbay.egress.address_filter import AddressFilter
 from toolbay.egress.decisions import Refusal
 from toolbay.egress.dialer import read_certificates
-from toolbay.egress.resolver import SessionResolver, System
+from toolbay.egress.resolver import SessionResolver, SystemResolver
 from toolbay.schemas import credentials
 from toolbay.schemas.access import Quota
 
@@ -38,7 +38,7 @@ async def decide(host, *answers, allowed=(), denied=()):
         assert asked == ["example.com"]
         return list(map(ip_address, answers))
 
-    guard = Guard(list(map(ip_network, allowed)), list(map(ip_network, denied)))
+    guard = AddressFilter(list(map(ip_network, allowed)), list(map(ip_network, denied)))
     try:
         found = await guard.addresses(
             Destination.parse(host, 80).host, resolve, set(map(ip_address, (OWN, OWN_6)))
@@ -92,7 +92,7 @@ async def test_the_operators_blocks_open_and_close_just_what_they_name():
 
 @pytest.mark.anyio
 async def test_the_hosts_own_addresses_are_read_from_its_interfaces():
-    system = System()
+    system = SystemResolver()
     assert ip_address("127.0.0.1") in await system.own_addresses()
     system.close()
 
@@ -105,7 +105,7 @@ async def test_sessions_that_wait_for_a_dead_name_server_hold_up_no_other(monkey
         return [ip_address(PUBLIC)]
 
     monkeypatch.setattr(resolver, "_look_up", look_up)
-    system, is_over = System(), threading.Event()
+    system, is_over = SystemResolver(), threading.Event()
     sessions = [SessionResolver(system) for _ in range(Quota().sessions)]
     waiting = asyncio.gather(*(resolve("dead.invalid") for resolve in sessions for _ in range(100)))
     await asyncio.sleep(0)
