@@ -30,7 +30,7 @@ class Capability(StrEnum):
     LOOPBACK_ONLY = "loopback_only"
     """Otherwise it has none. Without this, only a firewall keeps it off the network."""
     KEEPS_ALL_FILES = "keeps_all_files"
-    """A stop keeps every file. Without this, it keeps the workspace, home, /tmp and the agent's state."""
+    """A stop keeps every file. Without this: the workspace, home, /tmp and the sandbox agent's state."""
     REGISTRY_LOGINS = "registry_logins"
     """An image can be pulled with a tenant's own login."""
     OUTLIVES_SERVICE = "outlives_service"
@@ -99,7 +99,7 @@ class SandboxGone(BackendError):
 
 
 class ImageUnavailable(BackendError):
-    """The image is not here and can't be had."""
+    """The image is not here and can't be pulled."""
 
 
 class SpecRefused(BackendError):
@@ -114,17 +114,17 @@ class SnapshotGone(BackendError):
 
 
 class SnapshotTooDeep(BackendError):
-    """The sandbox rests on so many snapshots that there can be no more."""
+    """The sandbox is built on so many snapshots that there can be no more."""
 
 
 class Connection(Protocol):
-    """The agent's standard input and output."""
+    """The sandbox agent's standard input and output."""
 
     earlier_end: str | None
     """Why the sandbox had ended, if it was started for this connection and the back end knows."""
 
     async def read(self) -> bytes:
-        """The next bytes, or none once the connection has ended, for whatever reason."""
+        """Read the next bytes, or b"" once the connection has ended, for whatever reason."""
 
     def write(self, data: bytes) -> None:
         """Queue bytes. They are dropped if the connection has ended."""
@@ -135,7 +135,7 @@ class Connection(Protocol):
     def close(self) -> None: ...
 
     def diagnostics(self) -> str:
-        """The last few kilobytes of the agent's standard error."""
+        """Return the last few kilobytes of the sandbox agent's standard error."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,10 +161,10 @@ class Backend(Protocol):
         """Raise BackendUnavailable unless a sandbox could be made now."""
 
     def default_image(self) -> str | None:
-        """The name of the image that `prepare` made. None without the IMAGES capability."""
+        """Return the name of the image that `prepare` made. None without the IMAGES capability."""
 
     async def find_image(self, name: str) -> Image | None:
-        """The image of this name or id, if it is here."""
+        """Find the image of this name or id, if it is here."""
 
     async def pull_image(self, name: str, login: RegistryLogin | None = None) -> Image:
         """Fetch an image from its registry, or raise ImageUnavailable."""
@@ -185,16 +185,16 @@ class Backend(Protocol):
         """Note for good that a sandbox or a snapshot has been handed out. Succeeds if it is gone."""
 
     async def survey_provisional(self) -> set[str]:
-        """The sandboxes and snapshots that were never confirmed. In doubt, one is left out."""
+        """List the sandboxes and snapshots that were never confirmed. In doubt, one is left out."""
 
     async def describe(self, sandbox: SandboxId) -> Description:
-        """Raises SandboxGone. It starts nothing."""
+        """Describe a sandbox without starting it. Raises SandboxGone."""
 
     async def describe_snapshot(self, key: SnapshotKey) -> Description:
-        """Raises SnapshotGone."""
+        """Describe a snapshot. Raises SnapshotGone."""
 
     async def connect(self, sandbox: SandboxId) -> Connection:
-        """Start the sandbox if it is stopped, and connect to its agent. One connection at a time."""
+        """Start the sandbox if it is stopped, and connect to the sandbox agent. One connection at a time."""
 
     async def resize(self, sandbox: SandboxId, spec: SandboxSpec) -> None:
         """Give a running sandbox this memory, CPU and process limit, for good. Needs LIMITS."""
@@ -206,7 +206,7 @@ class Backend(Protocol):
         """Delete the sandbox. Succeeds if it is already gone."""
 
     async def survey(self) -> dict[SandboxId, SandboxState]:
-        """Every sandbox of this instance, half-made ones included."""
+        """List every sandbox of this instance, half-made ones included."""
 
     async def snapshot(self, sandbox: SandboxId, key: SnapshotKey) -> int:
         """Save all of a sandbox's files, and return their size beyond its image. Needs SNAPSHOTS.
@@ -216,16 +216,16 @@ class Backend(Protocol):
         """
 
     async def remove_snapshot(self, key: SnapshotKey) -> None:
-        """Succeeds if it is already gone. Sandboxes and snapshots that were made from it lose nothing."""
+        """Delete a snapshot, unless it is gone. Sandboxes and snapshots made from it lose nothing."""
 
     async def survey_snapshots(self) -> set[SnapshotKey]:
-        """Every snapshot of this instance, half-made ones included."""
+        """List every snapshot of this instance, half-made ones included."""
 
     async def used_bytes(self, sandbox: SandboxId) -> int:
-        """The size of the sandbox's files beyond its image, with those from a snapshot. May take seconds."""
+        """Measure the sandbox's files beyond its image, with those from a snapshot. May take seconds."""
 
     async def free_bytes(self) -> int:
-        """The free space of the disk that holds the sandboxes. Cheap."""
+        """Read the free space of the sandboxes' disk. Cheap."""
 
     async def tidy(self) -> None:
         """Remove whatever else this instance made and nothing uses any more."""

@@ -69,7 +69,7 @@ def probe() -> None:
 
 
 def make_kit(directory: Path) -> HostKit:
-    """Copy the agent, so that an upgrade of the package never changes it under a running sandbox."""
+    """Copy the sandbox agent, so that an upgrade of the package never changes it under a running sandbox."""
     shutil.rmtree(directory, ignore_errors=True)
     agent = directory / "toolbay_agent"
     shutil.copytree(Path(toolbay_agent.__file__).parent, agent, ignore=shutil.ignore_patterns("__pycache__"))
@@ -80,7 +80,7 @@ def make_kit(directory: Path) -> HostKit:
     (directory / KIT_MANIFEST).write_text(
         json.dumps(Kit(bash=["/bin/bash"], ripgrep=[f"{KIT_DIR}/rg"])._asdict())
     )
-    lend = not _system_python_will_do()
+    lend = not _system_python_is_usable()
     python = sys.executable if lend else _SYSTEM_PYTHON
     subprocess.run([python, "-I", "-m", "compileall", "-qq", "-d", f"{KIT_DIR}/toolbay_agent", agent])
     return HostKit(
@@ -105,7 +105,7 @@ def lay_out(directory: Path, workspace: str) -> None:
 
 
 def command(kit: HostKit, directory: Path, workspace: str, info_fd: int, *, hidden: Path) -> list[str]:
-    """`hidden` is a host directory to keep out of sight even if it lies among the programs."""
+    """Build the bwrap command line. `hidden` is a host directory to hide even if it is among the programs."""
     line = [kit.bwrap, *_ISOLATION, "--info-fd", str(info_fd), *_programs()]
     for private in {os.path.realpath(hidden), os.path.realpath(os.path.expanduser("~"))}:
         if (
@@ -136,7 +136,7 @@ def command(kit: HostKit, directory: Path, workspace: str, info_fd: int, *, hidd
 
 
 def copy_command(source: Path, target: Path) -> list[str]:
-    """A copy that sees only the two directories. As root of its own namespace, it reads files of any mode."""
+    """Build a `cp` that sees only the two directories. As root of its namespace, it reads any file."""
     return [
         *(shutil.which("bwrap") or "bwrap", "--unshare-all", "--unshare-user", "--uid", "0", "--gid", "0"),
         *(
@@ -169,7 +169,7 @@ def _programs() -> list[str]:
     return line
 
 
-def _system_python_will_do() -> bool:
+def _system_python_is_usable() -> bool:
     check = "import ctypes, sys, tarfile; sys.exit(sys.version_info < (3, 11))"
     if not os.path.realpath(_SYSTEM_PYTHON).startswith("/usr/") or not os.path.exists(_SYSTEM_PYTHON):
         return False

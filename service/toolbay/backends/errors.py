@@ -1,4 +1,4 @@
-"""Turns the failures of a back end, or of an agent's start, into failed requests."""
+"""Turns the failures of a back end, or of a sandbox agent's start, into failed requests."""
 
 import contextlib
 from collections.abc import Iterator
@@ -27,6 +27,6 @@ def backend_problems() -> Iterator[None]:
 
 
 def unreachable(cause: Exception) -> Problem:
-    """For a call that was sent."""
+    """Build the Problem for a call that was sent before the sandbox became unreachable."""
     detail = f"The sandbox can't be reached ({cause}). The call may have run, or be running still."
     return Problem(Code.BACKEND_UNAVAILABLE, detail)

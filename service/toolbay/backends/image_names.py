@@ -8,7 +8,7 @@ _HUB_ALIASES = {"index.docker.io", "registry-1.docker.io"}
 
 
 def full_name(name: str) -> str:
-    """With the registry and the `library/` that a short name leaves out."""
+    """Expand a short name with the registry and the `library/` that it leaves out."""
     first, slash, rest = name.partition("/")
     is_host = slash and (
         first == "localhost" or first != first.lower() or any(mark in first for mark in ".:")

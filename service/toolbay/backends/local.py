@@ -76,7 +76,7 @@ class _Running:
         return self._errors.decode(errors="replace")
 
     def _agent_pid(self) -> int | None:
-        """Bubblewrap outlives a killed agent until the whole PID namespace is empty, so `ended` is exact."""
+        """Find the pid to kill. Bubblewrap then lasts until the namespace is empty, so `ended` is exact."""
         try:
             return int(json.loads(os.read(self._info_fd, 4096))["child-pid"])
         except (OSError, ValueError):
@@ -102,7 +102,7 @@ class LocalBackend:
         self._sandboxes = directory / "sandboxes"
         self._snapshots = directory / "snapshots"
         self._provisional = directory / "provisional"
-        """Has an empty file for each sandbox or snapshot that is."""
+        """Has an empty file for each provisional sandbox or snapshot."""
         self._kit: bubblewrap.HostKit | None = None
         self._running: dict[SandboxId, _Running] = {}
 
@@ -139,7 +139,7 @@ class LocalBackend:
             return
         if spec.snapshot is not None and not (self._snapshots / spec.snapshot / _SPEC_FILE).exists():
             raise SnapshotGone
-        self._begin(directory)
+        self._make_provisional(directory)
         try:
             if spec.snapshot is None:
                 bubblewrap.lay_out(directory, spec.workspace)
@@ -223,10 +223,10 @@ class LocalBackend:
         return found | dict.fromkeys(running, SandboxState.RUNNING)
 
     async def snapshot(self, sandbox: SandboxId, key: SnapshotKey) -> int:
-        """With no cgroup to freeze, a running sandbox writes on while it is copied."""
+        """Copy a sandbox's files. With no cgroup to freeze, a running sandbox goes on writing meanwhile."""
         if not (self._sandboxes / sandbox / _SPEC_FILE).exists():
             raise SandboxGone(f"There is no sandbox {sandbox}.")
-        self._begin(self._snapshots / key)
+        self._make_provisional(self._snapshots / key)
         await local_files.copy_tree(self._sandboxes / sandbox, self._snapshots / key)
         return await local_files.tree_bytes(self._snapshots / key)
 
@@ -259,7 +259,7 @@ class LocalBackend:
         for sandbox in list(self._running):
             await self._end(sandbox)
 
-    def _begin(self, directory: Path) -> None:
+    def _make_provisional(self, directory: Path) -> None:
         """Make a provisional directory, with no await in which `tidy` could see its mark alone."""
         try:
             (self._provisional / directory.name).touch()
@@ -277,7 +277,7 @@ class LocalBackend:
 
 
 def _description(directory: Path) -> Description | None:
-    """None if the directory is gone. One that is only partly there is still described."""
+    """Describe a sandbox's or snapshot's directory, even a partial one. None if it is gone."""
     try:
         created_at = datetime.fromtimestamp(directory.stat().st_ctime, UTC)
     except OSError:

@@ -15,7 +15,7 @@ _ERROR_BYTES = 500
 async def copy_tree(source: Path, target: Path) -> None:
     """Copy what is in `source` into `target`, which is made. A file that goes meanwhile is left out.
 
-    A running sandbox could swap a directory for a link under the copy's feet, so the copy is sandboxed too.
+    A running sandbox could swap a directory for a link during the copy, so the copy is sandboxed too.
     """
     try:
         await asyncio.to_thread(target.mkdir, exist_ok=True)
@@ -36,12 +36,12 @@ async def copy_tree(source: Path, target: Path) -> None:
             await process.wait()
     faults = [line for line in lines if not (line.startswith(b"cp: ") and line.endswith(_VANISHED))]
     if process.returncode and (faults or not lines):
-        said = faults[0][-_ERROR_BYTES:].decode(errors="replace") if faults else "the copy was killed"
-        raise BackendUnavailable(f"Can't copy a sandbox's files: {said}.")
+        cause = faults[0][-_ERROR_BYTES:].decode(errors="replace") if faults else "the copy was killed"
+        raise BackendUnavailable(f"Can't copy a sandbox's files: {cause}.")
 
 
 async def remove_tree(directory: Path) -> bool:
-    """Returns whether it is gone."""
+    """Remove a directory tree. Returns whether it is gone."""
     with contextlib.suppress(RecursionError):
         await asyncio.to_thread(shutil.rmtree, directory, ignore_errors=True)
     # What is left is read-only, or deeper than Python can follow.

@@ -1,4 +1,4 @@
-"""The service's end of one connection to an agent. Nothing that arrives on it is trusted."""
+"""The service's end of one connection to a sandbox agent. Nothing that arrives on it is trusted."""
 
 import asyncio
 import functools
@@ -32,19 +32,19 @@ class _Welcome(BaseModel):
 class ChannelClosed(Exception):
     """The connection ended. Calls that were under way may still be running, or may have finished."""
 
-    is_the_agents_fault = False
+    is_agent_fault = False
 
 
 class AgentSilent(ChannelClosed):
-    """Nothing came for too long: the agent is frozen, or the connection has died without a word."""
+    """Nothing came for too long: the sandbox agent is frozen, or the connection has died silently."""
 
-    is_the_agents_fault = True
+    is_agent_fault = True
 
 
 class AgentFault(ChannelClosed):
-    """The agent broke the protocol. Its sandbox needs a restart."""
+    """The sandbox agent broke the protocol. Its sandbox needs a restart."""
 
-    is_the_agents_fault = True
+    is_agent_fault = True
 
 
 class Exchange:
@@ -55,7 +55,7 @@ class Exchange:
     ) -> None:
         self.id = id_
         self.count: Callable[[int], None] = lambda size: None
-        """Is told by how much the items that wait to be received have grown or shrunk."""
+        """Called with each change in the size of the items that wait to be received."""
         self._connection = connection
         self._streams = streams
         self._send_ack = acknowledge
@@ -78,7 +78,7 @@ class Exchange:
         return wire.WINDOW_BYTES - self._allowance - self._owed
 
     async def send(self, kind: Kind, payload: bytes = b"") -> None:
-        """Stream one item, once the agent has room for it. After the result it is dropped."""
+        """Stream one item, once the sandbox agent has room for it. After the result it is dropped."""
         cost = 0 if kind is Kind.END else wire.cost(payload)
         await self._until(lambda: self._credit >= cost)
         if self._result is None:
@@ -91,7 +91,7 @@ class Exchange:
             await self.send(Kind.DATA, data[start : start + wire.MAX_PAYLOAD_BYTES])
 
     async def receive(self) -> Frame | None:
-        """The next DATA or EVENT, or None when only the result is left."""
+        """Receive the next DATA or EVENT, or None when only the result is left."""
         await self._until(lambda: bool(self._inbox))
         if not self._inbox:
             return None
@@ -110,12 +110,12 @@ class Exchange:
         return self._result
 
     def cancel(self) -> None:
-        """Ask the agent to stop. It still sends a result."""
+        """Ask the sandbox agent to stop. It still sends a result."""
         if not self.finished:
             self._connection.write(wire.encode(Kind.CANCEL, self.id))
 
     def close(self) -> None:
-        """Be done with the call: stop it if it still runs, and let the agent forget its result."""
+        """Finish with the call: stop it if it still runs, and let the sandbox agent forget its result."""
         if not self._abandoned:
             self._abandoned = True
             self.count(-sum(len(frame.payload) for frame in self._inbox))
@@ -158,17 +158,17 @@ class Exchange:
 
 
 class Channel:
-    """Carries any number of calls at once, and ends itself when the agent misbehaves or falls silent."""
+    """Carries any number of calls at once, and ends when the sandbox agent misbehaves or falls silent."""
 
     def __init__(self, connection: Connection, patience_s: float) -> None:
         self.boot_id = ""
         self.applies_grants = False
-        """Whether the agent is new enough to do so."""
+        """Whether the sandbox agent is new enough to do so."""
         self.known_calls: set[bytes] = set()
-        """The calls that the agent has been sent, on any connection, and not yet been told to forget."""
+        """The calls sent to the sandbox agent, on any connection, that it has not been told to forget."""
         self.failure: ChannelClosed | None = None
         self.is_paused = False
-        """The back end holds the sandbox still, so silence is no fault."""
+        """The back end has paused the sandbox, so silence is no fault."""
         self._connection = connection
         self.patience_s = patience_s
         self._decoder = wire.Decoder(wire.MAX_RESULT_BYTES)
@@ -195,7 +195,7 @@ class Channel:
         """Start an epoch. If this raises, the connection is closed."""
         try:
             async with asyncio.timeout(patience_s):
-                await self._shake_hands()
+                await self._handshake()
         except TimeoutError:
             raise self._end(AgentSilent("it did not answer the greeting")) from None
         except ProtocolError as error:
@@ -225,7 +225,7 @@ class Channel:
                 request = b"%b%b}" % (head, arguments)
                 return self._finish_sending(id_, wire.encode(Kind.CALL, id_, request), streams)
             arguments = slices(arguments)
-        # Shielded, since the agent can't take another long message until this one is whole.
+        # Shielded, since the sandbox agent can't take another long message until this one is whole.
         sending = asyncio.create_task(self._send_long(id_, chain([head], arguments, [b"}"]), streams))
         try:
             return await asyncio.shield(sending)
@@ -241,12 +241,12 @@ class Channel:
         return exchange
 
     def fail_protocol(self, reason: str) -> AgentFault:
-        """End the channel because of something that the agent did."""
+        """End the channel because of something that the sandbox agent did."""
         self._end(failure := AgentFault(reason))
         return failure
 
     def give_up(self, reason: str) -> ChannelClosed:
-        """End the channel because of something that the agent did not do."""
+        """End the channel because of something that the sandbox agent did not do."""
         return self._end(AgentSilent(reason))
 
     def close(self) -> None:
@@ -255,7 +255,7 @@ class Channel:
     def diagnostics(self) -> str:
         return self._connection.diagnostics()
 
-    async def _shake_hands(self) -> None:
+    async def _handshake(self) -> None:
         nonce = os.urandom(wire.ID_BYTES)
         self._decoder.skip_to(Kind.WELCOME, nonce)
         self._connection.write(wire.greeting(nonce))
@@ -266,11 +266,11 @@ class Channel:
             if (received := received + len(data)) > _MAX_BYTES_BEFORE_WELCOME:
                 raise ProtocolError("it sent noise instead of an answer to the greeting")
             self._decoder.feed(data)
-        facts = wire.load(welcome.payload)
-        if facts.get("protocol") != wire.PROTOCOL_VERSION:
+        fields = wire.load(welcome.payload)
+        if fields.get("protocol") != wire.PROTOCOL_VERSION:
             raise ProtocolError(f"it does not speak protocol {wire.PROTOCOL_VERSION}")
         try:
-            checked = _Welcome.model_validate(facts)
+            checked = _Welcome.model_validate(fields)
         except ValidationError:
             raise ProtocolError("its answer to the greeting is malformed") from None
         self.boot_id, self.known_calls = checked.boot_id, set(map(bytes.fromhex, checked.calls))
@@ -298,7 +298,7 @@ class Channel:
         return exchange
 
     def _acknowledge(self, id_: bytes) -> None:
-        """It goes with the next call if one comes soon. Alone it would wake the engine and the agent."""
+        """Queue an ACK to go with the next call. Alone it would wake Docker and the sandbox agent."""
         self.known_calls.discard(id_)
         self._acks += wire.encode(Kind.ACK, id_)
         if self._ack_timer is None:
@@ -335,10 +335,10 @@ class Channel:
     def _arm_watchdog(self) -> None:
         if self._watchdog is None and self.failure is None:
             interval_s = self.patience_s / _CHECKS_PER_PATIENCE
-            self._watchdog = asyncio.get_running_loop().call_later(interval_s, self._check_on_agent)
+            self._watchdog = asyncio.get_running_loop().call_later(interval_s, self._check_liveness)
 
-    def _check_on_agent(self) -> None:
-        # Counts checks rather than seconds, so that a stall of the service is not blamed on the agent.
+    def _check_liveness(self) -> None:
+        # Counts checks rather than seconds, so that a stall here is not blamed on the sandbox agent.
         self._watchdog = None
         # Tunnels may stay open for good, and must not have an idle or paused sandbox pinged.
         if not (self.open_calls or self._pinged or self._long_message_lock.locked()):
@@ -371,7 +371,7 @@ class Channel:
 
 @functools.lru_cache(256)
 def _head(operation: str, streams: Streams, has_input: bool) -> bytes:
-    """A request up to its arguments."""
+    """Encode a request up to its arguments."""
     return wire.dump({"operation": operation, "streams": streams, "has_input": has_input})[:-1]
 
 

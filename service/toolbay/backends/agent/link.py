@@ -21,7 +21,7 @@ from toolbay_agent.session_setup import Setup
 logger = logging.getLogger(__name__)
 
 _CLOSING_S = 10
-"""How long a close waits for a connection attempt, which may include minutes of refitting."""
+"""How long a close waits for a connection attempt, which may include minutes of a kit upgrade."""
 
 
 class LinkOwner(Protocol):
@@ -29,14 +29,14 @@ class LinkOwner(Protocol):
         """Raise a Problem if the sandbox may be another replica's by now."""
 
     def setup(self) -> Setup:
-        """How to configure the agent now."""
+        """Return the sandbox agent's current configuration."""
 
     def connected(self, channel: Channel, identity: Identity, restarted_for: str | None) -> Awaitable[None]:
-        """Called before anyone else gets a new channel."""
+        """Handle a new channel, before anyone else gets it."""
 
 
 async def ask(channel: Channel, operation: Operation[A, D], arguments: A, patience_s: float) -> D:
-    """A request of the service's own, which a sound agent answers at once. A refusal is a Problem."""
+    """Send a control request, which a healthy sandbox agent answers at once. A refusal is a Problem."""
     payload = adapter(operation.arguments).dump_json(arguments)
     exchange = await channel.start(os.urandom(wire.ID_BYTES), operation.name, payload)
     try:
@@ -53,7 +53,7 @@ async def ask(channel: Channel, operation: Operation[A, D], arguments: A, patien
 
 
 class _Fenced:
-    """A Connection. A replica that thaws must not say a word to an agent that has passed to another."""
+    """A fenced Connection: a replica that unfreezes must not write to a sandbox that another now owns."""
 
     def __init__(self, connection: Connection, owner: LinkOwner) -> None:
         self.read, self.drain = connection.read, connection.drain
@@ -72,7 +72,7 @@ class _Fenced:
 
 
 class Link:
-    """Gives out a channel to a configured agent, starting or restarting the sandbox as needed."""
+    """Gives out a channel to a configured sandbox agent, starting or restarting the sandbox as needed."""
 
     def __init__(self, backend: Backend, sandbox: SandboxId, owner: LinkOwner, patience_s: float) -> None:
         self._backend = backend
@@ -105,7 +105,7 @@ class Link:
         self._channel = channel
 
     async def channel(self) -> Channel:
-        """Raises BackendError, or ChannelClosed if the agent can't be started."""
+        """Get the channel, connecting if needed. Raises BackendError, or ChannelClosed if the start fails."""
         while (channel := self.ready) is None:
             self._owner.require_held()
             if self._connecting is None:
@@ -122,12 +122,12 @@ class Link:
         return channel
 
     def reconfigure(self) -> None:
-        """Have the agent set up anew before the next call."""
+        """Have the sandbox agent configured again before the next call."""
         self._is_configured = False
 
     @contextlib.asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
-        """For as long as the back end may hold the sandbox still. Whoever wants the channel waits."""
+        """Let the back end pause the sandbox during the block. Whoever wants the channel waits."""
         while self._connecting is not None:
             await asyncio.wait([self._connecting])
         async with self._pause:
@@ -164,11 +164,11 @@ class Link:
             return channel
         fault = channel and channel.failure
         if not isinstance(fault, AgentFault):
-            # Silence may have been the connection's fault, so the agent gets a new one before a restart.
+            # Silence may have been the connection's fault, so try a new one before a restart.
             try:
                 return await self._open(self._patience_s, None)
             except ChannelClosed as error:
-                if not error.is_the_agents_fault:
+                if not error.is_agent_fault:
                     raise
                 fault = error
         self._owner.require_held()
@@ -187,8 +187,8 @@ class Link:
             await self._owner.connected(channel, await self._configure(channel), restarted_for)
         except BaseException as error:
             channel.close()
-            if isinstance(error, ChannelClosed) and (said := channel.diagnostics().strip()[-500:]):
-                raise type(error)(f"{error}; it said: {said}") from None
+            if isinstance(error, ChannelClosed) and (stderr := channel.diagnostics().strip()[-500:]):
+                raise type(error)(f"{error}; it said: {stderr}") from None
             raise
         self._channel = channel
         return channel

@@ -1,4 +1,4 @@
-"""What an agent answers, checked before anything else sees it."""
+"""What a sandbox agent answers, checked before anything else sees it."""
 
 import functools
 import logging
@@ -41,7 +41,7 @@ def _reply_adapter(data: Any) -> TypeAdapter[Any]:
 
 
 def parse_reply(payload: bytes, data: type[T], channel: Channel) -> Reply[T]:
-    """Ends the channel, and raises AgentFault, if the payload is not a reply with data of this type."""
+    """Parse a reply with data of this type. Anything else ends the channel and raises AgentFault."""
     try:
         reply: Reply[T] = _reply_adapter(cast(Any, data)).validate_json(payload)
     except ValidationError as error:
@@ -50,8 +50,8 @@ def parse_reply(payload: bytes, data: type[T], channel: Channel) -> Reply[T]:
     if reply.error is None and reply.data is None:
         raise channel.fail_protocol("it sent an empty result")
     if reply.trace:
-        # Only the places: the exception's own text may quote the sandbox's data.
-        places = [line for line in reply.trace[-_MAX_TEXT_CHARS:].splitlines() if line.startswith("  ")]
+        # Only the frames: the exception's own text may quote the sandbox's data.
+        frames = [line for line in reply.trace[-_MAX_TEXT_CHARS:].splitlines() if line.startswith("  ")]
         kind = reply.trace.rstrip().rpartition("\n  ")[2].partition("\n")[2].partition(":")[0][:100]
-        logger.error("An agent failed on a call", extra={"exception": kind, "traceback": "\n".join(places)})
+        logger.error("An agent failed on a call", extra={"exception": kind, "traceback": "\n".join(frames)})
     return reply

@@ -13,13 +13,13 @@ from toolbay_agent import socket_relay, wire
 from toolbay_agent.definition import A, Operation
 from toolbay_agent.wire import Kind
 
-_PIDS_FOR_EACH = 4
+_PIDS_PER_TUNNEL = 4
 _OPENED, _ENDED, _CLOSE = map(wire.dump, (socket_relay.OPENED, socket_relay.ENDED, socket_relay.CLOSE))
 
 
 def most_tunnels(setting: int, pids: int) -> int:
-    """Each takes a thread in the sandbox, and they must leave room for its commands."""
-    return min(setting, pids // _PIDS_FOR_EACH)
+    """Cap the number of tunnels. Each takes a thread in the sandbox, and must leave room for its commands."""
+    return min(setting, pids // _PIDS_PER_TUNNEL)
 
 
 class TunnelBroken(ConnectionError):
@@ -27,7 +27,7 @@ class TunnelBroken(ConnectionError):
 
 
 class Tunnel:
-    """One task may read while another writes. Each direction buffers at most `wire.WINDOW_BYTES`.
+    """A byte stream. One task may read while another writes. Each way buffers at most `wire.WINDOW_BYTES`.
 
     It takes a thread in the sandbox for as long as it is open. Its owner must `close` it, or use `with`.
     """
@@ -36,7 +36,7 @@ class Tunnel:
         self.bytes_read = self.bytes_written = 0
         self._channel = channel
         self._exchange = exchange
-        self._is_read_out = self._is_written_out = False
+        self._read_ended = self._write_ended = False
 
     @classmethod
     async def open(
@@ -68,9 +68,9 @@ class Tunnel:
         return self._exchange.unread_bytes
 
     async def read(self) -> bytes:
-        """The next bytes, or none from the end of the peer's stream on."""
+        """Read the next bytes, or b"" once the peer's stream has ended."""
         with _as_broken():
-            while not self._is_read_out:
+            while not self._read_ended:
                 if (frame := await self._exchange.receive()) is None:
                     raise TunnelBroken("the connection was reset in the sandbox")
                 if frame.kind is Kind.DATA and frame.payload:
@@ -78,11 +78,11 @@ class Tunnel:
                     return frame.payload
                 if frame.payload != _ENDED:
                     raise self._channel.fail_protocol("it sent a malformed event")
-                self._is_read_out = True
+                self._read_ended = True
         return b""
 
     async def write(self, data: bytes) -> None:
-        """Waits while the peer is behind."""
+        """Send bytes, waiting while the peer is behind."""
         if self._exchange.finished:
             raise TunnelBroken("the connection was closed in the sandbox")
         with _as_broken():
@@ -91,31 +91,31 @@ class Tunnel:
 
     async def write_eof(self) -> None:
         """Half-close: the peer reads to an end, and may go on sending."""
-        if not self._is_written_out:
-            self._is_written_out = True
+        if not self._write_ended:
+            self._write_ended = True
             with _as_broken():
                 await self._exchange.send(Kind.END)
 
     async def finish(self) -> None:
-        """Wait until all that was written is with the peer, and close in good order. Never raises.
+        """Wait until all that was written is with the peer, and close cleanly. Never raises.
 
         It waits for as long as the peer does not read, or after `write_eof` does not close.
         """
         with contextlib.suppress(ChannelClosed):
-            if not self._is_written_out:
-                self._is_written_out = True
+            if not self._write_ended:
+                self._write_ended = True
                 await self._exchange.send(Kind.EVENT, _CLOSE)
             while await self._exchange.receive() is not None:
                 pass
         self.close()
 
     async def ended(self) -> None:
-        """Wait until the connection is over, in good order or not. Reads nothing, and never raises."""
+        """Wait until the connection is over, cleanly or not. Reads nothing, and never raises."""
         with contextlib.suppress(ChannelClosed):
             await self._exchange.result()
 
     def close(self) -> None:
-        """Unless the connection is over, the peer gets a reset and loses what it has not read."""
+        """Close at once. Unless the connection is over, the peer gets a reset and loses unread data."""
         self._exchange.close()
 
     def __enter__(self) -> Self:

@@ -24,7 +24,7 @@ class Demultiplexer:
         self._left_bytes = 0
 
     def feed(self, data: bytes) -> list[memoryview]:
-        """The pieces of `data` that are standard output."""
+        """Return the pieces of `data` that are standard output."""
         pieces = []
         view = memoryview(data)
         while view:
@@ -58,13 +58,13 @@ class Attachment(asyncio.Protocol):
         self._streams = Demultiplexer()
         self._queue: list[memoryview] = []
         self._queued_bytes = 0
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._writable = asyncio.Event()
         self._writable.set()
 
     async def read(self) -> bytes:
         while not (self._queue or self._ended):
-            await self._wait_for_news()
+            await self._wait_for_change()
         if self._queued_bytes > _MAX_QUEUED_BYTES and not self._ended:
             self._transport.resume_reading()
         data = b"".join(self._queue)
@@ -79,7 +79,7 @@ class Attachment(asyncio.Protocol):
         await self._writable.wait()
 
     def close(self) -> None:
-        # A graceful close would wait for ever on an agent that has stopped reading.
+        # A graceful close would wait for ever on a sandbox agent that has stopped reading.
         if not self._ended:
             self._transport.abort()
             self._end()
@@ -91,7 +91,7 @@ class Attachment(asyncio.Protocol):
         """Send the request, and wait until the socket carries the streams."""
         self.write(request)
         while not (self._upgraded or self._ended):
-            await self._wait_for_news()
+            await self._wait_for_change()
         if not self._upgraded:
             raise _failure(self._response)
 
@@ -105,7 +105,7 @@ class Attachment(asyncio.Protocol):
         if pieces := self._streams.feed(data):
             self._queue += pieces
             self._queued_bytes += len(data)
-            self._news.set()
+            self._changed.set()
             if self._queued_bytes > _MAX_QUEUED_BYTES:
                 self._transport.pause_reading()
 
@@ -128,7 +128,7 @@ class Attachment(asyncio.Protocol):
         head, complete, rest = self._response.partition(b"\r\n\r\n")
         if complete and _status(head) == 101:
             self._upgraded, self._response = True, b""
-            self._news.set()
+            self._changed.set()
             return rest
         # An error is one line, in a response that the engine may keep open.
         if (complete and (b"\n" in rest or b"content-length: 0" in head.lower())) or (
@@ -137,18 +137,18 @@ class Attachment(asyncio.Protocol):
             self.close()
         return b""
 
-    async def _wait_for_news(self) -> None:
-        self._news.clear()
-        await self._news.wait()
+    async def _wait_for_change(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()
 
     def _end(self) -> None:
         self._ended = True
-        self._news.set()
+        self._changed.set()
         self._writable.set()
 
 
 async def attach(link: Link, container_id: str) -> Attachment:
-    """Join a container's streams. Those of a stopped container come alive when it starts."""
+    """Attach to a container's streams. Those of a stopped container open when it starts."""
     endpoint = link.endpoint
     loop = asyncio.get_running_loop()
     request = (

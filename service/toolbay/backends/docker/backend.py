@@ -35,7 +35,7 @@ _UNENFORCED = {"MemoryLimit": "memory", "CpuCfsQuota": "CPU", "PidsLimit": "proc
 
 
 class DockerBackend:
-    """A Backend."""
+    """The Backend for a Docker engine."""
 
     name = "docker"
     capabilities = frozenset(Capability) - {Capability.HARD_DISK_LIMIT}
@@ -152,7 +152,7 @@ class DockerBackend:
                 await self._bridge.rejoin(container)
             return await self._containers.join(container["Id"])
         except EngineRefusal:
-            # A 404 may as well be about the container's network. Only a look tells that it is gone.
+            # A 404 may as well be about the container's network. Only an inspection tells that it is gone.
             await self._get(sandbox)
             raise
 
@@ -261,7 +261,7 @@ class DockerBackend:
             )
 
     async def _accepts_quota(self, progress: Progress) -> bool:
-        """It depends on how the engine's disk is mounted, which only a try reveals."""
+        """Whether the engine accepts a disk quota. It depends on mount options, so only a try tells."""
         image = await self._image.ensure(progress)
         trial = configuration.hardened(image, ["true"], None, [], as_root=False)
         trial["HostConfig"]["StorageOpt"] = {"size": "10240M"}

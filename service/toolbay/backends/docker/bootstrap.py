@@ -34,7 +34,7 @@ def make_root_archive(directory: Path, architecture: str, progress: Progress) ->
 
 
 def find_mirror() -> str | None:
-    """Where this machine gets Debian itself from. None leaves the choice to the tool."""
+    """Find the mirror from which this machine gets Debian itself. None leaves the choice to the tool."""
     if not shutil.which("apt-get") or (system := platform.freedesktop_os_release()).get("ID") != "debian":
         return None
     fields = "$(REPO_URI) $(RELEASE) $(COMPONENT)"
@@ -80,6 +80,6 @@ def _run(*argv: str) -> str:
         argv, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace", env=environment
     )
     if done.returncode:
-        said = (done.stdout + done.stderr)[-_ERROR_CHARACTERS:].strip()
-        raise BackendUnavailable(f"A base image could not be bootstrapped: {argv[0]} failed.\n{said}")
+        output = (done.stdout + done.stderr)[-_ERROR_CHARACTERS:].strip()
+        raise BackendUnavailable(f"A base image could not be bootstrapped: {argv[0]} failed.\n{output}")
     return done.stdout

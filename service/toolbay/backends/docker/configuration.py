@@ -30,7 +30,7 @@ class Abilities:
 
 
 def hardened(image: Json, command: list[str], user: str | None, mounts: list[Json], *, as_root: bool) -> Json:
-    """A container that runs `command` as PID 1 with no network, whatever its image would rather do."""
+    """Configure a container that runs `command` as PID 1 with no network, whatever its image specifies."""
     return {
         "Image": image["Id"],
         "Entrypoint": command,
@@ -72,8 +72,8 @@ def limits(spec: SandboxSpec, abilities: Abilities) -> Json:
 
 
 def description(found: Json) -> Description:
-    """Reads back what a container, or an image that was committed from one, was made with."""
-    marks, host = found["Config"]["Labels"], found.get("HostConfig", {})
+    """Read back what a container, or an image that was committed from one, was made with."""
+    found_labels, host = found["Config"]["Labels"], found.get("HostConfig", {})
     enforced = {
         "memory_mb": host.get("Memory", 0) // _MIB,
         "cpus": host.get("NanoCpus", 0) / 1e9,
@@ -82,9 +82,9 @@ def description(found: Json) -> Description:
     }
     return Description(
         created_at=datetime.fromisoformat(found["Created"]),
-        session_id=marks.get(labels.SESSION) or None,
-        image_id=marks.get(labels.IMAGE) or found.get("Image") or found["Id"],
-        workspace=marks.get(labels.WORKSPACE),
+        session_id=found_labels.get(labels.SESSION) or None,
+        image_id=found_labels.get(labels.IMAGE) or found.get("Image") or found["Id"],
+        workspace=found_labels.get(labels.WORKSPACE),
         user=found["Config"].get("User") or None,
         limits={name: value for name, value in enforced.items() if value},
         network="none" if host.get("NetworkMode", "none") == "none" else "bridge",
@@ -92,7 +92,7 @@ def description(found: Json) -> Description:
 
 
 def environment(image: Json, home: str | None = None) -> list[str]:
-    """The changes to the image's variables, with a note of what commands should see instead."""
+    """List the changes to the image's variables, with a note of what commands should see instead."""
     entries = (entry.partition("=") for entry in (image.get("Config") or {}).get("Env") or [])
     hidden = {name: value for name, is_set, value in entries if is_set and name.startswith(_LOADER_PREFIXES)}
     for_commands: Mapping[str, str | None] = {"OPENSSL_CONF": None} | hidden
@@ -106,5 +106,5 @@ def environment(image: Json, home: str | None = None) -> list[str]:
 
 
 def anonymous_volumes(paths: Iterable[str]) -> list[Json]:
-    """Each starts with what the image has there, and is removed with its container."""
+    """Declare volumes that start with what the image has there, and are removed with their container."""
     return [{"Type": "volume", "Target": path} for path in sorted(set(paths))]

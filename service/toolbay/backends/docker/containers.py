@@ -23,7 +23,7 @@ _REMOVAL_POLL_S = 0.05
 
 
 class ProgramFailed(Exception):
-    """A program in a scratch container gave no answer. The message is what it said instead."""
+    """A program in a scratch container gave no answer. The message is its error output."""
 
 
 class Containers:
@@ -61,14 +61,14 @@ class Containers:
         await self._engine.call(lambda api: api.create_container_from_config(configuration, name))  # type: ignore[no-untyped-call]
 
     async def remove_successor(self, key: str) -> None:
-        """Its volumes stay: they are the present container's too."""
+        """Remove a sandbox's successor. Its volumes stay: they are the present container's too."""
         if successor := await self._inspect(key + _SUCCESSOR):
             await self.remove(successor["Id"], volumes=False)
 
     async def find(self, key: str) -> Json | None:
         found = await self._inspect(key)
-        is_going = found is None or found["State"]["Status"] in ("removing", "dead")
-        if not (is_going and (successor := await self._inspect(key + _SUCCESSOR))):
+        is_gone = found is None or found["State"]["Status"] in ("removing", "dead")
+        if not (is_gone and (successor := await self._inspect(key + _SUCCESSOR))):
             return found
         if found is not None:
             await self.remove(found["Id"], volumes=False)
@@ -93,7 +93,7 @@ class Containers:
 
     async def join(self, container_id: str) -> Attachment:
         """Attach to a container, and start it unless it runs."""
-        # Attaching first catches the last words of a program that dies at once.
+        # Attaching first catches the error output of a program that dies at once.
         attaching = asyncio.create_task(attach(await self._engine.link(), container_id))
         try:
             attachment = await self._engine.while_answering(attaching)
@@ -133,7 +133,7 @@ class Containers:
         }
 
     async def never_started(self) -> set[str]:
-        """The sandboxes in which nothing has run. A successor has not started either, but has files."""
+        """List the sandboxes in which nothing has run. A successor has not started either, but has files."""
         keys = set()
         for key, listed in (await self._list()).items():
             found = listed["State"] == "created" and await self._inspect(key)
@@ -143,7 +143,7 @@ class Containers:
 
     @contextlib.asynccontextmanager
     async def scratch(self, configuration: Json) -> AsyncIterator[str]:
-        """The id of a new, stopped container, which lasts as long as the block."""
+        """Yield the id of a new, stopped container, which lasts as long as the block."""
         key = _SCRATCH + self.cluster.mark(secrets.token_hex(10))
         self._scratch_in_use.add(key)
         try:
@@ -155,7 +155,7 @@ class Containers:
                 await self.remove(self._prefix + key)
 
     async def remove_scratch(self) -> None:
-        """Clear up after an outage, or a service that was killed."""
+        """Remove the scratch containers left by an outage, or by a service that was killed."""
         listed = await self._list()
         await self.cluster.catch_up()
         for key, found in listed.items():
@@ -175,7 +175,7 @@ class Containers:
                     if len(answer) > _MAX_ANSWER_BYTES:
                         raise ProgramFailed("Its answer has no end.")
                     if not (data := await attachment.read()):
-                        raise await self._why_silent(container_id, attachment.diagnostics().strip())
+                        raise await self._failure_cause(container_id, attachment.diagnostics().strip())
                     answer += data
         except TimeoutError:
             await self._engine.ping()
@@ -184,12 +184,12 @@ class Containers:
             attachment.close()
         return answer
 
-    async def _why_silent(self, container_id: str, last_words: str) -> Exception:
-        if not last_words:
+    async def _failure_cause(self, container_id: str, stderr: str) -> Exception:
+        if not stderr:
             state = (await self._engine.call(lambda api: api.inspect_container(container_id)))["State"]
             if state["Running"] or state["ExitCode"] == 0:
                 return BackendUnavailable("The connection to the Docker engine broke.")
-        return ProgramFailed(last_words or "It ended without a word.")
+        return ProgramFailed(stderr or "It ended without a word.")
 
     async def _list(self) -> dict[str, Json]:
         filters = {"label": f"{labels.INSTANCE}={self._instance}"}

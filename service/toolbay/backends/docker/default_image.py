@@ -25,7 +25,7 @@ _STEP_CHARACTERS = 100
 
 
 class DefaultImage:
-    """`base` is the operator's choice. Without one it is `public_base`, or else a bootstrapped Debian."""
+    """The default image, built on the operator's `base`, or `public_base`, or else a bootstrapped Debian."""
 
     def __init__(self, engine: Engine, base: str | None, public_base: str = _PUBLIC_BASE) -> None:
         self._engine = engine
@@ -53,7 +53,7 @@ class DefaultImage:
         return image
 
     async def ensure_base(self, progress: Progress) -> str:
-        """The name of a base image that the engine now has."""
+        """Pull or bootstrap a base image unless the engine has it, and return its name."""
         wanted = self._base or self._public_base
         if await inspect_image(self._engine, wanted):
             return wanted

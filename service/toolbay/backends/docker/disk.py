@@ -17,13 +17,13 @@ from toolbay.backends.docker.upgrade import carried_bytes
 # The root shows the disk of the layers, and /etc/hostname that of the engine's own directory.
 _GAUGE = "while read -r _; do echo $(stat -f -c '%a %S' / /etc/hostname); done"
 _GAUGE_LABEL = "toolbay.gauge"
-"""Holds the instance. The instance's own label is for sandboxes and what prepares them."""
+"""Its value is the instance. The instance's own label is for sandboxes and what prepares them."""
 _GAUGE_TIMEOUT_S = 10
 _HELPER_LIMITS = {"Memory": 256 * 1024 * 1024, "PidsLimit": 32}
 
 
 class FreeSpace:
-    """The engine's API does not tell its free space, so a tiny container stays up to be asked.
+    """Reads free space, which the engine's API does not give, from a tiny container that stays up.
 
     It ends with its attachment, however the service ends, and the engine then removes it.
     """
@@ -69,7 +69,7 @@ class FreeSpace:
 
 
 class DiskUsage:
-    """Weighs what a container has written."""
+    """Measures what a container has written."""
 
     def __init__(self, engine: Engine, containers: Containers, image: DefaultImage, kit: Kit) -> None:
         self._engine = engine
@@ -78,7 +78,7 @@ class DiskUsage:
         self._kit = kit
 
     async def used_bytes(self, container: Json) -> int:
-        """Takes seconds with a storage driver that compares the container with its image, file by file."""
+        """Measure a container. Takes seconds if the storage driver diffs it against its image."""
         has_layer = not container["HostConfig"]["ReadonlyRootfs"]
         return (await self._layer(container) if has_layer else 0) + await self._volumes(container)
 
@@ -94,7 +94,7 @@ class DiskUsage:
         return size + carried_bytes(container)
 
     async def _volumes(self, container: Json) -> int:
-        """The engine measures volumes only all at once, so a twin with the same ones walks them."""
+        """Measure its volumes from a twin container, since the engine only measures all volumes at once."""
         request = {
             key: [mount["Destination"] for mount in container["Mounts"] if mount["RW"] is writable]
             for key, writable in (("mounts", True), ("others", False))

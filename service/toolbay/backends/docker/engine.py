@@ -61,7 +61,7 @@ class Link:
 
 
 class Engine:
-    """Each kind of work has threads of its own, so that slow pulls hold up no create, remove or check."""
+    """A Docker client. Each kind of work has its own threads, so pulls block no create, remove or check."""
 
     def __init__(self, settings: DockerSettings) -> None:
         self._settings = settings
@@ -110,14 +110,14 @@ class Engine:
         try:
             await self.ping()
         except BackendUnavailable as outage:
-            # Threads that are stuck on dead connections must not hold up calls once the engine is back.
+            # Threads that are stuck on dead connections must not block calls once the engine is back.
             self._calls.shutdown(wait=False)
             self._calls, self._link = ThreadPoolExecutor(_CALL_THREADS, "docker-call"), None
             return outage
         return None
 
     async def find(self, request: Callable[[docker.APIClient], T]) -> T | None:
-        """As `call`, with None for what the engine does not have."""
+        """Make a request as `call` does, returning None for what the engine does not have."""
         with tolerate(404):
             return await self.call(request)
         return None

@@ -33,7 +33,7 @@ class Directories(BaseModel):
     changes: dict[str, tuple[NonNegativeInt, NonNegativeInt, NonNegativeInt]]
 
     def archive(self) -> bytes:
-        """Unpacked at the root, it makes the changes and leaves what is in the directories alone."""
+        """Build a tar file that, unpacked at the root, makes the changes and keeps existing contents."""
         buffer = io.BytesIO()
         with tarfile.open(fileobj=buffer, mode="w") as archive:
             for path, (uid, gid, mode) in self.changes.items():
@@ -63,7 +63,7 @@ class ImageProbe:
         self._plans: dict[tuple[str | None, str | None, str], asyncio.Task[Plan]] = {}
 
     async def get(self, spec: SandboxSpec) -> Plan:
-        """Callers that ask at once share one probe. A failure is not remembered."""
+        """Get the plan for a spec. Concurrent callers share one probe. A failure is not cached."""
         key = spec.image_id, spec.user, spec.workspace
         task = self._plans.pop(key, None)
         if not task or (task.done() and (task.cancelled() or task.exception())):

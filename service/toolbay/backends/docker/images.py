@@ -24,7 +24,7 @@ _REFERENCE = re.compile(
 
 
 def parse_name(name: str) -> tuple[str, str] | None:
-    """The repository, and the digest or tag. None if the name is invalid, and so unfit for a URL's path."""
+    """Split a name into repository and digest or tag. None if it is invalid, so unfit for a URL's path."""
     match = _REFERENCE.fullmatch(name) if len(name) <= _MAX_NAME_CHARACTERS else None
     return match and (match["repository"], match["digest"] or match["tag"] or "latest")
 
@@ -45,7 +45,7 @@ async def find_image(engine: Engine, name: str) -> Image | None:
     if not (found := await inspect_image(engine, name)):
         return None
     if {labels.REFIT, labels.SNAPSHOT} & {*((found.get("Config") or {}).get("Labels") or ())}:
-        return None  # It holds a session's files.
+        return None  # It contains a session's files.
     names = (*(found.get("RepoTags") or ()), *(found.get("RepoDigests") or ()))
     return Image(id=found["Id"], size_bytes=found.get("Size") or 0, names=names)
 
@@ -64,7 +64,7 @@ async def pull_image(engine: Engine, name: str, login: RegistryLogin | None = No
     credentials = {"username": login.username, "password": login.password} if login else None
     try:
         if "@" in name and await inspect_image(engine, name):
-            # The engine would answer this pull from its own store, without asking the registry for leave.
+            # The engine would answer this pull from its own store, without the registry's permission.
             await engine.call(lambda api: api.inspect_distribution(name, credentials))  # type: ignore[no-untyped-call]
         await engine.transfer(
             lambda api: api.pull(repository, version, stream=True, decode=True, auth_config=credentials)
@@ -82,7 +82,7 @@ async def pull_image(engine: Engine, name: str, login: RegistryLogin | None = No
 async def commit(
     engine: Engine, container_id: str, changes: Json, name: tuple[str, str] | None = None
 ) -> str:
-    """The id of a new image of a container's files, with this repository and tag. It is paused meanwhile."""
+    """Commit a container, paused meanwhile, to an image with this repository and tag. Returns the id."""
     repository, tag = name or (None, None)
     made: list[str] = []
 

@@ -1,4 +1,4 @@
-"""The read-only volumes that bring the agent into any image.
+"""The read-only volumes that bring the sandbox agent into any image.
 
 The runtime (Python, bash, ripgrep) is large and seldom changes, so the agent's source has a volume of its
 own, mounted inside it. Both are named by their content, and shared by every instance on the engine.
@@ -25,7 +25,7 @@ _FILL_TIMEOUT_S = 600
 
 
 class Kit:
-    """Call `prepare` first."""
+    """The kit's volumes on one engine. Call `prepare` first."""
 
     def __init__(self, engine: Engine, containers: Containers, image: DefaultImage, instance: str) -> None:
         self._engine = engine
@@ -59,8 +59,8 @@ class Kit:
         await self._fill(image)
 
     def mounts(self, *, writable: bool = False) -> list[Json]:
-        """Follow the creation of a container that has these with `restore`."""
-        marks = {labels.KIT_MAKER: self._instance, labels.KIT_SERIAL: secrets.token_hex(8)}
+        """Return the kit's mounts. Call `restore` after creating a container with them."""
+        volume_labels = {labels.KIT_MAKER: self._instance, labels.KIT_SERIAL: secrets.token_hex(8)}
         return [
             {
                 "Type": "volume",
@@ -68,7 +68,7 @@ class Kit:
                 "Target": _TARGETS[part],
                 "ReadOnly": not writable,
                 # Without NoCopy, an image could seed an empty volume with a kit of its own.
-                "VolumeOptions": {"NoCopy": True, "Labels": marks | {labels.KIT: part}},
+                "VolumeOptions": {"NoCopy": True, "Labels": volume_labels | {labels.KIT: part}},
             }
             for part, name in self.volumes.items()
         ]

@@ -20,9 +20,9 @@ LEASE = "toolbay.lease"
 """On a volume that stands for a lock. Random."""
 
 REFIT = "toolbay.refit"
-"""On an image that holds a sandbox's files under a newer kit: the instance that made it."""
+"""On an image that contains a sandbox's files under a newer kit: the instance that made it."""
 CARRIED = "toolbay.carried"
-"""On a sandbox: the bytes of its own that such images hold, or that it has from a snapshot's image."""
+"""On a sandbox: the bytes of its own that such images contain, or that it has from a snapshot's image."""
 
 SNAPSHOT = "toolbay.snapshot"
 """On a snapshot's image and volumes: its key. A container inherits it from that image."""

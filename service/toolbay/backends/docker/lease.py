@@ -20,48 +20,48 @@ _BEATS_PER_LEASE = 10
 async def lease(
     engine: Engine, name: str, on_wait: Callable[[], None], expiry_s: float = 20
 ) -> AsyncIterator[None]:
-    """Hold `name`. A holder that shows no sign of life for `expiry_s` loses it."""
-    pulse = f"{name}-pulse"
-    await _acquire(engine, name, pulse, on_wait, expiry_s)
-    heart = asyncio.create_task(_beat(engine, pulse, expiry_s / _BEATS_PER_LEASE))
+    """Hold the lock `name`. A holder that sends no heartbeat for `expiry_s` loses it."""
+    heartbeat = f"{name}-pulse"
+    await _acquire(engine, name, heartbeat, on_wait, expiry_s)
+    beating = asyncio.create_task(_heartbeat(engine, heartbeat, expiry_s / _BEATS_PER_LEASE))
     try:
         yield
     finally:
-        heart.cancel()
-        await asyncio.wait([heart])
+        beating.cancel()
+        await asyncio.wait([beating])
         with contextlib.suppress(BackendUnavailable):
-            await _remove(engine, pulse)
+            await _remove(engine, heartbeat)
             await _remove(engine, name)
 
 
 async def _acquire(
-    engine: Engine, name: str, pulse: str, on_wait: Callable[[], None], expiry_s: float
+    engine: Engine, name: str, heartbeat: str, on_wait: Callable[[], None], expiry_s: float
 ) -> None:
     token = secrets.token_hex(8)
-    last_sign, last_change = None, 0.0
+    last_seen, last_change = None, 0.0
     while (holder := await _claim(engine, name, token)) != token:
-        if last_sign is None:
+        if last_seen is None:
             on_wait()
-        beat = await engine.find(lambda api: api.inspect_volume(pulse))
+        beat = await engine.find(lambda api: api.inspect_volume(heartbeat))
         # Only changes are compared, since the holder's clock may be another machine's.
-        if (sign := (holder, beat and beat["Labels"])) != last_sign:
-            last_sign, last_change = sign, time.monotonic()
+        if (seen := (holder, beat and beat["Labels"])) != last_seen:
+            last_seen, last_change = seen, time.monotonic()
         elif time.monotonic() - last_change > expiry_s:
             await _remove(engine, name)
             continue
         await asyncio.sleep(expiry_s / _BEATS_PER_LEASE)
 
 
-async def _beat(engine: Engine, pulse: str, interval_s: float) -> None:
+async def _heartbeat(engine: Engine, heartbeat: str, interval_s: float) -> None:
     while True:
         with contextlib.suppress(BackendUnavailable):
-            await _remove(engine, pulse)
-            await _claim(engine, pulse, secrets.token_hex(8))
+            await _remove(engine, heartbeat)
+            await _claim(engine, heartbeat, secrets.token_hex(8))
         await asyncio.sleep(interval_s)
 
 
 async def _claim(engine: Engine, name: str, token: str) -> str | None:
-    """Creating a volume that exists returns it with its first labels, which name the winner."""
+    """Try for the lock, and return its holder. Creating an existing volume returns its first labels."""
     volume = await engine.call(lambda api: api.create_volume(name, labels={labels.LEASE: token}))
     holder: str | None = (volume["Labels"] or {}).get(labels.LEASE)
     return holder

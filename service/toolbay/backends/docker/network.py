@@ -47,7 +47,7 @@ class Bridge:
             await self._engine.call(lambda api: api.connect_container_to_network(container["Id"], self.name))
 
     async def remove_if_idle(self) -> None:
-        """An engine has addresses for only some thirty networks."""
+        """Remove the network if it is unused. An engine has addresses for only some thirty networks."""
         if (network := await self._find()) and self._is_own(network) and not network["Containers"]:
             with tolerate(403, 404):
                 await self._engine.call(lambda api: api.remove_network(network["Id"]))

@@ -18,8 +18,8 @@ class ProvisionalMarks:
         self._prefix = f"toolbay-{instance}-provisional-"
 
     async def add(self, name: str) -> None:
-        marks = {labels.INSTANCE: self._instance, labels.PROVISIONAL: name}
-        await self._engine.call(lambda api: api.create_volume(self._prefix + name, labels=marks))
+        volume_labels = {labels.INSTANCE: self._instance, labels.PROVISIONAL: name}
+        await self._engine.call(lambda api: api.create_volume(self._prefix + name, labels=volume_labels))
 
     async def remove(self, name: str) -> None:
         # A conflict is another removal under way.
@@ -30,7 +30,7 @@ class ProvisionalMarks:
         return set(await self._times())
 
     async def old_names(self) -> set[str]:
-        """Those so old that the engine can't still be making what they mark."""
+        """List the marks so old that the engine can't still be making what they mark."""
         limit = datetime.now(UTC) - timedelta(seconds=2 * COMMIT_TIMEOUT_S)
         return {name for name, time in (await self._times()).items() if datetime.fromisoformat(time) < limit}
 

@@ -1,7 +1,7 @@
 """Snapshots on a Docker engine: an image of a container's layer, and a copy of each of its volumes.
 
 A snapshot exists while its image has the tag that is named after it. An image can't go before the containers
-and the later images that rest on it, so one that is still needed gives up that tag and is collected later.
+and the later images built on it, so one that is still needed loses that tag and is collected later.
 """
 
 import asyncio
@@ -44,11 +44,11 @@ class Source:
     carried_bytes: int = 0
 
     def adapt(self, plan: Plan) -> Plan:
-        """A snapshot's directories stay as they are. The probe, which saw none of its volumes, may differ."""
+        """Keep a snapshot's directories as they are. The probe saw none of its volumes, and may differ."""
         if self.spec.snapshot is None:
             return plan
-        as_it_was = {"home": _variables(plan.image)["HOME"], "changes": {}}
-        return Plan(plan.image, plan.directories.model_copy(update=as_it_was))
+        unchanged = {"home": _variables(plan.image)["HOME"], "changes": {}}
+        return Plan(plan.image, plan.directories.model_copy(update=unchanged))
 
     def apply_to(self, body: Json) -> None:
         body["Labels"] = {labels.CARRIED: str(self.carried_bytes)}
@@ -105,7 +105,7 @@ class SnapshotStore:
         return Source(dataclasses.replace(spec, image_id=image["Id"]), volumes, _own_bytes(image))
 
     async def describe(self, key: SnapshotKey) -> Description:
-        """Its size leaves out its volumes."""
+        """Describe a snapshot. The size leaves out its volumes."""
         image = await self._get(key)
         return dataclasses.replace(configuration.description(image), size_bytes=_own_bytes(image))
 
@@ -145,7 +145,7 @@ class SnapshotStore:
         return set(map(SnapshotKey, keys))
 
     async def collect(self) -> None:
-        """Remove the images of removed snapshots, but for those that something still rests on."""
+        """Remove the images of removed snapshots, except those that something still depends on."""
         async with self._collecting:
             if not (unwanted := [image for image in await self._images() if not self._is_kept(image)]):
                 return
@@ -185,7 +185,7 @@ class SnapshotStore:
 
     @contextlib.asynccontextmanager
     async def _paused(self, container: Json) -> AsyncIterator[None]:
-        """So that the layer and the volumes are of one moment. After a crash, the next connection ends it."""
+        """Pause a container, so its layer and volumes agree. After a crash, the next connect resumes it."""
         try:
             if container["State"]["Running"]:
                 with tolerate(409):
@@ -198,7 +198,7 @@ class SnapshotStore:
 
     @contextlib.asynccontextmanager
     async def _copier(self, pairs: list[tuple[str, str]], marks: dict[str, str]) -> AsyncIterator[str | None]:
-        """A container with these pairs of volumes, if there are any. A missing volume is made with `marks`.
+        """Yield a container with these pairs of volumes, if any. A missing one is labelled with `marks`.
 
         They are mounted apart from their own paths, where a sandbox's files could stand in for its programs.
         """
@@ -226,7 +226,7 @@ class SnapshotStore:
 
 
 def _volumes_of(container: Json) -> dict[str, str]:
-    """By mount point. The kit's are the read-only ones."""
+    """Map mount points to the container's writable volumes. The kit's are the read-only ones."""
     return {mount["Destination"]: mount["Name"] for mount in container["Mounts"] if mount["RW"]}
 
 
@@ -244,7 +244,7 @@ def _own_bytes(image: Json) -> int:
 
 
 def _plain_configuration(container: Json) -> Json:
-    """Undoes what was set for this container. A commit can overwrite a variable or a label, but drop none."""
+    """Undo what was set for this container. A commit can overwrite a variable or a label, but drop none."""
     note = layout.IMAGE_ENV_VARIABLE
     originals = json.loads(_variables(container)[note]) | {note: None}
     return {

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def carried_bytes(container: Json) -> int:
-    """How much of a sandbox's files has moved into its image, where the engine no longer counts it."""
+    """Return how much of a sandbox's files has moved into its image, where the engine no longer counts it."""
     return int(container["Config"]["Labels"].get(labels.CARRIED, 0))
 
 
@@ -35,14 +35,14 @@ class KitUpgrade:
         return not {*self._kit.volumes.values()} <= {mount.get("Name") for mount in container["Mounts"]}
 
     async def replace(self, sandbox: SandboxId, old: Json) -> None:
-        """If the engine refuses, for want of space say, the sandbox keeps the agent that it has."""
+        """Replace the container. If the engine refuses, say for lack of space, the old kit stays."""
         self._under_way += 1
         try:
             # One that a crash left behind may be older than the files.
             await self._containers.remove_successor(sandbox)
             # The image of a sandbox that came from a snapshot is not that snapshot's.
-            marks = {labels.REFIT: self._instance, labels.SNAPSHOT: ""}
-            body = await self._successor(old, await commit(self._engine, old["Id"], {"Labels": marks}))
+            image_labels = {labels.REFIT: self._instance, labels.SNAPSHOT: ""}
+            body = await self._successor(old, await commit(self._engine, old["Id"], {"Labels": image_labels}))
             await self._containers.create_successor(sandbox, body)
             await self._kit.restore()
         except EngineRefusal as refusal:
@@ -55,7 +55,7 @@ class KitUpgrade:
         await self._containers.remove(old["Id"], volumes=False)
 
     async def remove_unused_images(self) -> None:
-        """The engine refuses to remove one that a container, or a later image, still rests on."""
+        """Remove upgrade images. The engine refuses one that a container or a later image depends on."""
         filters = {"label": f"{labels.REFIT}={self._instance}"}
         for image in await self._engine.call(lambda api: api.images(filters=filters)):
             if not self._under_way:

@@ -31,14 +31,14 @@ class Refusal(BackendUnavailable):
     """The API server answered with an error."""
 
     def __init__(self, status: int, body: bytes) -> None:
-        said: Json = {}
+        fields: Json = {}
         with contextlib.suppress(ValueError, TypeError):
-            said = dict(json.loads(body))
+            fields = dict(json.loads(body))
         self.status = status
-        self.reason = str(said.get("message") or body.decode(errors="replace"))[:_REASON_CHARACTERS]
-        # A proxy's 404 is no word on the object.
-        self.is_not_found = said.get("reason") == "NotFound" and "name" in (said.get("details") or {})
-        self.is_conflict = said.get("reason") == "Conflict"
+        self.reason = str(fields.get("message") or body.decode(errors="replace"))[:_REASON_CHARACTERS]
+        # A proxy's 404 says nothing about the object.
+        self.is_not_found = fields.get("reason") == "NotFound" and "name" in (fields.get("details") or {})
+        self.is_conflict = fields.get("reason") == "Conflict"
         super().__init__(f"The cluster answered {status}: {self.reason}")
 
 
@@ -63,7 +63,7 @@ class KubernetesApi:
             query["continue"] = token
 
     async def create(self, kind: Kind, body: Json) -> Json | None:
-        """None if the name is taken."""
+        """Create an object. Returns None if the name is taken."""
         try:
             return await self._call("POST", self._path(kind), body=body)
         except Refusal as refusal:
@@ -84,7 +84,7 @@ class KubernetesApi:
                 raise
 
     async def follow(self, kind: Kind, name: str) -> AsyncGenerator[Json | None]:
-        """The object as it is now, and after each change. None while there is no such object."""
+        """Yield the object as it is now, and after each change. None while there is no such object."""
         path, query = self._path(kind), {"fieldSelector": f"metadata.name={name}"}
         while True:
             listed = await self._call("GET", path, query)
@@ -104,15 +104,15 @@ class KubernetesApi:
             # A proxy may end every watch at once.
             await asyncio.sleep(_REWATCH_S)
 
-    async def outlast(self, kind: Kind, doomed: Json) -> None:
+    async def wait_until_gone(self, kind: Kind, target: Json) -> None:
         """Wait until an object is gone."""
-        async with contextlib.aclosing(self.follow(kind, doomed["metadata"]["name"])) as states:
+        async with contextlib.aclosing(self.follow(kind, target["metadata"]["name"])) as states:
             async for found in states:
-                if not found or found["metadata"]["uid"] != doomed["metadata"]["uid"]:
+                if not found or found["metadata"]["uid"] != target["metadata"]["uid"]:
                     return
 
     async def execute(self, pod: str, container: str, command: list[str]) -> aiohttp.ClientWebSocketResponse:
-        """The library's own client for this waits for the command's end, and keeps only text."""
+        """Exec over a WebSocket. The library's client waits for the command's end, and keeps only text."""
         api = await self._client()
         streams = [(name, "true") for name in ("stdin", "stdout", "stderr")]
         headers = {each["key"]: each["value"] for each in (await api.configuration.auth_settings()).values()}
@@ -193,7 +193,7 @@ class KubernetesApi:
             if self._api is None:
                 configuration = client.Configuration()
                 await self._log_in(configuration)
-                # Each running sandbox holds a connection.
+                # Each running sandbox keeps a connection.
                 configuration.connection_pool_maxsize = 0
                 with self._outages():
                     self._api = client.ApiClient(configuration)

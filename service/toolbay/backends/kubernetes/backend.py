@@ -33,7 +33,7 @@ from toolbay.backends.kubernetes.manifests import (
     SANDBOX,
     Blueprint,
     Manifests,
-    errand_command,
+    job_command,
 )
 from toolbay.backends.kubernetes.pods import Pods
 from toolbay.backends.kubernetes.stream import Stream
@@ -42,19 +42,19 @@ from toolbay.schemas.settings.backends import KubernetesSettings
 
 logger = logging.getLogger(__name__)
 
-_BOUNDLESS = Host(cpus=1024, memory_mb=2**25)
+_UNLIMITED_HOST = Host(cpus=1024, memory_mb=2**25)
 """Nodes come and go, so it is the scheduler and the namespace's quota that say what fits."""
-_BOUNDLESS_BYTES = 2**60
+_UNLIMITED_BYTES = 2**60
 _JOIN_S = 20
 _JOIN_PAUSES_S = (0.05, 0.2, 0.5, 1, 1, 2, 2, 4, 8)
 _RESIZE_S = 10
-_WEIGH_S = 300
+_MEASURE_S = 300
 _RELEASE_S = 60
 _NO_SNAPSHOTS = "The kubernetes back end can't take snapshots or fork."
 
 
 class KubernetesBackend:
-    """A Backend. Whatever it needs to know of a sandbox is in the cluster, so replicas may share them."""
+    """The Backend for a cluster. All of a sandbox's state is in the cluster, so replicas may share them."""
 
     name = "kubernetes"
     capabilities = frozenset(
@@ -70,7 +70,7 @@ class KubernetesBackend:
         self._streams: set[Stream] = set()
 
     async def prepare(self, progress: Progress) -> Host:
-        """It starts no pod, so that a replica can take over running sandboxes while the cluster is full."""
+        """Check network policies. It starts no pod, so a replica can take over in a full cluster."""
         policies = await self._api.find_all("networkpolicies")
         if not any(_denies_all(policy["spec"]) for policy in policies):
             raise BackendUnavailable(
@@ -81,7 +81,7 @@ class KubernetesBackend:
             if policy["spec"].get("ingress") or policy["spec"].get("egress"):
                 name = policy["metadata"]["name"]
                 progress(f"Warning: the NetworkPolicy {name} lets traffic past Toolbay's network rules")
-        return _BOUNDLESS
+        return _UNLIMITED_HOST
 
     async def check(self) -> None:
         await self._api.get("pods", "toolbay-check")
@@ -101,7 +101,7 @@ class KubernetesBackend:
         return await self._images.pull(name)
 
     async def remove_image(self, name: str) -> None:
-        """The kubelet collects the image itself."""
+        """Forget a name. The kubelet collects the image itself."""
         self._images.forget(name)
 
     async def runs_as_root(self, spec: SandboxSpec) -> bool:
@@ -124,12 +124,12 @@ class KubernetesBackend:
         claim = self._manifests.claim(sandbox, spec.session_id, blueprint)
         while not await self._api.create("persistentvolumeclaims", claim):
             if earlier := await self._api.get("persistentvolumeclaims", claim["metadata"]["name"]):
-                if not statuses.is_leaving(earlier):
+                if not statuses.is_terminating(earlier):
                     return
                 # A pooled sandbox that could not be resized has just been removed under this name.
                 try:
                     async with asyncio.timeout(_RELEASE_S):
-                        await self._api.outlast("persistentvolumeclaims", earlier)
+                        await self._api.wait_until_gone("persistentvolumeclaims", earlier)
                 except TimeoutError:
                     raise BackendUnavailable("The cluster is slow to release a volume. Try again.") from None
 
@@ -144,7 +144,7 @@ class KubernetesBackend:
     async def survey_provisional(self) -> set[str]:
         selector = f"{self._manifests.selector},{labels.PROVISIONAL}"
         claims = await self._api.find_all("persistentvolumeclaims", labelSelector=selector)
-        return {_sandbox_of(claim) for claim in claims if not statuses.is_leaving(claim)}
+        return {_sandbox_of(claim) for claim in claims if not statuses.is_terminating(claim)}
 
     async def describe(self, sandbox: SandboxId) -> Description:
         claim = await self._claim(sandbox)
@@ -179,7 +179,7 @@ class KubernetesBackend:
             except BackendUnavailable as error:
                 if isinstance(error, Refusal) and error.status in (401, 403):
                     raise
-                # A pod's status is a second or so behind its agent's end.
+                # A pod's status is a second or so behind the sandbox agent's exit.
                 if not (pause_s := next(pauses_s, None)) or time.monotonic() - began >= _JOIN_S:
                     raise BackendUnavailable(f"The sandbox's pod can't be reached. {error}") from error
                 await asyncio.sleep(pause_s)
@@ -196,13 +196,13 @@ class KubernetesBackend:
         asked = await self._api.patch("pods", f"{name}/resize", {"spec": {"containers": [change]}})
         wanted = next(each for each in asked["spec"]["containers"] if each["name"] == SANDBOX)["resources"]
 
-        def holds(pod: Json) -> bool:
+        def is_resized(pod: Json) -> bool:
             if pending := statuses.condition(pod, "PodResizePending"):
                 raise BackendUnavailable(f"The pod's node can't resize it: {pending.get('message')}")
             limits = statuses.containers(pod).get(SANDBOX, {}).get("resources", {}).get("limits", {})
             return all(limits.get(each) == wanted["limits"][each] for each in ("cpu", "memory"))
 
-        if not await self._within(_RESIZE_S, name, holds):
+        if not await self._within(_RESIZE_S, name, is_resized):
             raise BackendUnavailable("The pod's node did not resize it.")
         note = {"annotations": {BLUEPRINT: blueprint.model_dump_json()}}
         await self._api.patch("persistentvolumeclaims", name, {"metadata": note})
@@ -213,7 +213,7 @@ class KubernetesBackend:
         await self._claim(sandbox)
 
     async def remove(self, sandbox: SandboxId) -> None:
-        """The cluster finishes by itself, and keeps the volume until the pod is gone."""
+        """Begin the deletion. The cluster finishes it, and keeps the volume until the pod is gone."""
         await self._api.delete("pods", self._manifests.name(sandbox))
         await self._api.delete("persistentvolumeclaims", self._manifests.name(sandbox))
 
@@ -221,7 +221,7 @@ class KubernetesBackend:
         selector = f"{self._manifests.selector},{labels.SANDBOX}"
         claims = await self._api.find_all("persistentvolumeclaims", labelSelector=selector)
         pods = await self._api.find_all("pods", labelSelector=selector)
-        stopped = (_sandbox_of(claim) for claim in claims if not statuses.is_leaving(claim))
+        stopped = (_sandbox_of(claim) for claim in claims if not statuses.is_terminating(claim))
         running = (_sandbox_of(pod) for pod in pods if not statuses.has_ended(pod))
         return dict.fromkeys(stopped, SandboxState.STOPPED) | dict.fromkeys(running, SandboxState.RUNNING)
 
@@ -235,26 +235,26 @@ class KubernetesBackend:
         return set()
 
     async def used_bytes(self, sandbox: SandboxId) -> int:
-        """Of its volume. The kubelet watches the rest."""
+        """Measure the sandbox's volume. The kubelet watches the rest."""
         name = (await self._claim(sandbox))["metadata"]["name"]
         pod = await self._api.get("pods", name)
         if pod and statuses.is_running(pod):
-            with contextlib.closing(await self._execute(name, errand_command("weigh_volume"))) as stream:
-                said = await _first_output(stream, _WEIGH_S)
+            with contextlib.closing(await self._execute(name, job_command("weigh_volume"))) as stream:
+                output = await _first_output(stream, _MEASURE_S)
         elif pod and not statuses.has_ended(pod):
             # A pod on another node could take the volume from under it.
             raise BackendUnavailable(f"Can't measure the files of sandbox {sandbox} while it starts.")
         else:
-            (done,) = (await self._pods.run_errands(self._manifests.weighing_pod(name))).values()
-            said = done["state"]["terminated"].get("message", "")
+            (done,) = (await self._pods.run_jobs(self._manifests.measuring_pod(name))).values()
+            output = done["state"]["terminated"].get("message", "")
         try:
-            return int(said)
+            return int(output)
         except ValueError:
             raise BackendUnavailable(f"Can't measure the files of sandbox {sandbox}.") from None
 
     async def free_bytes(self) -> int:
-        """No one disk holds the sandboxes, so there is no floor to keep."""
-        return _BOUNDLESS_BYTES
+        """Report unlimited space: the sandboxes are on no single disk, so there is no minimum to keep."""
+        return _UNLIMITED_BYTES
 
     async def tidy(self) -> None:
         await self._pods.remove_abandoned(self._manifests.selector)
@@ -268,19 +268,19 @@ class KubernetesBackend:
 
     async def _claim(self, sandbox: SandboxId) -> Json:
         claim = await self._api.get("persistentvolumeclaims", self._manifests.name(sandbox))
-        if not claim or statuses.is_leaving(claim):
+        if not claim or statuses.is_terminating(claim):
             raise SandboxGone(f"The cluster has no volume claim for the sandbox {sandbox}.")
         return claim
 
     async def _start(self, claim: Json) -> None:
-        """A pod that does not start is deleted, so that it does not start later, for nobody."""
+        """Start a sandbox's pod. One that fails is deleted, so that it does not start later, unused."""
         name = claim["metadata"]["name"]
         try:
             await self._pods.create(self._manifests.sandbox_pod(claim))
             pod = await self._pods.wait(name, lambda pod: statuses.is_running(pod) or statuses.has_ended(pod))
-            if pod and statuses.is_over(pod) and not statuses.is_leaving(pod):
-                said = pod["status"].get("message") or "It gave no reason."
-                raise BackendUnavailable(f"The cluster ended the sandbox's pod as it started. {said}")
+            if pod and statuses.is_finished(pod) and not statuses.is_terminating(pod):
+                output = pod["status"].get("message") or "It gave no reason."
+                raise BackendUnavailable(f"The cluster ended the sandbox's pod as it started. {output}")
         except BackendError:
             with contextlib.suppress(BackendError):
                 # After an outage it may well be running, with a caller's work in it.
@@ -318,8 +318,8 @@ async def _first_output(stream: Stream, patience_s: float) -> bytes:
     return b""
 
 
-def _sandbox_of(thing: Json) -> SandboxId:
-    return SandboxId(thing["metadata"]["labels"][labels.SANDBOX])
+def _sandbox_of(resource: Json) -> SandboxId:
+    return SandboxId(resource["metadata"]["labels"][labels.SANDBOX])
 
 
 def _denies_all(policy: Json) -> bool:

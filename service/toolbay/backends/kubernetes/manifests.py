@@ -16,8 +16,8 @@ from toolbay.schemas.settings.backends import KubernetesSettings
 from toolbay_agent import layout
 
 BLUEPRINT = "toolbay.blueprint"
-"""The annotation of a claim that holds its Blueprint."""
-ERRAND = "toolbay.errand"
+"""The annotation of a claim that contains its Blueprint."""
+JOB = "toolbay.errand"
 """The label of a short-lived pod that is no sandbox."""
 
 KIT, SEED, RELAY, SANDBOX = "kit", "seed", "relay", "sandbox"
@@ -40,7 +40,7 @@ Ids = tuple[NonNegativeInt, NonNegativeInt]
 
 
 class Plan(BaseModel):
-    """What an image needs for one user and workspace: the answer of the errand `plan`."""
+    """What an image needs for one user and workspace: the answer of the job `plan`."""
 
     uid: NonNegativeInt
     home: str
@@ -67,9 +67,9 @@ class Blueprint(BaseModel):
         return cls.model_validate_json(claim["metadata"]["annotations"][BLUEPRINT])
 
 
-def errand_command(errand: str, **arguments: object) -> list[str]:
+def job_command(job: str, **arguments: object) -> list[str]:
     # The kubelet would expand `$(NAME)`.
-    return [paths.LAUNCH, paths.JOBS, errand, json.dumps(arguments).replace("$", r"\u0024")]
+    return [paths.LAUNCH, paths.JOBS, job, json.dumps(arguments).replace("$", r"\u0024")]
 
 
 class Manifests:
@@ -79,16 +79,16 @@ class Manifests:
         self.selector = f"{labels.INSTANCE}={instance}"
 
     def name(self, sandbox: SandboxId) -> str:
-        """Of both its claim and its pod."""
+        """Return the name of both a sandbox's claim and its pod."""
         return f"toolbay-{self._instance}-{sandbox}"
 
     def claim(self, sandbox: SandboxId, session_id: str | None, blueprint: Blueprint) -> Json:
-        marks = {labels.INSTANCE: self._instance, labels.SANDBOX: sandbox, labels.PROVISIONAL: "true"}
+        own_labels = {labels.INSTANCE: self._instance, labels.SANDBOX: sandbox, labels.PROVISIONAL: "true"}
         size_mb = blueprint.disk_mb + math.ceil(blueprint.plan.seed_bytes / 2**20)
         return {
             "metadata": {
                 "name": self.name(sandbox),
-                "labels": marks | ({labels.SESSION: session_id} if session_id else {}),
+                "labels": own_labels | ({labels.SESSION: session_id} if session_id else {}),
                 "annotations": {BLUEPRINT: blueprint.model_dump_json()},
             },
             "spec": {
@@ -104,7 +104,7 @@ class Manifests:
         seed = self._container(
             SEED,
             blueprint.image,
-            errand_command("seed", kept=plan.kept, changes=plan.changes),
+            job_command("seed", kept=plan.kept, changes=plan.changes),
             (0, 0),
             _COPYING,
         )
@@ -123,7 +123,7 @@ class Manifests:
         ]
         relay = self._volume_reader(RELAY, [paths.RELAY, "hold"])
         pod = self._pod([self._kit_copier(), seed], [relay, sandbox], name)
-        marks = {
+        own_labels = {
             key: value for key, value in claim["metadata"]["labels"].items() if key != labels.PROVISIONAL
         }
         owner = {
@@ -133,11 +133,11 @@ class Manifests:
             "uid": claim["metadata"]["uid"],
         }
         # A pod that is made while another replica removes its claim is then collected by the cluster.
-        pod["metadata"] = {"name": name, "labels": marks, "ownerReferences": [owner]}
+        pod["metadata"] = {"name": name, "labels": own_labels, "ownerReferences": [owner]}
         return pod
 
     def resources(self, blueprint: Blueprint) -> Json:
-        """Those that can be changed in a running pod."""
+        """Return the resources that can be changed in a running pod."""
         millicpus, settings = max(round(blueprint.cpus * 1000), _LEAST_MILLICPUS), self._settings
         return {
             "limits": {"cpu": f"{millicpus}m", "memory": f"{blueprint.memory_mb}Mi"},
@@ -147,31 +147,31 @@ class Manifests:
             },
         }
 
-    def errand_in(self, image: str, ids: Ids | None, errand: str, **arguments: object) -> Json:
-        """A container, named for its errand. As root, it may read every file."""
+    def job_container(self, image: str, ids: Ids | None, job: str, **arguments: object) -> Json:
+        """Build a container that runs a job and is named after it. As root, it may read every file."""
         container = self._container(
-            errand.replace("_", "-"), image, errand_command(errand, **arguments), ids, _READING
+            job.replace("_", "-"), image, job_command(job, **arguments), ids, _READING
         )
         return container | {"volumeMounts": [_KIT_MOUNT]}
 
-    def errand_pod(self, *containers: Json) -> Json:
+    def job_pod(self, *containers: Json) -> Json:
         return self._short_lived(self._pod([self._kit_copier()], list(containers)))
 
-    def weighing_pod(self, claim_name: str) -> Json:
-        reader = self._volume_reader("weigh-volume", errand_command("weigh_volume"))
+    def measuring_pod(self, claim_name: str) -> Json:
+        reader = self._volume_reader("weigh-volume", job_command("weigh_volume"))
         return self._short_lived(self._pod([], [reader], claim_name))
 
     def _short_lived(self, pod: Json) -> Json:
         pod["spec"]["activeDeadlineSeconds"] = math.ceil(self._settings.start_timeout_s)
         name = f"toolbay-{self._instance}-errand-{secrets.token_hex(6)}"
-        return pod | {"metadata": {"name": name, "labels": {labels.INSTANCE: self._instance, ERRAND: "true"}}}
+        return pod | {"metadata": {"name": name, "labels": {labels.INSTANCE: self._instance, JOB: "true"}}}
 
     def _kit_copier(self) -> Json:
-        copier = self._from_kit(KIT, errand_command("copy_kit"), (_NOBODY, _NOBODY), ())
+        copier = self._from_kit(KIT, job_command("copy_kit"), (_NOBODY, _NOBODY), ())
         return copier | {"volumeMounts": [{"name": "kit", "mountPath": paths.KIT_COPY_DIR}]}
 
     def _volume_reader(self, name: str, command: list[str]) -> Json:
-        """Root, so that no mode hides a file from the scales."""
+        """Build a container that reads the volume as root, so that no mode hides a file from its size."""
         reader = self._from_kit(name, command, (0, 0), _READING)
         return reader | {"volumeMounts": [_VOLUME_MOUNT | {"readOnly": True}]}
 

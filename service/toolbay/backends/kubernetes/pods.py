@@ -8,7 +8,7 @@ from datetime import datetime, timedelta
 from toolbay.backends.base import BackendError, BackendUnavailable, SpecRefused
 from toolbay.backends.kubernetes import statuses
 from toolbay.backends.kubernetes.api import Json, KubernetesApi, Refusal
-from toolbay.backends.kubernetes.manifests import ERRAND
+from toolbay.backends.kubernetes.manifests import JOB
 from toolbay.core.types import now
 from toolbay.schemas.settings.backends import KubernetesSettings
 
@@ -17,12 +17,12 @@ _CLOCK_SKEW_S = 300
 
 
 class Pods:
-    def __init__(self, cluster: KubernetesApi, settings: KubernetesSettings) -> None:
-        self._api = cluster
+    def __init__(self, api: KubernetesApi, settings: KubernetesSettings) -> None:
+        self._api = api
         self._settings = settings
 
     async def create(self, manifest: Json) -> None:
-        """Succeeds if there is one of this name."""
+        """Create a pod. Succeeds if there is one of this name already."""
         try:
             await self._api.create("pods", manifest)
         except Refusal as refusal:
@@ -31,13 +31,13 @@ class Pods:
             raise
 
     async def wait(self, name: str, is_reached: Callable[[Json], bool]) -> Json | None:
-        """The pod, once it is as wanted. None if it goes first. Raises if it won't get there."""
+        """Wait for a pod to be as wanted, and return it. None if it goes first. Raises if it never will."""
         settings, clock = self._settings, asyncio.get_running_loop().time
-        last_moment, schedule_by = clock() + settings.start_timeout_s, clock() + settings.schedule_timeout_s
+        start_by, schedule_by = clock() + settings.start_timeout_s, clock() + settings.schedule_timeout_s
         no_node = None
         try:
             async with (
-                asyncio.timeout_at(last_moment) as timeout,
+                asyncio.timeout_at(start_by) as timeout,
                 contextlib.aclosing(self._api.follow("pods", name)) as states,
             ):
                 async for pod in states:
@@ -48,7 +48,7 @@ class Pods:
                     if is_reached(pod):
                         return pod
                     no_node = statuses.unschedulable(pod)
-                    timeout.reschedule(last_moment if no_node is None else min(schedule_by, last_moment))
+                    timeout.reschedule(start_by if no_node is None else min(schedule_by, start_by))
         except TimeoutError:
             if no_node is not None:
                 raise BackendUnavailable(f"The sandbox's pod can't be scheduled: {no_node}.") from None
@@ -65,14 +65,14 @@ class Pods:
         await self._api.delete("pods", pod["metadata"]["name"], pod["metadata"]["uid"])
         try:
             async with asyncio.timeout(_END_TIMEOUT_S):
-                await self._api.outlast("pods", pod)
+                await self._api.wait_until_gone("pods", pod)
         except TimeoutError:
             raise BackendUnavailable(
                 f"The pod {pod['metadata']['name']} has not ended. Its node, {pod['spec'].get('nodeName')}, "
                 "may be down."
             ) from None
 
-    async def run_errands(self, manifest: Json) -> dict[str, Json]:
+    async def run_jobs(self, manifest: Json) -> dict[str, Json]:
         """Run a short-lived pod to its end, and return the status of each container."""
         name, names = manifest["metadata"]["name"], [each["name"] for each in manifest["spec"]["containers"]]
 
@@ -82,26 +82,26 @@ class Pods:
 
         try:
             await self.create(manifest)
-            pod = await self.wait(name, lambda pod: is_done(pod) or statuses.is_over(pod))
+            pod = await self.wait(name, lambda pod: is_done(pod) or statuses.is_finished(pod))
         finally:
             with contextlib.suppress(BackendError):
                 await self._api.delete("pods", name)
-        if not pod or not is_done(pod) or statuses.is_leaving(pod) or pod["status"].get("reason"):
-            said = pod and pod["status"].get("message")
+        if not pod or not is_done(pod) or statuses.is_terminating(pod) or pod["status"].get("reason"):
+            message = pod and pod["status"].get("message")
             raise BackendUnavailable(
-                f"The cluster ended a pod before its work was done. {said or 'Try again.'}"
+                f"The cluster ended a pod before its work was done. {message or 'Try again.'}"
             )
         return statuses.containers(pod)
 
     async def remove_abandoned(self, selector: str) -> None:
-        """Only short-lived pods so old that no replica can be waiting for them."""
+        """Delete the short-lived pods that are so old that no replica can be waiting for them."""
         oldest = now() - timedelta(seconds=self._settings.start_timeout_s + _CLOCK_SKEW_S)
-        for pod in await self._api.find_all("pods", labelSelector=f"{selector},{ERRAND}"):
+        for pod in await self._api.find_all("pods", labelSelector=f"{selector},{JOB}"):
             if datetime.fromisoformat(pod["metadata"]["creationTimestamp"]) < oldest:
                 await self._api.delete("pods", pod["metadata"]["name"])
 
     async def _warning(self, name: str) -> str:
-        """Trouble with a volume or a runtime shows only in events."""
+        """Quote the pod's last warning. Trouble with a volume or a runtime shows only in events."""
         with contextlib.suppress(BackendError):
             selector = f"involvedObject.name={name},type=Warning"
             if events := await self._api.find_all("events", fieldSelector=selector):

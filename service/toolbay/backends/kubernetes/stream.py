@@ -15,7 +15,7 @@ _CLOSING_S = 2
 
 
 class Stream:
-    """A Connection."""
+    """A Connection over the WebSocket of an exec."""
 
     def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
         self._socket = socket
@@ -27,7 +27,7 @@ class Stream:
         self._errors = b""
         self._is_closed = False
         self._sending = asyncio.create_task(self._send())
-        self.ended = asyncio.create_task(self._hang_up())
+        self.ended = asyncio.create_task(self._close_socket())
         self.earlier_end: str | None = None
 
     async def read(self) -> bytes:
@@ -60,7 +60,7 @@ class Stream:
         self._has_room.set()
 
     def diagnostics(self) -> str:
-        """The relay's standard error. The agent's is the pod's log."""
+        """Return the relay's standard error. The sandbox agent's is the pod's log."""
         return self._errors.decode(errors="replace")
 
     async def _send(self) -> None:
@@ -73,7 +73,7 @@ class Stream:
                         self._has_room.set()
                 self._has_work.clear()
 
-    async def _hang_up(self) -> None:
+    async def _close_socket(self) -> None:
         await asyncio.wait([self._sending])
         self.close()
         self._queue.clear()

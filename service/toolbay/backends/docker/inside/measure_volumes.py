@@ -9,7 +9,7 @@ _BLOCK_BYTES = 512
 
 
 def used_bytes(mounts: list[str], others: list[str]) -> int:
-    """Files come and go meanwhile. A mount point inside another is walked only for its own sake."""
+    """Sum the disk use of files that may change meanwhile. A nested mount point is walked only if listed."""
     boundaries, pending, linked, total = {*mounts, *others}, list(mounts), set(), 0
     while pending:
         with contextlib.suppress(OSError), os.scandir(pending.pop()) as entries:

@@ -25,7 +25,7 @@ class Unusable(Exception):
 
 
 class Plan:
-    """Its methods return the real path of a directory that will be writable, or raise Unusable."""
+    """The changes to make. Its methods return the real path of a writable directory, or raise Unusable."""
 
     def __init__(self, reserved: list[str]) -> None:
         self.changes: dict[str, tuple[int, int, int]] = {}
@@ -35,14 +35,14 @@ class Plan:
         self._owner = os.getuid(), os.getgid()
 
     def shared(self, path: str) -> str:
-        real, found = self._look(path)
+        real, found = self._inspect(path)
         if not (found and _is_writable(real)):
             self._set(real, 0, 0, 0o1777)
         self._granted.add(real)
         return real
 
     def owned(self, path: str, *, take_over: bool) -> str:
-        real, found = self._look(path)
+        real, found = self._inspect(path)
         if real in self._granted:
             return real
         if not found:
@@ -57,7 +57,7 @@ class Plan:
         self._granted.add(real)
         return real
 
-    def _look(self, path: str) -> tuple[str, os.stat_result | None]:
+    def _inspect(self, path: str) -> tuple[str, os.stat_result | None]:
         real = os.path.realpath(path)
         if _is_under(real, self._reserved):
             raise Unusable(f"{real} is reserved")
@@ -92,7 +92,7 @@ def _is_system(path: str) -> bool:
 
 
 def _choose_home(plan: Plan, last_resort: str) -> tuple[str, str]:
-    """The value for HOME, and its real path."""
+    """Choose a home directory. Returns the value for HOME, and its real path."""
     for home in (os.environ.get("HOME", ""), "/home/toolbay" if os.getuid() else "/root"):
         if home not in _NOT_HOMES and os.path.isabs(home):
             try:

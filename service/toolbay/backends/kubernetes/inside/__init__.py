@@ -1,1 +1,1 @@
-"""What runs in pods besides the agent, and the program that builds the kit image. Standard library only."""
+"""What runs in pods besides the sandbox agent, and the kit image's builder. Standard library only."""

@@ -1,4 +1,4 @@
-"""Runs the errand that the first argument names, with the JSON object in the second as its arguments."""
+"""Runs the job that the first argument names, with the JSON object in the second as its arguments."""
 
 import json
 import os

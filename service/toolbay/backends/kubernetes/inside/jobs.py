@@ -1,4 +1,4 @@
-"""Short jobs that the back end has done in a pod. Each returns what JSON can hold."""
+"""Short jobs that the back end runs in a pod. Each returns JSON data."""
 
 import contextlib
 import ctypes
@@ -34,14 +34,14 @@ def weigh_image() -> dict[str, object]:
 
 
 def find_ids(user: str, group: str) -> list[int | None]:
-    """The uid and the gid, or None for a name that the image does not know."""
+    """Look up the uid and the gid. Each is None for a name that the image does not know."""
     account = _entry("/etc/passwd", user)
     uid = _number(user, account[2])
     return [uid, _number(group, _entry("/etc/group", group)[2]) if group else _number(account[3], "0")]
 
 
 def plan(workspace: str) -> dict[str, Any]:
-    """Run as the session's user. `kept` is the directories that go on the volume, none inside another."""
+    """Plan directories, as the session's user. `kept` is those that go on the volume, none inside another."""
     answer: dict[str, Any] = make_plan(workspace, layout.TOOLBAY_DIR, layout.KIT_DIR, layout.STATE_DIR)
     if "refusal" in answer:
         return answer
@@ -78,14 +78,14 @@ def seed(kept: list[str], changes: dict[str, list[int]]) -> None:
 
 
 def weigh_volume() -> int:
-    """Beyond what it was seeded with."""
+    """Measure the volume, beyond what it was seeded with."""
     with contextlib.suppress(FileNotFoundError), open(_SEEDED) as mark:
         return max(used_bytes([paths.VOLUME_DIR], []) - int(mark.read()), 0)
     return 0
 
 
 def _entry(path: str, key: str) -> list[str]:
-    """Read here, since libc would load the image's own libraries to look a name up."""
+    """Find an entry of passwd or group. Not through libc, which would load the image's own libraries."""
     with contextlib.suppress(OSError), open(path, errors="replace") as file:
         for line in file.read(_MAX_ACCOUNTS_BYTES).splitlines():
             fields = [*line.strip().split(":"), "", "", ""]
@@ -99,7 +99,7 @@ def _number(*texts: str) -> int | None:
 
 
 def _copy(source: str, target: str, linked: dict[int, str]) -> None:
-    """With owners, modes, times and links. Devices, sockets and pipes are left out."""
+    """Copy a tree with owners, modes, times and links. Devices, sockets and pipes are left out."""
     found = os.lstat(source)
     if stat.S_ISDIR(found.st_mode):
         os.mkdir(target)
@@ -118,7 +118,7 @@ def _copy(source: str, target: str, linked: dict[int, str]) -> None:
 
 
 def _sync(directory: str) -> None:
-    """Syncing a file system also waits for all others who write to it, so a few files are synced singly."""
+    """Flush a tree to disk. syncfs also waits for all other writers, so a few files are synced singly."""
     found = (os.path.join(parent, name) for parent, _, files in os.walk(directory) for name in (".", *files))
     if len(first := list(itertools.islice(found, _FEW_FILES))) < _FEW_FILES:
         for path in itertools.filterfalse(os.path.islink, first):

@@ -5,7 +5,7 @@ from toolbay_agent.layout import KIT_DIR, TOOLBAY_DIR
 LAUNCH = f"{KIT_DIR}/bin/launch"
 RELAY = f"{KIT_DIR}/bin/relay"
 SOURCE_DIR = f"{KIT_DIR}/source"
-"""The agent, and the few modules of the service that run in pods."""
+"""The sandbox agent, and the few modules of the service that run in pods."""
 AGENT = f"{SOURCE_DIR}/toolbay_agent/__main__.py"
 JOBS = f"{SOURCE_DIR}/toolbay/backends/kubernetes/inside/__main__.py"
 
