@@ -1,4 +1,4 @@
-"""Calls that are held until someone decides on them."""
+"""Calls awaiting approval, and the decisions on them."""
 
 import asyncio
 import contextlib
@@ -85,7 +85,7 @@ class ApprovalAnswer(Input):
     """For the journal and, on a refusal, for the model."""
 
 
-class _Held:
+class _Pending:
     def __init__(self, approval: ApprovalRecord, call: Call) -> None:
         self.approval = approval
         self.call = call
@@ -96,18 +96,18 @@ class _Held:
 class Approvals:
     def __init__(self, database: Database) -> None:
         self.rows = Rows(database, approvals, ApprovalRecord)
-        self._held: dict[str, _Held] = {}
+        self._pending: dict[str, _Pending] = {}
 
     async def withdraw_stored(self, session_id: str | None = None) -> None:
-        """Calls that an earlier process held, in one session or in all, are gone with their requests."""
+        """Withdraw an earlier process's pending approvals, in one session or all. Their requests are gone."""
         withdrawn = {"state": ApprovalState.WITHDRAWN, "decided_at": now()}
         scope = [] if session_id is None else [approvals.c.session_id == session_id]
         await self.rows.update_where(withdrawn, approvals.c.state == ApprovalState.PENDING, *scope)
 
     async def ask(self, call: Call, tool: str, arguments: dict[str, Any], reason: str) -> ApprovalRecord:
-        """Hold a call. Returns the approval once it is no longer pending, and that is on record."""
+        """Wait for a decision on a call. Returns the approval once its outcome is stored."""
         session = call.session
-        if sum(held.call.session is session for held in self._held.values()) >= MAX_PENDING:
+        if sum(pending.call.session is session for pending in self._pending.values()) >= MAX_PENDING:
             raise Problem(Code.TOO_MANY_CALLS, f"A session holds at most {MAX_PENDING} calls for approval.")
         assert call.actor is not None
         clipper, timeout_s = Clipper(MAX_ARGUMENT_CHARS, session.masker), session.policy.approval_timeout_s
@@ -125,17 +125,17 @@ class Approvals:
             created_at=now(),
             expires_at=now() + timedelta(seconds=timeout_s),
         )
-        held = self._held[approval.id] = _Held(approval, call)
+        pending = self._pending[approval.id] = _Pending(approval, call)
         try:
             data = {"approval_id": approval.id, "reason": reason, "arguments": arguments}
             await call.record(EventType.APPROVAL_REQUESTED, data, also=[self.rows.adding(approval)])
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(timeout_s):
-                    await held.decided.wait()
-            await asyncio.shield(self._settle(held, ApprovalState.EXPIRED))
-            return held.approval
+                    await pending.decided.wait()
+            await asyncio.shield(self._settle(pending, ApprovalState.EXPIRED))
+            return pending.approval
         finally:
-            self._settle(held, ApprovalState.WITHDRAWN)
+            self._settle(pending, ApprovalState.WITHDRAWN)
 
     async def find(self, session_id: str, approval_id: str) -> ApprovalRecord:
         found = await self.rows.load(self.rows.c.id == approval_id, self.rows.c.session_id == session_id)
@@ -148,35 +148,35 @@ class Approvals:
     ) -> ApprovalRecord:
         if approval.asked_by.key_id == caller.key_id:
             raise Problem(Code.FORBIDDEN, "The key that made a call can't decide on it. Use another.")
-        if (held := self._held.get(approval.id)) is None:
+        if (pending := self._pending.get(approval.id)) is None:
             raise Problem(Code.ALREADY_DECIDED, f"{approval.id} is no longer pending.")
-        await asyncio.shield(self._settle(held, state, Actor.of(caller), note))
-        return held.approval
+        await asyncio.shield(self._settle(pending, state, Actor.of(caller), note))
+        return pending.approval
 
     def withdraw(self, session_id: str | None = None) -> None:
-        """Let go of one session's held calls, or of all."""
-        for held in list(self._held.values()):
-            if session_id in (None, held.approval.session_id):
-                self._settle(held, ApprovalState.WITHDRAWN)
+        """Withdraw the calls awaiting approval, in one session or in all."""
+        for pending in list(self._pending.values()):
+            if session_id in (None, pending.approval.session_id):
+                self._settle(pending, ApprovalState.WITHDRAWN)
 
     async def forget_tenant(self, tenant: str) -> None:
         await self.rows.remove_where(approvals.c.tenant == tenant)
 
     def _settle(
-        self, held: _Held, state: ApprovalState, actor: Actor | None = None, note: str | None = None
+        self, pending: _Pending, state: ApprovalState, actor: Actor | None = None, note: str | None = None
     ) -> asyncio.Future[None]:
-        """The first outcome stands. The future is done once that is stored."""
-        if held.stored is None:
-            del self._held[held.approval.id]
+        """Record an outcome, unless there is one already. The future is done once it is stored."""
+        if pending.stored is None:
+            del self._pending[pending.approval.id]
             changes = {"state": state, "decided_by": actor, "note": note, "decided_at": now()}
-            approval = held.approval = held.approval.model_copy(update=changes)
-            held.stored = held.call.session.journal.append(
+            approval = pending.approval = pending.approval.model_copy(update=changes)
+            pending.stored = pending.call.session.journal.append(
                 EventType.APPROVAL_DECIDED,
                 {"approval_id": approval.id, "state": state, "note": note},
                 actor=actor,
-                call_id=held.call.id,
-                tool=held.call.name,
+                call_id=pending.call.id,
+                tool=pending.call.name,
                 also=[self.rows.updating(approval, *changes)],
             )
-            held.decided.set()
-        return held.stored
+            pending.decided.set()
+        return pending.stored

@@ -61,14 +61,14 @@ class BatchResult(Output):
 
 
 async def run_batch(calls: CallRunner, request: BatchRequest, key: str | None) -> list[bytes]:
-    """Each call's result as JSON. They count toward the tenant's memory until the request has its answer."""
+    """Run a batch and return each result as JSON. They count as tenant memory until the response is sent."""
     if key is None:
         return await _run_all(calls, request, None)
-    idempotency, is_own = calls.idempotency, False
+    idempotency, ran_here = calls.idempotency, False
 
     async def work(claim: IdempotencyRecord) -> list[bytes]:
-        nonlocal is_own
-        is_own = True
+        nonlocal ran_here
+        ran_here = True
         await idempotency.store(claim)
         results = await _run_all(calls, request, key)
         # A large result is stored once, under its call's own key.
@@ -76,70 +76,70 @@ async def run_batch(calls: CallRunner, request: BatchRequest, key: str | None) -
         await idempotency.store(claim, b"".join(as_json(kept)))
         return results
 
-    asked = await large_fingerprint(canonical(request))
+    digest = await large_fingerprint(canonical(request))
     if scope := calls.replay_scope(call.tool for call in request.calls):
-        asked = fingerprint([asked.encode(), scope])
+        digest = fingerprint([digest.encode(), scope])
     outcome = await idempotency.once(
-        IdempotencyRecord(scope=calls.session.id, key=key, fingerprint=asked), work
+        IdempotencyRecord(scope=calls.session.id, key=key, fingerprint=digest), work
     )
     if isinstance(outcome, bytes):
         return await _replay(calls, request, key, outcome)
-    if not is_own:
+    if not ran_here:
         calls.session.tenant.throttle.buffers().hold(sum(map(len, outcome)))
     return outcome
 
 
 def as_json(results: list[bytes]) -> Iterator[bytes]:
-    """The pieces of a BatchResult."""
-    for place, result in enumerate(results):
-        yield b"," if place else b'{"results":['
+    """Yield a BatchResult's JSON in pieces."""
+    for index, result in enumerate(results):
+        yield b"," if index else b'{"results":['
         yield result
     yield b"]}"
 
 
 async def _replay(calls: CallRunner, request: BatchRequest, key: str, stored: bytes) -> list[bytes]:
     results = []
-    for place, kept in enumerate(from_json(stored)["results"]):
-        results.append(to_json(kept or await _run_one(calls, request.calls[place], _own_key(key, place))))
+    for index, kept in enumerate(from_json(stored)["results"]):
+        results.append(to_json(kept or await _run_one(calls, request.calls[index], _call_key(key, index))))
         calls.session.tenant.throttle.buffers().hold(len(results[-1]))
     return results
 
 
-def _own_key(key: str, place: int) -> str:
-    return f"{key}\n{place}"
+def _call_key(key: str, index: int) -> str:
+    return f"{key}\n{index}"
 
 
 async def _run_all(calls: CallRunner, request: BatchRequest, key: str | None) -> list[bytes]:
-    """Under an idempotency key each call has a key of its own, so a repeat finishes a batch that was cut."""
+    """Run the calls. Each gets its own idempotency key, if any, so a retry finishes an interrupted batch."""
     buffers = calls.session.tenant.throttle.buffers()
     slots = asyncio.Semaphore(_AT_ONCE if request.mode is BatchMode.PARALLEL else 1)
-    skipping: str | None = None
+    skip_reason: str | None = None
     size, is_large = 0, not is_small([call.arguments for call in request.calls])
 
-    async def run(place: int, call: BatchCall) -> bytes:
-        nonlocal skipping, size
-        own_key = key and _own_key(key, place)
+    async def run(index: int, call: BatchCall) -> bytes:
+        nonlocal skip_reason, size
+        call_key = key and _call_key(key, index)
         async with slots:
             if is_large:
                 await pause()
-            if skipping and not (own_key and await calls.idempotency.is_used(calls.session.id, own_key)):
-                return to_json(not_run("skipped", f"This call was not run, because {skipping}."))
-            result = await _run_one(calls, call, own_key)
+            if skip_reason and not (call_key and await calls.idempotency.is_used(calls.session.id, call_key)):
+                return to_json(not_run("skipped", f"This call was not run, because {skip_reason}."))
+            result = await _run_one(calls, call, call_key)
             if not is_small(result.output):
                 await pause()
             text = to_json(result)
             if key is None and len(text) > _MAX_SMALL_RESULT_BYTES and not buffers.has_room(len(text)):
-                said = f"This call ran, but its result was dropped. {NO_ROOM} The journal has its output."
-                result = not_run(ErrorCode.RESULT_NOT_KEPT, said).model_copy(
+                message = f"This call ran, but its result was dropped. {NO_ROOM} The journal has its output."
+                result = not_run(ErrorCode.RESULT_NOT_KEPT, message).model_copy(
                     update={"call_id": result.call_id}
                 )
-                text, skipping = to_json(result), "there was no room for an earlier one's result"
+                text, skip_reason = to_json(result), "there was no room for an earlier one's result"
             # With a key a 429 loses nothing, since the repeat runs no call again.
             (buffers.add if key is None else buffers.hold)(len(text))
             if (size := size + len(text)) > MAX_RESULT_BYTES:
-                skipping = f"the batch's results have passed {MAX_RESULT_BYTES >> 20} MiB"
+                skip_reason = f"the batch's results have passed {MAX_RESULT_BYTES >> 20} MiB"
             elif request.stop_on_error and not result.ok:
-                skipping = "an earlier one failed"
+                skip_reason = "an earlier one failed"
             return text
 
     running = [asyncio.create_task(run(*pair)) for pair in enumerate(request.calls)]

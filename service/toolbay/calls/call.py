@@ -28,7 +28,7 @@ _MAX_ARGUMENT_BYTES = wire.MAX_REQUEST_BYTES - 1024 * 1024
 
 
 class CallFailed(Exception):
-    """The service, not the sandbox, ends a call. It becomes the call's result."""
+    """A failure that the service, not the sandbox, reports. It becomes the call's result."""
 
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
@@ -45,7 +45,7 @@ class Call:
     actor: Actor | None
     id: str = field(default_factory=lambda: new_id("call"))
     input: Sequence[bytes] | None = None
-    """All that is streamed to a raw operation."""
+    """The whole input of a raw operation."""
     grant: Grant = ORDINARY
     claim: IdempotencyRecord | None = None
     meters: Sequence[Meter] = ()
@@ -54,8 +54,8 @@ class Call:
     is_awaited: bool = True
     """Whether anyone is waiting to read its result."""
     exchange: Exchange | None = None
-    serving: asyncio.Task[Any] | None = None
-    """In place of an exchange, if the service runs the call itself."""
+    handler_task: asyncio.Task[Any] | None = None
+    """The handler's task, in place of an exchange, if the service runs the call itself."""
     stopped: CallFailed | None = None
     _admitting: asyncio.Timeout | None = field(default=None, init=False)
 
@@ -65,7 +65,7 @@ class Call:
 
     @property
     def runs_as(self) -> str:
-        """The name by which the agent knows it."""
+        """The name by which the sandbox agent knows the call."""
         is_command = isinstance(self.definition, CustomTool) and self.definition.command
         return custom.RUN.name if is_command else self.definition.name
 
@@ -78,7 +78,7 @@ class Call:
         return self.input if self.definition.input is InputKind.STDIN else None
 
     def plain_arguments(self) -> dict[str, Any]:
-        """As JSON data, without those that are null."""
+        """Get the arguments as JSON data, without those that are null."""
         kind = self.definition.arguments
         plain = dict(adapter(kind).dump_python(self.arguments, mode="json", exclude_none=True))
         return marked_arguments(plain, kind) if self.session.masker else plain
@@ -101,11 +101,11 @@ class Call:
         return arguments
 
     def json_arguments(self) -> bytes:
-        """Without default values, so that an older agent understands whatever uses nothing new."""
+        """Encode the arguments without defaults, so that an older sandbox agent accepts what it knows."""
         return adapter(self.definition.arguments).dump_json(self.arguments, exclude_defaults=True)
 
     def argument_pieces(self) -> Iterator[bytes]:
-        """The same in pieces, each of which is made when it is asked for."""
+        """Encode the arguments as `json_arguments` does, lazily and in pieces."""
         if is_small(vars(self.arguments)):
             return iter([self.json_arguments()])
         kind = adapter(self.definition.arguments)
@@ -126,12 +126,12 @@ class Call:
         self.warnings.append(CallWarning(code=code, message=message))
 
     def stop(self, why: CallFailed) -> None:
-        """Have the agent end the call. Unless it finishes first, its result will give this reason."""
+        """Cancel the call. Unless it finishes first, its result will give this reason."""
         self.stopped = self.stopped or why
         if self.exchange is not None:
             self.exchange.cancel()
-        if self.serving is not None:
-            self.serving.cancel()
+        if self.handler_task is not None:
+            self.handler_task.cancel()
         if self._admitting is not None and not self._admitting.expired():
             self._admitting.reschedule(0)
 
@@ -141,20 +141,20 @@ class Call:
         if not self.session.is_closing:
             self.stop(CallFailed("cancelled", "The call was cancelled: its caller hung up or lost its key."))
 
-    def require_wanted(self) -> None:
+    def raise_if_stopped(self) -> None:
         """Raise CallFailed if the call has been stopped. Only for one that has not been sent."""
         if self.stopped:
             raise CallFailed(self.stopped.code, f"{self.stopped.message} Nothing was run.")
 
     @contextlib.asynccontextmanager
     async def admitting(self) -> AsyncIterator[None]:
-        """A block of waiting before the call is sent, such as for an approval, which `stop` cuts short."""
-        self.require_wanted()
+        """Wrap a wait before the call is sent, such as for an approval, so that `stop` can interrupt it."""
+        self.raise_if_stopped()
         try:
             async with asyncio.timeout(None) as self._admitting:
                 yield
         except TimeoutError:
-            self.require_wanted()
+            self.raise_if_stopped()
             raise
         finally:
             self._admitting = None

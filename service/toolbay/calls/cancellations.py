@@ -1,4 +1,4 @@
-"""Cancels calls by their idempotency key: those under way, and those that are yet to arrive."""
+"""Cancels calls by their idempotency key: those that are running, and those that are yet to arrive."""
 
 import asyncio
 import contextlib
@@ -27,9 +27,9 @@ _Remembered = dict[str, dict[str, IdempotencyRecord]]
 
 
 class Cancellations:
-    """A cancellation is stored with its caller's rights, and applies to the calls that those reach.
+    """Stores each cancellation with its caller's rights, and applies it to the calls that those cover.
 
-    So it holds over a restart, and one that overtakes its call is checked when the call arrives.
+    So it survives a restart, and one that overtakes its call is checked when the call arrives.
     """
 
     def __init__(self, idempotency: Idempotency, retention_s: float) -> None:
@@ -44,7 +44,7 @@ class Cancellations:
         own = (await self._load(session)).setdefault(caller.key_id, {})
         calls = [call for call in self._running if call.session is session and _key_of(call) == key]
         for call in calls:
-            _require_reach(caller, call)
+            _require_right(caller, call)
         claim = IdempotencyRecord(scope=_scope(session), key=f"{key}\n{caller.key_id}", fingerprint="")
         changes = self._idempotency.storing(claim, adapter(Caller).dump_json(caller))
         own.pop(key, None)
@@ -65,7 +65,7 @@ class Cancellations:
         for cancelled in (await self._load(call.session)).values():
             if (claim := cancelled.get(key)) and claim.created_at + self._retention > now():
                 with contextlib.suppress(Problem):
-                    _require_reach(
+                    _require_right(
                         adapter(Caller).validate_json(self._idempotency.result_of(claim) or ""), call
                     )
                     call.stop(_cancelled())
@@ -76,7 +76,7 @@ class Cancellations:
             self._running.pop(call).set_result(None)
 
     async def _load(self, session: LiveSession) -> _Remembered:
-        """Reads the store once for each session, since all its requests come to one replica."""
+        """Load a session's cancellations. Once is enough, since all its requests come to one replica."""
         if session not in self._remembered:
             rows, found = self._idempotency.rows, _Remembered()
             for claim in sorted(
@@ -89,11 +89,11 @@ class Cancellations:
 
 
 def _key_of(call: Call) -> str:
-    """The key of the call's request. The calls of a batch each have a second line added to that."""
+    """Get the idempotency key of the call's request. A batch adds a second line to it for each call."""
     return call.claim.key.partition("\n")[0] if call.claim else ""
 
 
-def _require_reach(caller: Caller, call: Call) -> None:
+def _require_right(caller: Caller, call: Call) -> None:
     """Refuse a caller who could not have made the call."""
     if call.actor and call.actor.key_id == caller.key_id:
         return

@@ -32,7 +32,7 @@ class Catalog:
                 self.serve(tool, remote_handler(tool.name, one))
 
     def of(self, tenant: str) -> Mapping[str, Tool[Any, Any]]:
-        """By name. Another tenant's tool is no more there than one that nobody has."""
+        """Get a tenant's tools by name. Another tenant's tool looks like one that does not exist."""
         if not self._custom:
             return BUILT_IN
         if tenant not in self._by_tenant:
@@ -41,36 +41,36 @@ class Catalog:
         return self._by_tenant[tenant]
 
     def usable_in(self, caller: Caller, session: LiveSession) -> list[Tool[Any, Any]]:
-        """Those that neither the key nor the session refuses outright. A rule may still refuse a call."""
+        """List the tools that both the key and the session allow. A rule may still refuse a call."""
         spec = session.record.spec
         return self._usable(caller, session.policy, spec.preset, spec.context)
 
     def usable(
         self, caller: Caller, tenant: LiveTenant, preset: Preset = Preset.ALL, context: Context = Context.CODE
     ) -> list[Tool[Any, Any]]:
-        """The same for a session that is yet to be made, with no policy of its own."""
+        """List the usable tools for a session that is yet to be made, with no policy of its own."""
         policy = Layers(self._operator_policy, tenant.record.policy, Policy(), "/")
         return self._usable(caller, policy, preset, context)
 
     def visibility(self, caller: Caller, policy: Layers) -> Visibility:
-        """What a caller may see of the calls in a session with this policy."""
+        """Work out what a caller may see of the calls in a session with this policy."""
         return Visibility.of(caller, policy, self.of(caller.tenant).values())
 
     def serve(
         self, tool: Tool[A, Any], handler: Handler, when: Callable[[A], bool] = lambda arguments: True
     ) -> None:
-        """Have the service answer a tool's calls. Those that `when` declines go to the agent."""
+        """Have the service run a tool's calls. Those that `when` declines go to the sandbox agent."""
         self._handlers[tool.name] = handler, when
 
     def handler_of(self, call: Call) -> Handler | None:
-        """None for a call that is the agent's."""
+        """Get a call's handler, or None if the sandbox agent runs it."""
         if call.arguments is None or call.name not in self._handlers:
             return None
         handler, when = self._handlers[call.name]
         return handler if when(call.arguments) else None
 
-    def running_in_agent(self, name: str) -> Tool[Any, Any] | Operation[Any, Any]:
-        """The definition for a call that an agent still holds, by the name that the journal has."""
+    def find_for_recovery(self, name: str) -> Tool[Any, Any] | Operation[Any, Any]:
+        """Find the definition of a call that the sandbox agent still has, by its journalled name."""
         if name in BUILT_IN or "." in name:
             return registry.find(name)
         # A `shell` tool, which the configuration may have lost since.

@@ -1,4 +1,4 @@
-"""Gets a call to the agent and its reply back, over as many connections as that takes, running it once."""
+"""Delivers a call to the sandbox agent and gets its reply, reconnecting as needed but running it once."""
 
 import asyncio
 from collections.abc import Sequence
@@ -34,7 +34,7 @@ class Delivered:
 
 
 async def deliver(call: Call, channel: Channel) -> Delivered:
-    """Raises CallFailed if there will be no reply, and a Problem if the back end stays away meanwhile."""
+    """Run a call. Raises CallFailed if no reply will come, or a Problem if the back end is unreachable."""
     limit_s = _time_limit_ms(call) / 1000
     if call.session.record.spec.checkpoints is CheckpointMode.AUTO:
         limit_s += 2 * AUTO_SCAN_S
@@ -60,7 +60,7 @@ async def deliver(call: Call, channel: Channel) -> Delivered:
     except TimeoutError:
         was_silent = channel.failure is None and channel.is_silent
         if was_silent:
-            # The next call must not be sent after this one, to an agent that may be frozen.
+            # The next call must not be sent after this one, to a sandbox agent that may be frozen.
             channel.give_up("it fell silent during a call")
             call.session.restart_soon()
         # If the connection is to blame, the true result may be waiting, and a repeat must be able to get it.
@@ -86,11 +86,11 @@ def _time_limit_ms(call: Call) -> int:
 
 
 async def _attempt(call: Call, channel: Channel) -> Delivered:
-    """If the agent has the call already, only its id is sent, and the agent answers with what it kept."""
+    """Send a call once. If the sandbox agent has it already, send only its id to get the stored reply."""
     is_known = call.wire_id in channel.known_calls
     arguments = b"{}" if is_known else await call.wire_arguments()
     if not is_known:
-        call.require_wanted()
+        call.raise_if_stopped()
     input_ = None if is_known else call.input
     streams = Streams.NONE if isinstance(call.definition, Tool) else Streams.KEPT
     exchange = call.exchange = await channel.start(
@@ -120,7 +120,7 @@ async def _send(exchange: Exchange, pieces: Sequence[bytes]) -> None:
 
 
 async def _collect(exchange: Exchange, buffers: Buffers) -> list[Frame]:
-    """The items stay counted until the request has been answered."""
+    """Receive the streamed output. It counts as tenant memory until the request has been answered."""
     items: list[Frame] = []
     size = 0
     try:

@@ -49,7 +49,7 @@ def may_use(caller: Caller, policy: Layers, preset: Preset, context: Context, to
 
 
 def grant_for(caller: Caller, session: LiveSession) -> Grant:
-    """What the agent needs to know of a caller's rights."""
+    """Build the part of a caller's rights that the sandbox agent needs to know."""
     spec = session.record.spec
     return Grant(may_run_commands=may_use(caller, session.policy, spec.preset, spec.context, bash.TOOL))
 
@@ -63,10 +63,10 @@ def require_safe_agent(call: Call, channel: Channel) -> None:
     if channel.applies_grants:
         return
     definition = call.definition
-    meets_files = definition.access or definition.walk
-    if meets_files and skips_files(call.grant.path_rules):
+    touches_files = definition.access or definition.walk
+    if touches_files and skips_files(call.grant.path_rules):
         fault = "can't apply rules on paths"
-    elif meets_files and isinstance(definition, Tool) and call.session.secrets:
+    elif touches_files and isinstance(definition, Tool) and call.session.secrets:
         fault = "can't mask secrets safely"
     elif (
         isinstance(definition, Tool)
@@ -94,27 +94,27 @@ class Gate:
         self._guards[tool.name] = check
 
     async def admit(self, call: Call) -> None:
-        """Raises CallFailed unless the call, whose arguments a hook may have changed, can go ahead."""
+        """Run the hooks, which may rewrite the arguments, and the policy. Raises CallFailed to refuse."""
         if isinstance(call.definition, Tool):
             spec = call.session.record.spec
             _check_offered(call.session.policy, spec.preset, spec.context, call.definition)
-        await self._pass_hooks(call)
+        await self._run_hooks(call)
         if check := self._guards.get(call.name):
             await check(call)
         if isinstance(call.definition, Tool) and call.definition.risk is Risk.WRITE:
             await _check_credentials(call, call.definition)
         if call.session.policy.rules:
-            with call.session.tenant.throttle.buffering() as hold:
+            with call.session.tenant.throttle.buffering() as reserve:
                 arguments = call.plain_arguments()
                 if pieces := call.stdin:
-                    arguments["input"] = await _as_text(pieces, hold)
+                    arguments["input"] = await _as_text(pieces, reserve)
                 approved = await self.apply_rules(call, call.name, arguments)
                 await _grant_path_rules(call, arguments, approved=approved)
             if isinstance(call.definition, Tool) and call.definition.runs_commands_if_granted:
                 await _withhold_commands(call)
 
     async def apply_rules(self, call: Call, name: str, arguments: dict[str, Any]) -> bool:
-        """Raises CallFailed unless the rules allow the call. Returns whether that took an approval."""
+        """Apply the rules, raising CallFailed on a denial. Returns whether the call took an approval."""
         session = call.session
         if (reason := await _reason_to_ask(call, name, arguments)) is not None:
             policy = session.policy
@@ -134,7 +134,7 @@ class Gate:
                 await _reason_to_ask(call, name, arguments)
         return reason is not None
 
-    async def _pass_hooks(self, call: Call) -> None:
+    async def _run_hooks(self, call: Call) -> None:
         for hook in self._hooks.of("before", call.name):
             original = call.plain_arguments()
             message = {
@@ -159,7 +159,7 @@ class Gate:
 
 
 async def _reason_to_ask(call: Call, name: str, arguments: dict[str, Any]) -> str | None:
-    """None if the rules allow the call. Raises CallFailed if they deny it."""
+    """Get the reason that a call needs approval, or None if it is allowed. Raises CallFailed if denied."""
     session, to_ask = call.session, None
     for action in await _actions(call, name, arguments):
         # A tenant's patterns may be slow, so they get a bounded share of threads and never the event loop.
@@ -173,7 +173,7 @@ async def _reason_to_ask(call: Call, name: str, arguments: dict[str, Any]) -> st
 
 
 async def _grant_path_rules(call: Call, arguments: dict[str, Any], *, approved: bool) -> None:
-    """Hand the agent the rules for what only it can see: where links lead, and what a walk meets."""
+    """Pass the sandbox agent the rules for what only it sees: link targets, and the files in a walk."""
     session, definition = call.session, call.definition
     lists_changes = session.record.spec.checkpoints is CheckpointMode.AUTO
     has_paths = any(rule.path for layer in session.policy.rules for rule in layer.rules)
@@ -191,7 +191,7 @@ async def _grant_path_rules(call: Call, arguments: dict[str, Any], *, approved: 
 
 
 async def _withhold_commands(call: Call) -> None:
-    """Rules can't see the commands that a tool runs by itself, so they must allow `bash` as such."""
+    """Forbid a tool's own commands, which rules can't see, unless the rules allow `bash` outright."""
     session = call.session
     any_command = Action(bash.TOOL.name, {}, session.cwd, session.home)
     verdict = await session.tenant.throttle.on_thread(judge, session.policy.rules, any_command)
@@ -200,8 +200,8 @@ async def _withhold_commands(call: Call) -> None:
 
 
 async def _actions(call: Call, name: str, arguments: dict[str, Any]) -> list[Action]:
-    """The call as rules see it, once for each starting point."""
-    definition, starts = call.definition, await _starting_points(call)
+    """Describe the call as rules see it, once for each base directory."""
+    definition, bases = call.definition, await _base_directories(call)
     is_custom = isinstance(definition, CustomTool)
     return [
         Action(
@@ -214,15 +214,15 @@ async def _actions(call: Call, name: str, arguments: dict[str, Any]) -> list[Act
             definition.walk,
             call.session.masker,
         )
-        for cwd in starts
+        for cwd in bases
     ]
 
 
-async def _starting_points(call: Call) -> list[str]:
-    """Where the call's relative paths may start. Those of a git diff may at the top of the repository."""
+async def _base_directories(call: Call) -> list[str]:
+    """List the possible bases of the call's relative paths. A git diff's may be the repository root."""
     session = call.session
     if session.link.ready is None:
-        # Only the agent knows the directories.
+        # Only the sandbox agent knows the directories.
         await session.acquire_channel(call.actor)
     base, cwd = call.definition.path_base(call.arguments), session.cwd
     if base is not PathBase.CWD_OR_REPOSITORY:
@@ -231,12 +231,12 @@ async def _starting_points(call: Call) -> list[str]:
     return [cwd] if top in (None, cwd) else [cwd, str(top)]
 
 
-async def _as_text(pieces: Sequence[bytes], hold: Callable[[int], None]) -> str:
-    decoder, text, held = codecs.getincrementaldecoder("utf-8")("replace"), "", 0
+async def _as_text(pieces: Sequence[bytes], reserve: Callable[[int], None]) -> str:
+    decoder, text, reserved = codecs.getincrementaldecoder("utf-8")("replace"), "", 0
     async for piece in paced(pieces):
         text += decoder.decode(piece)
-        hold(sys.getsizeof(text) - held)
-        held = sys.getsizeof(text)
+        reserve(sys.getsizeof(text) - reserved)
+        reserved = sys.getsizeof(text)
     text += decoder.decode(b"", final=True)
     return text
 
@@ -263,7 +263,7 @@ async def _check_credentials(call: Call, tool: Tool[Any, Any]) -> None:
         sought = control.SeekArguments(path=arguments["path"], texts=texts)
         await call.session.acquire_channel(call.actor)
         present = set((await call.session.ask(control.SEEK, sought)).found)
-        found = [credential for place, credential in enumerate(found) if place not in present]
+        found = [credential for index, credential in enumerate(found) if index not in present]
     if not found:
         return
     kinds = ", ".join(sorted({credential.kind for credential in found}))

@@ -1,4 +1,4 @@
-"""Runs a call in the service, where any other is delivered to the agent."""
+"""Runs a call in the service itself, instead of delivering it to the sandbox agent."""
 
 import asyncio
 import logging
@@ -19,25 +19,25 @@ Handler = Callable[[Any, Call], Coroutine[Any, Any, Outcome[Any]]]
 """Takes the arguments and the call. It fails with ToolError, and is cancelled when the call is."""
 
 IN_THE_SERVICE = "service"
-"""In place of a boot id, for a call that no agent knows and that so can't be taken up again."""
+"""Stands in for a boot id, for a call that no sandbox agent knows and that so can't be resumed."""
 
 logger = logging.getLogger(__name__)
 
-_LOOK_EVERY_S = 0.5
+_POLL_S = 0.5
 _MAX_MESSAGE_BYTES = 8192
 _MAX_NOTICE_CHARS = 2048
 
 
 async def serve(call: Call, handler: Handler) -> Delivered:
-    """Raises CallFailed if there will be no reply."""
+    """Run a call's handler within its time limit. Raises CallFailed if there will be no reply."""
     session = call.session
     limit_s = call.definition.time_limit_ms(call.arguments, session.policy.for_agent) / 1000
     if call.stopped:
         raise call.stopped
-    task = call.serving = asyncio.create_task(_outcome(call, handler))
+    task = call.handler_task = asyncio.create_task(_outcome(call, handler))
     try:
         async with asyncio.timeout(limit_s):
-            while not (await asyncio.wait([task], timeout=_LOOK_EVERY_S))[0]:
+            while not (await asyncio.wait([task], timeout=_POLL_S))[0]:
                 if session.record.state is SessionState.DELETED:
                     raise outcome_unknown("The session was deleted", session.record.reason)
     except TimeoutError:
@@ -82,7 +82,7 @@ def _reply(outcome: Outcome[Any], limits: Limits, cwd: str) -> Reply[Any]:
 
 
 def _only_notices(rest: str) -> bool:
-    """A tool that fills a page may follow it with a few notices."""
+    """Whether the text past a full page is only a few notices, which a tool may add."""
     return len(rest) <= _MAX_NOTICE_CHARS and all(
         line.startswith("[") and line.endswith("]") for line in rest.split("\n") if line
     )

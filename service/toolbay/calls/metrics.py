@@ -1,4 +1,4 @@
-"""What Prometheus is told."""
+"""Prometheus metrics."""
 
 import functools
 from collections import Counter as Tally
@@ -17,7 +17,7 @@ _Pools = Callable[[], Mapping[str, int]]
 
 
 class Metrics:
-    """No label takes its values from a caller or a sandbox, so the number of series stays bounded."""
+    """The service's metrics. No label's values come from a caller or a sandbox, so series stay bounded."""
 
     def __init__(self, records: Callable[[], list[SessionRecord]], pools: _Pools) -> None:
         registry = self._registry = CollectorRegistry()

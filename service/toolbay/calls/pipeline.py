@@ -52,7 +52,7 @@ class Pipeline:
                 raise
 
     async def admit(self, call: Call) -> Channel:
-        """Let a call in. Raises CallFailed for a refusal, and a Problem if the session can't take it now."""
+        """Admit a call. Raises CallFailed for a refusal, and a Problem if the session can't take it now."""
         await check_usable(call)
         async with call.admitting():
             await self.gate.admit(call)
@@ -114,7 +114,7 @@ class Pipeline:
             data["changes"] = shown.changes
         outcome = shown.error.code if shown.error else "ok"
         self.metrics.count_call(call.session.tenant.name, call.name, outcome, shown.duration_ms)
-        return call.record(EventType.CALL_FINISHED, data, self._kept(call, result) + self._key_use(call))
+        return call.record(EventType.CALL_FINISHED, data, self._stored(call, result) + self._key_use(call))
 
     async def record_denied(self, call: Call, refusal: CallFailed) -> CallResult:
         result = build_result(call, refusal)
@@ -123,7 +123,7 @@ class Pipeline:
             # No budget bounds these, so they must not be a way to fill the journal.
             arguments = Clipper(_REFUSED_CHARS, call.session.masker).fields(arguments)
         data = {"arguments": arguments, "error": result.result.error}
-        await call.record(EventType.CALL_DENIED, data, self._kept(call, result))
+        await call.record(EventType.CALL_DENIED, data, self._stored(call, result))
         self.metrics.count_call(call.session.tenant.name, call.name, refusal.code, None)
         return result
 
@@ -133,7 +133,7 @@ class Pipeline:
         await self.record_finished(call, result)
         return result
 
-    def _kept(self, call: Call, result: CallResult) -> list[Change]:
+    def _stored(self, call: Call, result: CallResult) -> list[Change]:
         return [] if call.claim is None else self.idempotency.storing(call.claim, result.pack_to_keep())
 
     def _key_use(self, call: Call) -> list[Change]:
@@ -141,7 +141,7 @@ class Pipeline:
 
 
 async def check_usable(call: Call) -> None:
-    """Refuse early, before a hook or an approver is troubled with a call that can't run."""
+    """Refuse early, before a hook or an approver is asked about a call that can't run."""
     call.session.require_usable()
     await call.session.journal.require_room(is_rescue=call.definition.is_rescue)
     check_budget(call)

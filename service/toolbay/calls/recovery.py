@@ -87,7 +87,7 @@ class Recovery:
         call = Call(
             id=call_id,
             session=session,
-            definition=self.catalog.running_in_agent(started["tool"]),
+            definition=self.catalog.find_for_recovery(started["tool"]),
             arguments=None,
             actor=started["actor"] and Actor(**started["actor"]),
             claim=await self.idempotency.of_call(call_id),
@@ -98,7 +98,7 @@ class Recovery:
             async with self.cancellations.watching(call):
                 return await self.pipeline.complete(call, channel)
         if channel and call.claim and call.claim.boot_id == channel.boot_id:
-            return None  # It never reached the agent, so a repeat can still run it.
+            return None  # It never reached the sandbox agent, so a repeat can still run it.
         was_sent = call.claim and call.claim.boot_id != IN_THE_SERVICE
         cause = SANDBOX_ENDED if was_sent else "The service or the sandbox stopped"
         return await self.pipeline.fail(call, outcome_unknown(cause))

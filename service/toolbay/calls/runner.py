@@ -1,4 +1,4 @@
-"""What a front calls. REST, batches and raw routes all enter the pipeline here."""
+"""The entry to the pipeline for every front: REST, batches and raw routes."""
 
 import contextlib
 import itertools
@@ -41,7 +41,7 @@ class CallRunner:
     idempotency: Idempotency
 
     async def permit(self, what: Right | Tool[Any, Any], *, tokens: bool = True) -> None:
-        """Refuse, on record, a caller whose key does not reach a right or a tool."""
+        """Refuse a caller whose key lacks a right or a tool, and journal the refusal."""
         try:
             if not tokens:
                 self.caller.require_key()
@@ -60,7 +60,7 @@ class CallRunner:
             raise
 
     async def tool(self, tool: Tool[A, Any], arguments: A, key: str | None = None) -> ToolResult:
-        """`key` is an idempotency key."""
+        """Call a tool. `key` is an idempotency key."""
         await self.permit(tool)
         return (await self._run(self._new_call(tool, arguments), key)).result
 
@@ -96,8 +96,7 @@ class CallRunner:
                 stream.close()
 
     def replay_scope(self, names: Iterable[str]) -> bytes:
-        """What a fingerprint takes in, so that an idempotency key replays no result that this caller may not
-        see. It is empty if the caller sees every call of these tools."""
+        """Get a fingerprint part that stops replays of hidden results. Empty if the caller sees them all."""
         visibility = self.catalog.visibility(self.caller, self.session.policy)
         hides_approved = self.session.policy.may_ask and not visibility.sees_approved_results
         sees_all = not hides_approved and all(map(visibility.may_see, names))
@@ -139,7 +138,7 @@ class CallRunner:
 
 
 async def call_by_name(calls: CallRunner, name: str, given: Any, key: str | None = None) -> ToolResult:
-    """A wrong name or argument is a failed result. Raises a Problem where the tool's own route would."""
+    """Call a tool. A wrong name or argument is a failed result. Raises a Problem where its route would."""
     catalog, session = calls.catalog, calls.session
     if (tool := catalog.of(session.tenant.name).get(name)) is None:
         return unknown_tool(name, (tool.name for tool in catalog.usable_in(calls.caller, session)))
@@ -152,12 +151,12 @@ async def call_by_name(calls: CallRunner, name: str, given: Any, key: str | None
 
 
 def unknown_tool(name: str, known: Iterable[str]) -> ToolResult:
-    said = f"There is no tool `{name[:_MAX_NAME_CHARS]}`. The tools are {', '.join(known) or 'none'}."
-    return not_run("unknown_tool", said)
+    message = f"There is no tool `{name[:_MAX_NAME_CHARS]}`. The tools are {', '.join(known) or 'none'}."
+    return not_run("unknown_tool", message)
 
 
 def not_run(code: str, message: str) -> ToolResult:
-    """The result of a call that never entered the pipeline."""
+    """Build the result of a call that never entered the pipeline."""
     return ToolResult(
         ok=False,
         output=message,

@@ -1,4 +1,4 @@
-"""A raw operation as a route sees it: under way, or recorded whole."""
+"""A raw operation as a route sees it: streaming, or recorded whole."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,7 @@ from toolbay_agent.wire import Frame, Kind, Streams
 
 E = TypeVar("E")
 
-_PATIENCES_TO_OPEN = 6
+_OPEN_TIMEOUT_FACTOR = 6
 _MAX_TYPED_BYTES = 64 * 1024
 _ERASE_LINE = b"\x15"
 _LINE_END = re.compile(rb"[\r\n]")
@@ -38,7 +38,7 @@ def _data_of(result: ToolResult, kind: type[D]) -> D:
 
 
 def _item(frame: Frame, events: type[E] | None) -> bytes | E | None:
-    """None if the frame is an event that is not of this type."""
+    """Decode a frame as bytes or an event. None if it is an event of another type."""
     if frame.kind is Kind.DATA:
         return frame.payload
     with contextlib.suppress(ValidationError):
@@ -62,7 +62,7 @@ class Recording(Generic[D]):
 
 
 class Stream(Generic[D]):
-    """An operation under way. Everything here raises a Problem if it or the sandbox fails, and nothing else.
+    """A running operation. Everything here raises a Problem if it or the sandbox fails, and nothing else.
 
     Each direction has a bounded window, so an operation that streams both ways needs a sender and a
     receiver side by side.
@@ -95,14 +95,14 @@ class Stream(Generic[D]):
         self._exchange.count = buffers.add
 
     async def send(self, data: bytes) -> None:
-        """Stream bytes to the agent. Once the operation has ended they are dropped."""
+        """Stream bytes to the sandbox agent. Once the operation has ended they are dropped."""
         with self._channel_problems():
             if self._typed is not None:
-                await self._watch_typing(self._typed, data)
+                await self._check_keystrokes(self._typed, data)
             await self._exchange.send_bytes(data)
 
     async def emit(self, event: object) -> None:
-        """Stream a dataclass or a dict to the agent, in order with the bytes."""
+        """Stream a dataclass or a dict to the sandbox agent, in order with the bytes."""
         with self._channel_problems():
             await self._exchange.send(Kind.EVENT, wire.dump(event))
 
@@ -119,30 +119,30 @@ class Stream(Generic[D]):
         await self.end()
 
     async def receive(self, events: type[E] | None = None) -> bytes | E | None:
-        """The next bytes, or the next event of the given type; None once the operation has succeeded."""
+        """Get the next bytes, or the next event of the given type; None once the operation has succeeded."""
         with self._channel_problems():
             frame = await self._exchange.receive()
         if frame is None:
             await self.result()
             return None
         if (item := _item(frame, events)) is None:
-            raise self.broken("it sent a malformed event")
+            raise self.protocol_error("it sent a malformed event")
         return item
 
     async def event(self, kind: type[E]) -> E:
-        """The event with which an operation opens its stream, as a sound agent does at once."""
-        patience_s = _PATIENCES_TO_OPEN * self._channel.patience_s
+        """Get the event that opens the stream, which a healthy sandbox agent sends at once."""
+        patience_s = _OPEN_TIMEOUT_FACTOR * self._channel.patience_s
         try:
             async with asyncio.timeout(patience_s):
                 item = await self.receive(kind)
         except TimeoutError:
             raise self._lost(ChannelClosed(f"the agent did not open it within {patience_s:g} s")) from None
         if item is None or isinstance(item, bytes):
-            raise self.broken("it left out an event")
+            raise self.protocol_error("it left out an event")
         return item
 
     async def chunks(self) -> AsyncIterator[bytes]:
-        """The rest of a stream that holds only bytes."""
+        """Yield the rest of a stream that contains only bytes."""
         while isinstance(item := await self.receive(), bytes):
             yield item
 
@@ -154,8 +154,8 @@ class Stream(Generic[D]):
         await asyncio.shield(stored)
         return _data_of(result.result, kind)
 
-    def broken(self, reason: str) -> Problem:
-        """What to raise when the agent sent what no sound agent would. Its sandbox will be restarted."""
+    def protocol_error(self, reason: str) -> Problem:
+        """Build the Problem for a protocol violation by the sandbox agent. Its sandbox will be restarted."""
         return self._lost(self._channel.fail_protocol(reason))
 
     def close(self) -> None:
@@ -170,8 +170,8 @@ class Stream(Generic[D]):
             self._end = result, self._pipeline.record_finished(self._call, result)
         return self._end
 
-    async def _watch_typing(self, typed: bytes, data: bytes) -> None:
-        """Rules and the journal see each line of a terminal before its end reaches the program."""
+    async def _check_keystrokes(self, typed: bytes, data: bytes) -> None:
+        """Pass each terminal line through the rules and the journal before its end reaches the program."""
         self._typed = typed = typed + data
         if not _LINE_END.search(data) and len(typed) < _MAX_TYPED_BYTES:
             return

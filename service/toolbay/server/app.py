@@ -73,14 +73,14 @@ class _App(FastAPI):
     _document: asyncio.Task[bytes] | None = None
 
     def build_middleware_stack(self) -> ASGIApp:
-        """Leave out FastAPI's answer to a bug, its body limit and its telemetry. Toolbay has its own."""
+        """Leave out FastAPI's 500 handler, its body limit and its telemetry. Toolbay has its own."""
         return HeadAsGet(ExceptionMiddleware(AsyncExitStackMiddleware(self.router), self.exception_handlers))
 
     def openapi(self) -> dict[str, Any]:
         return complete(super().openapi())
 
     async def send_document(self, request: Request) -> Response:
-        """It is made once, and on a thread: that takes about a second, and anyone may ask for it."""
+        """Serve the OpenAPI document, built once on a thread: that takes a second, and anyone may ask."""
         if self._document is None:
             self._document = asyncio.create_task(asyncio.to_thread(lambda: to_json(self.openapi())))
         return Response(await asyncio.shield(self._document), media_type="application/json")

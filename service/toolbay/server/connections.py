@@ -20,15 +20,15 @@ MAX_HEADER_BYTES = 64 * 1024
 MAX_HEADERS = 128
 MAX_PIPELINED = 32
 MAX_ANONYMOUS = 1024
-"""Connections that have shown no key."""
+"""The most connections that have not authenticated."""
 
 _LINGER_S = 5
 _LARGE_READ_BYTES = 16 * 1024
 _MAX_FRAGMENTS = 1024
 
 
-class _Watched(asyncio.Protocol):
-    """A connection that `enforce_timeouts` looks at. It counts looks, so a stall of ours is not blamed."""
+class _TimedConnection(asyncio.Protocol):
+    """A connection that `enforce_timeouts` checks. It counts checks, so it is not blamed for our stalls."""
 
     transport: asyncio.Transport
     _unread_s = 0
@@ -39,7 +39,7 @@ class _Watched(asyncio.Protocol):
         super().resume_writing()
 
     def check(self, settings: Settings) -> None:
-        """Cut a caller that reads nothing. Closing would wait for it to read the rest."""
+        """Abort the connection if the caller reads nothing. Closing would wait for it to read the rest."""
         unsent = self.transport.get_write_buffer_size()
         self._unread_s = self._unread_s + 1 if 0 < self._unsent_bytes <= unsent else 0
         self._unsent_bytes = unsent
@@ -47,26 +47,26 @@ class _Watched(asyncio.Protocol):
             self.transport.abort()
 
 
-class HttpConnection(_Watched, HttpToolsProtocol):
+class HttpConnection(_TimedConnection, HttpToolsProtocol):
     age_s = 0
-    _has_shown_key = False
+    _is_authenticated = False
     _running: RequestResponseCycle | None = None
     _is_in_head = True
     _is_in_body = False
     _waited_s = 0
     _header_bytes = 0
     _queued_bytes = 0
-    """Of the heads of pipelined requests."""
+    """The size of the heads of pipelined requests."""
     _unparsed_bytes = 0
-    """What has come since the parser last reported anything. It collects a whole header before it does."""
+    """Bytes received since the parser last reported anything. It buffers a whole header first."""
     _refusal: Problem | None = None
     _is_discarding = False
 
     @property
     def is_anonymous(self) -> bool:
-        """Whether no key, preview or other replica answers for what this connection holds."""
-        if self._has_shown_key or self._running is None:
-            return not self._has_shown_key
+        """Whether no key, preview or other replica is accountable for this connection."""
+        if self._is_authenticated or self._running is None:
+            return not self._is_authenticated
         return is_public(self._running.scope["path"].removeprefix(self.root_path))
 
     def check(self, settings: Settings) -> None:
@@ -100,7 +100,7 @@ class HttpConnection(_Watched, HttpToolsProtocol):
         elif len(data) > _LARGE_READ_BYTES and self._is_in_body and not self.flow.read_paused:
             # Or the loop would read on, megabytes at a time, from a body that is dropped or in tiny chunks.
             self.flow.pause_reading()
-            self.loop.call_soon(self._read_on)
+            self.loop.call_soon(self._resume_reading)
 
     def connection_lost(self, exc: Exception | None) -> None:
         # Uvicorn tells only the last of several pipelined requests.
@@ -151,7 +151,7 @@ class HttpConnection(_Watched, HttpToolsProtocol):
 
     def on_response_complete(self) -> None:
         if self._running is not None and "caller" in self._running.scope["state"]:
-            self._has_shown_key = True
+            self._is_authenticated = True
         self._running = None
         if not self.pipeline:
             self._queued_bytes = 0
@@ -169,12 +169,12 @@ class HttpConnection(_Watched, HttpToolsProtocol):
             return self._is_in_head or self._is_in_body or self._is_discarding
         return running.more_body and not (self.flow.read_paused or running.waiting_for_100_continue)
 
-    def _read_on(self) -> None:
+    def _resume_reading(self) -> None:
         if not self.transport.is_closing() and (self._running is None or not self.cycle.body):
             self.flow.resume_reading()
 
     def _stop_parser(self, problem: Problem) -> NoReturn:
-        """Uvicorn catches this as a parser's error, and calls `send_400_response`."""
+        """Abort parsing. Uvicorn catches this as a parser error, and calls `send_400_response`."""
         self._refusal = problem
         raise problem
 
@@ -204,7 +204,7 @@ class HttpConnection(_Watched, HttpToolsProtocol):
             running.message_event.set()
 
 
-class WebSocketConnection(_Watched, WebSocketsSansIOProtocol):
+class WebSocketConnection(_TimedConnection, WebSocketsSansIOProtocol):
     """Parses a little in each turn of the loop, and only as fast as the route takes the messages."""
 
     _backlog = b""
@@ -220,7 +220,7 @@ class WebSocketConnection(_Watched, WebSocketsSansIOProtocol):
         return message
 
     async def send(self, message: Any) -> None:
-        """Returns once the socket has taken the message, so that its sender accounts for it until then."""
+        """Send a message and wait until the socket takes it, so that its sender counts it until then."""
         await super().send(message)
         if message["type"] == "websocket.close":
             self._parse_some()
@@ -258,10 +258,10 @@ class WebSocketConnection(_Watched, WebSocketsSansIOProtocol):
 
 
 def enforce_timeouts(connections: Iterable[object], settings: Settings) -> None:
-    """Call once a second. One pass over all connections costs less than a timer for each request."""
+    """Time out connections. Call it once a second: one pass costs less than a timer for each request."""
     anonymous = []
     for connection in list(connections):
-        if isinstance(connection, _Watched):
+        if isinstance(connection, _TimedConnection):
             connection.check(settings)
         # The newest may not have been read yet.
         if isinstance(connection, HttpConnection) and connection.age_s > 1 and connection.is_anonymous:

@@ -74,7 +74,7 @@ class Guard:
 
 
 class Needs(Guard):
-    """Gives the caller."""
+    """A guard that provides the caller."""
 
     async def __call__(self, connection: HTTPConnection) -> Caller:
         caller = caller_of(connection)
@@ -85,7 +85,7 @@ class Needs(Guard):
 
 @dataclass(frozen=True, eq=False)
 class InSession(Guard):
-    """Gives the way into the session that the path names. One that the caller can't see is a 404."""
+    """A guard that provides a CallRunner for the path's session. One that the caller can't see is a 404."""
 
     tool: Tool[Any, Any] | None = None
     """The tool that the route calls. The session's policy may ask more or less for it than `right`."""
@@ -99,7 +99,7 @@ class InSession(Guard):
 
 
 class InRecord(Guard):
-    """Gives the record of the session that the path names, also after its deletion."""
+    """A guard that provides the record of the path's session, also after its deletion."""
 
     async def __call__(self, connection: HTTPConnection, session_id: SessionId) -> SessionRecord:
         caller = caller_of(connection)
@@ -116,17 +116,17 @@ RecordReader = Annotated[SessionRecord, Depends(InRecord(Right.READ))]
 
 
 def visibility_in(service: Service, caller: Caller, record: SessionRecord) -> Callable[[], Visibility]:
-    """Gives what a caller may see of a session's calls at that moment, also after the session's deletion."""
+    """Build a function that gives what a caller may now see of a session's calls, even a deleted one's."""
     tenant, spec = service.tenants[record.tenant], record.spec
-    known: tuple[Policy, Visibility] | None = None
+    cached: tuple[Policy, Visibility] | None = None
 
     def current() -> Visibility:
-        nonlocal known
+        nonlocal cached
         policy = tenant.record.policy
-        if known is None or known[0] is not policy:
+        if cached is None or cached[0] is not policy:
             layers = Layers(service.settings.policy, policy, spec.policy, spec.workspace)
-            known = policy, service.catalog.visibility(caller, layers)
-        return known[1]
+            cached = policy, service.catalog.visibility(caller, layers)
+        return cached[1]
 
     return current
 

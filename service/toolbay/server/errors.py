@@ -55,7 +55,7 @@ class ProblemDetails(Output):
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
-    """The `responses` of a route that can fail in these ways."""
+    """Build the `responses` of a route that can fail in these ways."""
     content = {MEDIA_TYPE: {"schema": {"$ref": f"#/components/schemas/{ProblemDetails.__name__}"}}}
     return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}
 

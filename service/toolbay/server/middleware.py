@@ -1,4 +1,4 @@
-"""What every request passes first: its id, its key, its tenant's rate, and the watch on its caller."""
+"""Middleware for every request: its id, authentication, rate limits, and disconnect detection."""
 
 import asyncio
 import contextlib
@@ -38,7 +38,7 @@ def is_public(path: str) -> bool:
     return path in PUBLIC_PATHS or path.startswith(PUBLIC_PREFIXES)
 
 
-class Edge:
+class RequestMiddleware:
     """Plain ASGI middleware. A request is cancelled when its caller hangs up, or its key ends."""
 
     def __init__(self, app: ASGIApp, service: Service, event_streams: "EventStreams") -> None:
@@ -55,7 +55,7 @@ class Edge:
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         needs_no_key = is_public(path)
         scope["state"] = {"service": self._service}
-        # Starlette then leaves the watch on the caller to us. Its own ends in a reference cycle, which would
+        # Starlette then leaves disconnect detection to us. Its own ends in a reference cycle, which would
         # keep an abandoned answer in memory, uncounted, until the next full collection.
         scope["asgi"]["spec_version"] = "2.4"
         exchange = _Exchange(scope, headers, receive, send, request_id, self._event_streams)
@@ -124,7 +124,7 @@ class _Cancellable(Protocol):
 
 
 class EventStreams:
-    """The responses that never end by themselves, and so would hold up a shutdown."""
+    """The responses that never end by themselves, and so would delay a shutdown."""
 
     def __init__(self) -> None:
         self.open: set[_Cancellable] = set()
@@ -220,7 +220,7 @@ class _Exchange:
         return await self._send_next(message)
 
     async def _send_in_pieces(self, message: Message) -> None:
-        """The server would take all of it at once, and the request would end with its answer still unread."""
+        """Send a large body in pieces, or the server would buffer it all and end the request unread."""
         body = message["body"]
         with contextlib.ExitStack() as stack:
             # A whole answer was counted by its route, which could still refuse it.
@@ -234,7 +234,7 @@ class _Exchange:
             await self._send({**message, "body": body[-1:]})
 
     def _watch_soon(self) -> None:
-        """Most requests are over before a task to watch them would be worth its cost."""
+        """Start watching for a disconnect after a delay. Most requests end before that is worth a task."""
 
         def start() -> None:
             self._watch = asyncio.create_task(self._cancel_on_hang_up())
@@ -252,7 +252,7 @@ class _Exchange:
 
 
 class HeadAsGet:
-    """ASGI middleware. It runs the GET as far as its headers, so a download or a stream is never sent."""
+    """ASGI middleware that answers HEAD by running the GET up to its headers, so no body is sent."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

@@ -40,7 +40,7 @@ def complete(document: dict[str, Any]) -> dict[str, Any]:
 
     document.setdefault("servers", _SERVERS)
     for operation in _operations(document):
-        openapi_fixups.mend_operation(operation)
+        openapi_fixups.fix_operation(operation)
 
     problem = TypeAdapter(ProblemDetails).json_schema(mode="serialization", ref_template=_SCHEMA_REFERENCE)
     schemas = components["schemas"] | problem.pop("$defs") | {ProblemDetails.__name__: problem}
@@ -57,7 +57,7 @@ def complete(document: dict[str, Any]) -> dict[str, Any]:
 
 
 def _with_whole_bounds(value: Any) -> Any:
-    """FastAPI makes every bound a float, and generators copy `1.0` into code for integers."""
+    """Turn whole floats into integers. FastAPI makes every bound a float, and generators copy `1.0`."""
     if isinstance(value, dict):
         return {name: _with_whole_bounds(item) for name, item in value.items()}
     if isinstance(value, list):
@@ -70,7 +70,7 @@ def _operations(document: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _tool_arguments(document: dict[str, Any]) -> dict[str, str]:
-    """The name of each tool's schema of arguments."""
+    """Map each tool to the name of its arguments' schema."""
     return {
         route[1]: item["post"]["requestBody"]["content"]["application/json"]["schema"]["$ref"].rpartition(
             "/"

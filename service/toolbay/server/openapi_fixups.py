@@ -33,14 +33,14 @@ _PLAIN_MAPS = {
     "StringMap": {"type": "object", "additionalProperties": {"type": "string"}},
 }
 _NULL = {"type": "null"}
-_OF_THE_FIELD = ("description", "default", "examples", "deprecated")
+_FIELD_KEYWORDS = ("description", "default", "examples", "deprecated")
 
 
 def reference(name: str) -> Schema:
     return {"$ref": f"#/components/schemas/{name}"}
 
 
-def mend_operation(operation: dict[str, Any]) -> None:
+def fix_operation(operation: dict[str, Any]) -> None:
     for parameter in operation.get("parameters", []):
         schema = parameter["schema"]
         for repeated in ("title", "description"):
@@ -60,7 +60,7 @@ def mend_operation(operation: dict[str, Any]) -> None:
 
 
 def escape_comment_ends(value: Any) -> None:
-    """Generators put descriptions into comments as they are, where the `*/` of a glob would end one."""
+    """Escape `*/` in descriptions. Generators copy them into comments, which a glob would end."""
     if isinstance(value, dict):
         if isinstance(value.get("description"), str):
             value["description"] = value["description"].replace("*/", "*\\/")
@@ -71,7 +71,7 @@ def escape_comment_ends(value: Any) -> None:
 
 
 def inherit_descriptions(schemas: dict[str, Schema]) -> None:
-    """Pydantic reads the docstrings of a dataclass's own fields, and not of those that it inherits."""
+    """Copy in the descriptions of inherited dataclass fields, whose docstrings Pydantic does not read."""
     pending: list[type] = [Arguments, Data]
     while pending:
         kind = pending.pop()
@@ -86,16 +86,16 @@ def inherit_descriptions(schemas: dict[str, Schema]) -> None:
 
 
 def name_inline_types(schemas: dict[str, Schema]) -> None:
-    """Makes a component of each enumeration, map and union, for which generators would invent a name."""
+    """Make a component of each enumeration, map and union, for which generators would invent a name."""
     for owner, schema in sorted(schemas.items()):
         for key, field in schema.get("properties", {}).items():
             field.pop("title", None)
-            _spell_out_unions(field)
+            _rewrite_union(field)
             word = key.title().replace("_", "")
             short = re.sub("(?<=.)(Arguments|Data|Request)$", "", owner) + word
-            for part in _nameless(field):
-                _spell_out_map(part)
-                body = {name: part.pop(name) for name in list(part) if name not in _OF_THE_FIELD}
+            for part in _inline_types(field):
+                _rewrite_map(part)
+                body = {name: part.pop(name) for name in list(part) if name not in _FIELD_KEYWORDS}
                 plain = next((name for name, each in _PLAIN_MAPS.items() if each == body), None)
                 name = _NAMES.get(f"{owner}.{key}") or plain or (word if key == "labels" else short)
                 if schemas.setdefault(name, body) != body:
@@ -106,7 +106,7 @@ def name_inline_types(schemas: dict[str, Schema]) -> None:
 
 
 def type_batch_calls(schemas: dict[str, Schema], tools: dict[str, str]) -> None:
-    """Gives each tool's call in a batch its own arguments. `tools` has the name of their schema."""
+    """Give each tool's call in a batch its own arguments. `tools` has the name of their schema."""
     general = schemas["BatchCall"]
     tool, arguments = general["properties"]["tool"], general["properties"]["arguments"]
     names = {name: schema.removesuffix("Arguments") + "BatchCall" for name, schema in tools.items()}
@@ -131,8 +131,8 @@ def _options(schema: Schema) -> list[Schema]:
     return [option for option in schema.get("anyOf", []) if option != _NULL]
 
 
-def _spell_out_unions(field: Schema) -> None:
-    """Of `anyOf`, typescript-fetch makes an empty interface. Choices of distinct types are also a `oneOf`."""
+def _rewrite_union(field: Schema) -> None:
+    """Turn an `anyOf` of distinct types into `oneOf`. typescript-fetch makes `anyOf` an empty interface."""
     if isinstance(field.get("type"), list):
         field["anyOf"] = [{"type": kind} for kind in field.pop("type")]
     options = _options(field)
@@ -144,8 +144,8 @@ def _spell_out_unions(field: Schema) -> None:
             field["oneOf"] = options
 
 
-def _spell_out_map(schema: Schema) -> None:
-    """Generators ignore `patternProperties`, and would lose the type of the values."""
+def _rewrite_map(schema: Schema) -> None:
+    """Rewrite `patternProperties`, which generators ignore, so that the values keep their type."""
     if len(schema.get("patternProperties", ())) == 1:
         ((pattern, values),) = schema.pop("patternProperties").items()
         schema["propertyNames"] = schema.get("propertyNames", {}) | {"pattern": pattern}
@@ -154,7 +154,7 @@ def _spell_out_map(schema: Schema) -> None:
         schema.setdefault("additionalProperties", True)
 
 
-def _nameless(schema: Schema) -> Iterator[Schema]:
+def _inline_types(schema: Schema) -> Iterator[Schema]:
     if (
         "enum" in schema
         or "oneOf" in schema
@@ -162,7 +162,7 @@ def _nameless(schema: Schema) -> Iterator[Schema]:
     ):
         yield schema
     elif schema.get("type") == "array":
-        yield from _nameless(schema.get("items", {}))
+        yield from _inline_types(schema.get("items", {}))
     else:
         for option in _options(schema):
-            yield from _nameless(option)
+            yield from _inline_types(option)

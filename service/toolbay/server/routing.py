@@ -40,7 +40,7 @@ Limit = Annotated[int, Query(description="The most items to return.", ge=1, le=M
 
 
 def body_limit(max_bytes: int) -> Callable[[F], F]:
-    """Gives an endpoint its own limit for a JSON body. Goes under the route's decorator."""
+    """Give an endpoint its own limit for a JSON body. Goes under the route's decorator."""
 
     def mark(endpoint: F) -> F:
         setattr(endpoint, _LIMIT_ATTRIBUTE, max_bytes)
@@ -78,7 +78,7 @@ class _Route(APIRoute):
                 value = await read_json(request, max_bytes, FOR_LARGE_FILES)
                 kind = self.body_field.field_info.annotation
                 if isinstance(value, dict) and "policy" in value:
-                    # Its globs and patterns are compiled, which is Python throughout and can take seconds.
+                    # Its globs and patterns are compiled, which is pure Python and can take seconds.
                     value = await request_buffers.get().account.on_thread(check_large, kind, value, ("body",))
                 elif not is_small(value):
                     check_large(kind, value, ("body",))
@@ -87,7 +87,7 @@ class _Route(APIRoute):
                 request.scope["headers"] = [*headers, (b"content-type", b"application/json")]
                 request = _ParsedRequest(request, value)
             response = await handle(request)
-            hold_answer(request.scope, len(getattr(response, "body", b"")))
+            count_response(request.scope, len(getattr(response, "body", b"")))
             return response
 
         return read_and_handle
@@ -118,7 +118,7 @@ class _ParsedRequest(Request):
 
 
 async def body_chunks(request: Request, max_bytes: int, advice: str) -> AsyncIterator[bytes]:
-    """`advice` is for a caller whose body is too large."""
+    """Yield a request's body within a limit. `advice` is for a caller whose body is too large."""
     size = int(request.headers.get("content-length") or 0)
     if size <= max_bytes:
         size = 0
@@ -131,7 +131,7 @@ async def body_chunks(request: Request, max_bytes: int, advice: str) -> AsyncIte
 
 
 async def read_json(request: Request, max_bytes: int, advice: str) -> Any:
-    """No body is an empty object. A BOM and UTF-16, as Windows tools write them, are understood."""
+    """Parse a JSON body. An empty one is `{}`. A BOM and UTF-16, as Windows tools write them, are fine."""
     try:
         return await parse_stream(body_chunks(request, max_bytes, advice), request_buffers.get().hold, {})
     except TooManyValues:
@@ -147,7 +147,7 @@ def too_many_values() -> Problem:
     return Problem(Code.BODY_TOO_LARGE, f"The body is over the limit of {MAX_JSON_VALUES} JSON values.")
 
 
-def hold_answer(scope: Scope, size: int) -> None:
+def count_response(scope: Scope, size: int) -> None:
     """Count a large answer toward its tenant's memory, or refuse it.
 
     A 429 invites a repeat, so it is only for a request that a repeat would not run again.
@@ -167,6 +167,6 @@ def hold_answer(scope: Scope, size: int) -> None:
 def page_of(
     items: Iterable[T], key: Callable[[T], str], cursor: str | None, limit: int
 ) -> tuple[list[T], str | None]:
-    """One page of items that are sorted by `key`, and the cursor of the next."""
+    """Get one page of items that are sorted by `key`, and the cursor of the next."""
     page = list(islice((item for item in items if cursor is None or key(item) > cursor), limit + 1))
     return page[:limit], key(page[limit - 1]) if len(page) > limit else None

@@ -21,7 +21,7 @@ from toolbay.core.errors import StartupError
 from toolbay.schemas.settings.root import Settings, load_settings, unknown_variables
 from toolbay.server.app import create_app
 from toolbay.server.connections import HttpConnection, WebSocketConnection, enforce_timeouts
-from toolbay.server.middleware import Edge, EventStreams
+from toolbay.server.middleware import EventStreams, RequestMiddleware
 from toolbay.server.previews.gateway import PreviewGateway
 from toolbay.server.service import Service, open_service
 
@@ -38,7 +38,7 @@ class _Server(uvicorn.Server):
         super().__init__(_uvicorn_config(service, self._event_streams))
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        """Listens in uvicorn's place, which has no setting for the time that a TLS handshake may take."""
+        """Listen in place of uvicorn, which has no setting for the TLS handshake's timeout."""
         await super().startup([])
         config = self.config
         for listener in sockets or ():
@@ -57,7 +57,7 @@ class _Server(uvicorn.Server):
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        _say("Stopping. Running calls may finish first.")
+        _print("Stopping. Running calls may finish first.")
         self._service.sessions.begin_closing()
         self._event_streams.end_all()
         if replica := self._service.replica:
@@ -79,9 +79,9 @@ class _Server(uvicorn.Server):
 def run(config: Path | None, flags: dict[str, Any]) -> None:
     settings = load_settings(config, flags)
     for warning in unknown_variables():
-        _say(f"Warning: {warning}")
+        _print(f"Warning: {warning}")
     logs.configure(settings.log_level)
-    _allow_many_descriptors()
+    _raise_open_file_limit()
     # While a thread computes, the event loop waits this long for the GIL after each system call.
     sys.setswitchinterval(_SWITCH_INTERVAL_S)
     with _listen(settings) as listener:
@@ -89,18 +89,18 @@ def run(config: Path | None, flags: dict[str, Any]) -> None:
 
 
 async def _serve(settings: Settings, listener: socket.socket) -> None:
-    async with open_service(settings, _say) as service:
+    async with open_service(settings, _print) as service:
         server = _Server(service)
         _save_url(settings, listener)
         serving = asyncio.create_task(server.serve([listener]))
-        preparing = asyncio.create_task(service.prepare(_say, listener.getsockname()[1]))
+        preparing = asyncio.create_task(service.prepare(_print, listener.getsockname()[1]))
         try:
             await asyncio.wait([serving, preparing], return_when=asyncio.FIRST_COMPLETED)
             if preparing.done():
                 preparing.result()
-                # What the start has made stays for good, and would lengthen every full collection.
+                # Objects made at start-up are never freed, and would lengthen every full collection.
                 gc.freeze()
-                _say(f"Toolbay is ready at {_url(settings, listener)}")
+                _print(f"Toolbay is ready at {_url(settings, listener)}")
                 await serving
         finally:
             preparing.cancel()
@@ -111,7 +111,7 @@ async def _serve(settings: Settings, listener: socket.socket) -> None:
 def _uvicorn_config(service: Service, event_streams: EventStreams) -> uvicorn.Config:
     settings = service.settings
     api = create_app(settings.root_path)
-    app: ASGIApp = PreviewGateway(Edge(api, service, event_streams), service)
+    app: ASGIApp = PreviewGateway(RequestMiddleware(api, service, event_streams), service)
     if service.replica:
         from toolbay.server.forwarding.forwarder import Forwarder
 
@@ -165,18 +165,18 @@ def _url(settings: Settings, listener: socket.socket) -> str:
 
 
 def _save_url(settings: Settings, listener: socket.socket) -> None:
-    """Where the client and the command line on this machine find the server."""
+    """Save the URL, so that the client and the command line on this machine find the server."""
     host = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host)
     with contextlib.suppress(OSError):
         (settings.data_dir / "url").write_text(_url(settings.model_copy(update={"host": host}), listener))
 
 
-def _allow_many_descriptors() -> None:
-    """Each session and each request holds a socket, and the usual soft limit is 1,024."""
+def _raise_open_file_limit() -> None:
+    """Raise the open-file limit. Each session and request needs a socket, and the usual limit is 1,024."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(OSError, ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65536)), hard))
 
 
-def _say(line: str) -> None:
+def _print(line: str) -> None:
     print(line, flush=True)

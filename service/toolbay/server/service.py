@@ -78,7 +78,7 @@ class Service:
     settings: Settings
     instance: str
     has_sessions: bool
-    """Whether any were on record at the start."""
+    """Whether the store had any at start-up."""
     backend: Backend
     cluster: Cluster
     replica: "Replica | None"
@@ -114,7 +114,7 @@ class Service:
         )
 
     async def prepare(self, progress: Progress, port: int) -> None:
-        """The slow part of the start, during which the server already answers `/healthz`."""
+        """Do the slow part of start-up, during which the server already answers `/healthz`."""
         try:
             host = await self._prepare_backend(progress)
             await self.disk.start()
@@ -128,25 +128,25 @@ class Service:
         self.tasks.spawn(self.recall.prune_indexes(self.settings.lifetimes.sweep_interval_s))
 
     async def _prepare_backend(self, progress: Progress) -> Host:
-        """With sessions on record, wait for an unreachable engine: that is an outage, not a mistake."""
-        said = None
+        """Prepare the back end. With stored sessions, wait if it is unreachable: that is only an outage."""
+        last_error = None
         while True:
             try:
                 return await self.backend.prepare(progress)
             except (BackendUnavailable, Problem) as error:
                 if not (self.has_sessions or isinstance(error, Problem)):
                     raise
-                if said != str(error):
+                if last_error != str(error):
                     part = "database" if isinstance(error, Problem) else "back end"
-                    progress(f"Waiting for the {part}. {(said := str(error))}")
+                    progress(f"Waiting for the {part}. {(last_error := str(error))}")
                 await asyncio.sleep(1)
 
 
 @contextlib.asynccontextmanager
-async def open_service(settings: Settings, say: Progress) -> AsyncIterator[Service]:
+async def open_service(settings: Settings, progress: Progress) -> AsyncIterator[Service]:
     async with contextlib.AsyncExitStack() as stack:
         try:
-            service = await _assemble(settings, say, stack)
+            service = await _assemble(settings, progress, stack)
             if service.replica:
                 await _follow_replicas(service, service.replica)
         except OSError as error:
@@ -191,8 +191,8 @@ async def _follow_replicas(service: Service, replica: "Replica") -> None:
     replica.membership.watch("previews", service.previews.reload)
 
 
-async def _assemble(settings: Settings, say: Progress, stack: contextlib.AsyncExitStack) -> Service:
-    stack.enter_context(_sole_use_of(settings.data_dir))
+async def _assemble(settings: Settings, progress: Progress, stack: contextlib.AsyncExitStack) -> Service:
+    stack.enter_context(_lock_data_dir(settings.data_dir))
     database, instance, cluster = await open_store(settings, stack)
     vault = await _open_vault(settings, database)
     hooks = Hooks(settings.hooks)
@@ -203,7 +203,7 @@ async def _assemble(settings: Settings, say: Progress, stack: contextlib.AsyncEx
     rows = Rows(database, tables.sessions, SessionRecord)
     in_use = {record.backend for record in await rows.load(rows.c.state != SessionState.DELETED, limit=1)}
     backend = await choose_backend(
-        BackendContext(instance=instance, settings=settings, cluster=cluster), in_use, say
+        BackendContext(instance=instance, settings=settings, cluster=cluster), in_use, progress
     )
     stack.push_async_callback(backend.close)
 
@@ -212,7 +212,7 @@ async def _assemble(settings: Settings, say: Progress, stack: contextlib.AsyncEx
     images = Images(backend, Rows(database, tables.pulls, PullRecord), settings.default_image)
     approvals = Approvals(database)
     credentials = Credentials(Rows(database, tables.credentials, CredentialRecord), vault)
-    await keys.open(_first_key(settings, say))
+    await keys.open(_first_key(settings, progress))
     async with cluster.lock(ACCESS):
         for part in (tenants, credentials, images):
             await part.open()
@@ -296,8 +296,8 @@ async def _assemble(settings: Settings, say: Progress, stack: contextlib.AsyncEx
 
 
 @contextlib.contextmanager
-def _sole_use_of(data_dir: Path) -> Iterator[None]:
-    """The kernel drops the lock when the process ends, however it ends."""
+def _lock_data_dir(data_dir: Path) -> Iterator[None]:
+    """Lock the data directory. The kernel drops the lock when the process ends, however it ends."""
     data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
     with (data_dir / "lock").open("a+") as file:
         try:
@@ -313,14 +313,14 @@ def _sole_use_of(data_dir: Path) -> Iterator[None]:
         yield
 
 
-def _first_key(settings: Settings, say: Progress) -> str:
+def _first_key(settings: Settings, progress: Progress) -> str:
     if settings.api_key is not None:
         return settings.api_key.get_secret_value()
     path = settings.data_dir / API_KEY_FILE
     if (key := read_key(path)) is None:
         write_key(path, key := new_secret())
         # Anything but a terminal may be a log, which more people read than the data directory.
-        say(
+        progress(
             f"API key (shown once, saved in {path}): {key}"
             if sys.stdout.isatty()
             else f"API key saved in {path}"
@@ -329,7 +329,7 @@ def _first_key(settings: Settings, say: Progress) -> str:
 
 
 async def _open_vault(settings: Settings, database: Database) -> Vault:
-    """Refuses to start with a key other than the one that the database's secrets were sealed with."""
+    """Open the vault, refusing any key but the one that the database's secrets were sealed with."""
     path = settings.data_dir / ENCRYPTION_KEY_FILE
     key = settings.encryption_key.get_secret_value() if settings.encryption_key else read_key(path)
     if key is None:

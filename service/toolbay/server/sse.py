@@ -31,14 +31,14 @@ class EventStream(StreamingResponse):
     media_type = MEDIA_TYPE
 
     def __init__(self, events: AsyncIterator[ServerEvent], status_code: int = 200) -> None:
-        # The second header tells nginx not to hold events back.
+        # The second header tells nginx not to buffer events.
         super().__init__(
             _encode(events), status_code, {"Cache-Control": "no-store", "X-Accel-Buffering": "no"}
         )
 
 
 def event_stream(description: str, data: Any) -> dict[int | str, dict[str, Any]]:
-    """The `responses` of a route whose `response_class` is EventStream. `data` is the type of its events."""
+    """Build the `responses` of a route that returns an EventStream. `data` is the type of its events."""
     return {200: {"description": description, "model": data}}
 
 
@@ -66,7 +66,7 @@ async def _encode(events: AsyncIterator[ServerEvent]) -> AsyncIterator[bytes]:
 
 
 def _format_long(event: ServerEvent, text: str) -> Iterator[bytes]:
-    """The same as `_format`, with no copy of the whole text."""
+    """Format an event as `_format` does, with no copy of the whole text."""
     before, _, after = _format(event._replace(data="\0")).partition(b"\0")
     yield before
     yield from (on_one_line(piece.encode()) for piece in slices(text))

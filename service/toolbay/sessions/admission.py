@@ -1,4 +1,4 @@
-"""Holds tenants to their quotas, and the host to its capacity."""
+"""Enforces tenants' quotas and the host's capacity."""
 
 import heapq
 from collections.abc import Callable, Iterable, Sequence
@@ -11,15 +11,15 @@ from toolbay.schemas.sessions import Limits, SessionState
 from toolbay.schemas.settings.sessions import Capacity
 
 _RETRY_AFTER_S = 5
-_AWAKE = (SessionState.CREATING, SessionState.RUNNING)
-_NAMED = 5
+_ACTIVE_STATES = (SessionState.CREATING, SessionState.RUNNING)
+_MAX_NAMED_SESSIONS = 5
 _STOP_ONE = "Stop a running session with `toolbay sessions stop ID` or POST /v1/sessions/ID/stop."
 _DELETE_ONE = (
     "Delete a session that you don't need with `toolbay sessions delete ID` or DELETE /v1/sessions/ID."
 )
 
 _Need = tuple[str, float | None, float, float]
-"""The unit, the limit, what is used and what is wanted."""
+"""The unit, the limit, the amount in use and the amount requested."""
 
 
 class Holdings(Output):
@@ -40,8 +40,8 @@ class Holdings(Output):
 
     @classmethod
     def of(cls, records: Iterable[SessionRecord], snapshot_sizes_mb: Sequence[int] = ()) -> "Holdings":
-        limits = [(record.state in _AWAKE, record.spec.limits) for record in records]
-        running = [limit for is_awake, limit in limits if is_awake]
+        limits = [(record.state in _ACTIVE_STATES, record.spec.limits) for record in records]
+        running = [limit for is_active, limit in limits if is_active]
         return cls(
             sessions=len(limits),
             running_sessions=len(running),
@@ -53,20 +53,20 @@ class Holdings(Output):
 
 
 class Admission:
-    """Never waits. A caller that records its session before its next await can't lose a race."""
+    """Admits sessions without awaiting, so a caller that records one before its next await can't race."""
 
     def __init__(self, capacity: Capacity, records: Callable[[], list[SessionRecord]]) -> None:
         self.capacity = capacity
         self.snapshot_sizes_mb: Callable[[str | None], list[int]] = lambda tenant: []
         self._records = records
 
-    def held(self, tenant: str | None = None) -> Holdings:
+    def usage(self, tenant: str | None = None) -> Holdings:
         records = (record for record in self._records() if tenant in (None, record.tenant))
         return Holdings.of(records, self.snapshot_sizes_mb(tenant))
 
     def check(self, tenant: str, quota: Quota, limits: Limits, *, is_new: bool) -> None:
         """Refuse to run one more sandbox, new or woken, unless there is room for it."""
-        own = self.held(tenant)
+        own = self.usage(tenant)
         running: list[_Need] = [
             ("MiB of memory", quota.memory_mb, own.memory_mb, limits.memory_mb),
             ("CPUs", quota.cpus, own.cpus, limits.cpus),
@@ -85,26 +85,26 @@ class Admission:
                     f"and this session needs {wanted:g}. {advice}",
                     retry_after_s=_RETRY_AFTER_S,
                 )
-        if not self._host_holds(limits, 1):
+        if not self._fits_host(limits, 1):
             raise Problem(
                 Code.AT_CAPACITY, "The host has no room for this session now.", retry_after_s=_RETRY_AFTER_S
             )
 
     def how_to_free(self, tenant: str) -> str:
-        """Advice for a full quota of sessions or disk, which names the sessions stopped longest ago."""
-        stopped = (it for it in self._records() if it.tenant == tenant and it.state not in _AWAKE)
-        oldest = heapq.nsmallest(_NAMED, stopped, key=lambda record: record.changed_at)
+        """Say how to free a full quota of sessions or disk, naming the sessions stopped longest ago."""
+        stopped = (it for it in self._records() if it.tenant == tenant and it.state not in _ACTIVE_STATES)
+        oldest = heapq.nsmallest(_MAX_NAMED_SESSIONS, stopped, key=lambda record: record.changed_at)
         named = ", ".join(f"{it.id} (since {it.changed_at:%Y-%m-%d %H:%M} UTC)" for it in oldest)
         return (
             f"Stopped sessions count too, and the oldest are {named}. {_DELETE_ONE}" if named else _DELETE_ONE
         )
 
     def has_room(self, limits: Limits, count: int) -> bool:
-        """Whether so many pooled sandboxes fit beside the sessions."""
-        return self._host_holds(limits, count)
+        """Whether `count` pooled sandboxes fit beside the sessions."""
+        return self._fits_host(limits, count)
 
-    def _host_holds(self, limits: Limits, count: int) -> bool:
-        host, capacity = self.held(), self.capacity
+    def _fits_host(self, limits: Limits, count: int) -> bool:
+        host, capacity = self.usage(), self.capacity
         return (
             _fits(capacity.sessions, host.running_sessions, count)
             and _fits(capacity.memory_mb, host.memory_mb, count * limits.memory_mb)

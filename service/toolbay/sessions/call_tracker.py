@@ -1,4 +1,4 @@
-"""Tracks the calls of one session: those that run now, and those that its journal has not finished."""
+"""Tracks one session's calls: those that are running, and those with no result in the journal yet."""
 
 import asyncio
 import contextlib
@@ -40,16 +40,16 @@ class CallTracker:
             self._record.active_at = now()
 
     def track(self, call_id: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Run the part of a call that goes on without its caller."""
+        """Run the part of a call that continues even if its caller leaves."""
         task = self.running[call_id] = self._tasks.spawn(work, expected=Problem)
 
-        def ended(_: object) -> None:
+        def on_done(_: object) -> None:
             if self.running.get(call_id) is task:
                 del self.running[call_id]
                 if call_id in self._unfinished:
                     self.abandoned.add(call_id)
 
-        task.add_done_callback(ended)
+        task.add_done_callback(on_done)
         return task
 
     async def wait_for(self, call_id: str) -> None:
@@ -57,7 +57,7 @@ class CallTracker:
             await asyncio.shield(task)
 
     def note(self, kind: EventType, call_id: str) -> None:
-        """Follow an event of a call that is on its way into the journal."""
+        """Update the unfinished calls for an event that is about to be journalled."""
         self._record.active_at = now()
         if kind is EventType.CALL_STARTED:
             self._unfinished.add(call_id)

@@ -20,7 +20,7 @@ from toolbay.store.rows import Rows
 
 
 class PendingApprovals(Protocol):
-    """The calls that await approval, which end with their session."""
+    """The calls awaiting approval, which end with their session."""
 
     def withdraw(self, session_id: str | None = None) -> None: ...
 
@@ -43,4 +43,4 @@ class SessionDeps:
     egress: Egress
     tasks: Tasks
     recover: Callable[[str, Channel | None], None]
-    """Finishes the unattended calls of the session with this id. No channel means no running sandbox."""
+    """Finishes the abandoned calls of the session with this id. No channel means no running sandbox."""

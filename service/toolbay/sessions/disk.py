@@ -1,4 +1,4 @@
-"""Holds sessions to `disk_mb`, and the host to a floor of free space, by measuring from outside."""
+"""Enforces each session's `disk_mb` and the host's minimum free space, by measuring from outside."""
 
 import asyncio
 import contextlib
@@ -26,12 +26,12 @@ from toolbay_agent.raw import control
 logger = logging.getLogger(__name__)
 
 SLACK_MB = 8
-"""What a session that has no room left may still write, so that it can look around and delete."""
+"""How much a session at its limit may still write, so that it can list and delete files."""
 
 _RETRY_AFTER_S = 30
 _REPORT_WAIT_S = 15
-_LOOK_S = 2.0
-_HOST_IS_FULL = "The sandbox was stopped because the host is almost out of disk space, and it {}."
+_ASK_TIMEOUT_S = 2.0
+_HOST_FULL = "The sandbox was stopped because the host is almost out of disk space, and it {}."
 _ADVICE = f"Delete files that you don't need. If it grows by more than {SLACK_MB} MiB, it is stopped again."
 
 
@@ -42,25 +42,27 @@ class DiskUse:
 
 
 @dataclass(kw_only=True)
-class _Account:
-    """What is known of one session's files."""
+class _DiskState:
+    """One session's measured disk usage, and its thresholds."""
 
     consumed_bytes: int
-    """The watchdog's count when the last measurement began."""
+    """The watchdog's `_consumed_bytes` when the last measurement began."""
     use: DiskUse | None = None
     was_writing: bool = True
     """Whether a call or a command was running when the last measurement began."""
     tried_at: float = field(default_factory=time.monotonic)
-    pardoned_bytes: float = 0
+    allowed_bytes: float = 0
     """After a stop, the size up to which it is not stopped again."""
     ceiling_bytes: float = math.inf
     """While the host is below its floor, the size past which it counts as growing."""
     wanted: asyncio.Event | None = None
-    """Somebody waits for the next measurement."""
+    """Present while a request waits for the next measurement."""
 
 
 class DiskWatchdog:
-    """Measuring a session is dear, and reading the host's free space is cheap. No session has grown by more
+    """Stops sessions that use too much disk.
+
+    Measuring a session is expensive, and reading the host's free space is cheap. No session has grown by more
     than the host has lost, so one is measured only once that loss could have taken it past its limit.
     """
 
@@ -71,14 +73,14 @@ class DiskWatchdog:
         self._backend = backend
         self._sessions = sessions
         self._tasks = tasks
-        self._accounts: dict[str, _Account] = {}
-        self._under_way: set[str] = set()
+        self._states: dict[str, _DiskState] = {}
+        self._measuring: set[str] = set()
         self._free_bytes: int | None = None
         self._consumed_bytes = 0
         """The sum of every fall in free space."""
         self._alarm_bytes = 0
-        """Below the floor, the free space at which there is no more time to find out who is writing."""
-        self._is_blind = False
+        """Below the floor, the free space at which every possible writer is stopped without measuring."""
+        self._read_failed = False
 
     @property
     def is_below_floor(self) -> bool:
@@ -88,23 +90,23 @@ class DiskWatchdog:
         await self._read_free_space()
         self._tasks.spawn(self._run())
 
-    async def use_of(self, session: LiveSession, *, anew: bool = True) -> DiskUse | None:
-        """Measures anew if the files could have changed. If that takes long, gives the last measurement."""
-        account = self._account(session)
-        if not anew:
-            return account.use
-        if _could_have_written(session, account) and (account.use is None or self._has_rested(account)):
-            wanted = account.wanted = account.wanted or asyncio.Event()
+    async def usage_of(self, session: LiveSession, *, refresh: bool = True) -> DiskUse | None:
+        """Get disk usage, remeasured if the files may have changed. If that is slow, use the last value."""
+        disk = self._state_of(session)
+        if not refresh:
+            return disk.use
+        if _could_have_written(session, disk) and (disk.use is None or self._is_due(disk)):
+            wanted = disk.wanted = disk.wanted or asyncio.Event()
             self._start_measurements()
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(_REPORT_WAIT_S):
                     await wanted.wait()
-        return account.use
+        return disk.use
 
     async def _run(self) -> None:
         while True:
-            for gone in self._accounts.keys() - self._sessions.keys():
-                del self._accounts[gone]
+            for gone in self._states.keys() - self._sessions.keys():
+                del self._states[gone]
             self._start_measurements()
             await asyncio.sleep(self._settings.interval_s)
             await self._read_free_space()
@@ -113,13 +115,13 @@ class DiskWatchdog:
         try:
             free = await self._backend.free_bytes()
         except BackendError as error:
-            if not self._is_blind:
+            if not self._read_failed:
                 logger.warning("Can't read the host's free space", extra={"cause": str(error)})
-            self._is_blind = True
+            self._read_failed = True
             return
-        self._is_blind = False
-        # Accounts are opened first, so that a new session answers for the fall since its creation.
-        accounts = [(session, self._account(session)) for session in self._sessions.values()]
+        self._read_failed = False
+        # Create the states first, so that a new session is charged with the drop since its creation.
+        states = [(session, self._state_of(session)) for session in self._sessions.values()]
         was_below = self.is_below_floor
         self._consumed_bytes += max((self._free_bytes or 0) - free, 0)
         self._free_bytes = free
@@ -127,46 +129,46 @@ class DiskWatchdog:
             side = "below" if self.is_below_floor else "above"
             logger.warning(f"The host's free space is {side} its floor", extra={"free_mb": free // MIB})
             self._alarm_bytes = 0 if was_below else free // 2
-            for _, account in accounts:
-                account.ceiling_bytes = math.inf
+            for _, disk in states:
+                disk.ceiling_bytes = math.inf
         elif free < self._alarm_bytes:
             self._alarm_bytes = free // 2
-            for session, account in accounts:
-                if session.record.state is SessionState.RUNNING and _could_have_written(session, account):
-                    reason = f"{_HOST_IS_FULL.format('may have been writing')} {_ADVICE}"
+            for session, disk in states:
+                if session.record.state is SessionState.RUNNING and _could_have_written(session, disk):
+                    reason = f"{_HOST_FULL.format('may have been writing')} {_ADVICE}"
                     self._tasks.spawn(session.stop(reason, None), expected=Problem)
 
-    def _account(self, session: LiveSession) -> _Account:
-        if session.id not in self._accounts:
-            self._accounts[session.id] = _Account(consumed_bytes=self._consumed_bytes)
-        return self._accounts[session.id]
+    def _state_of(self, session: LiveSession) -> _DiskState:
+        if session.id not in self._states:
+            self._states[session.id] = _DiskState(consumed_bytes=self._consumed_bytes)
+        return self._states[session.id]
 
-    def _has_rested(self, account: _Account) -> bool:
-        return time.monotonic() - account.tried_at >= self._settings.interval_s
+    def _is_due(self, disk: _DiskState) -> bool:
+        return time.monotonic() - disk.tried_at >= self._settings.interval_s
 
     def _start_measurements(self) -> None:
         due = [
-            (rank, self._account(session).tried_at, session.id)
+            (rank, self._state_of(session).tried_at, session.id)
             for session in self._sessions.values()
-            if session.id not in self._under_way and (rank := self._rank(session)) is not None
+            if session.id not in self._measuring and (rank := self._rank(session)) is not None
         ]
-        for _, _, id_ in sorted(due)[: self._settings.measurements_at_once - len(self._under_way)]:
-            self._under_way.add(id_)
-            self._tasks.spawn(self._examine(self._sessions[id_], self._accounts[id_]))
+        for _, _, id_ in sorted(due)[: self._settings.measurements_at_once - len(self._measuring)]:
+            self._measuring.add(id_)
+            self._tasks.spawn(self._enforce(self._sessions[id_], self._states[id_]))
 
     def _rank(self, session: LiveSession) -> int | None:
-        """Lower goes first. None if the session needs no measuring now."""
-        account = self._account(session)
+        """Rank a session for measuring, lowest first. None if it needs no measurement now."""
+        disk = self._state_of(session)
         is_running = session.record.state is SessionState.RUNNING
-        may_grow = is_running and self._has_rested(account) and _could_have_written(session, account)
-        known_bytes = account.use.size_bytes if account.use else 0
-        at_most_bytes = known_bytes + self._consumed_bytes - account.consumed_bytes
+        may_grow = is_running and self._is_due(disk) and _could_have_written(session, disk)
+        known_bytes = disk.use.size_bytes if disk.use else 0
+        at_most_bytes = known_bytes + self._consumed_bytes - disk.consumed_bytes
         if may_grow and (self.is_below_floor or at_most_bytes > self._limit_bytes(session)):
             return 0
-        if account.wanted:
+        if disk.wanted:
             return 1
         # What one session frees can hide what another writes.
-        if may_grow and time.monotonic() - account.tried_at >= self._settings.rescan_interval_s:
+        if may_grow and time.monotonic() - disk.tried_at >= self._settings.rescan_interval_s:
             return 2
         return None
 
@@ -174,65 +176,65 @@ class DiskWatchdog:
         is_limited = Capability.LIMITS in self._backend.capabilities
         return session.record.spec.limits.disk_mb * MIB if is_limited else math.inf
 
-    async def _examine(self, session: LiveSession, account: _Account) -> None:
+    async def _enforce(self, session: LiveSession, disk: _DiskState) -> None:
         try:
-            size = await self._measure(session, account)
-            size -= await self._shed_output(session, account, size)
-            reason = self._reason_to_stop(session, account, size)
+            size = await self._measure(session, disk)
+            size -= await self._shed_output(session, disk, size)
+            reason = self._reason_to_stop(session, disk, size)
             if reason and session.record.state is SessionState.RUNNING:
                 logger.warning("Stopping a session for its disk use", extra={"session_id": session.id})
                 await session.stop(f"{reason} {_ADVICE}", None)
-                # It wrote on until the stop. The next measurement that succeeds sets both marks.
-                account.pardoned_bytes = account.ceiling_bytes = math.inf
-                size = await self._measure(session, account)
-            account.pardoned_bytes = min(account.pardoned_bytes, size + SLACK_MB * MIB)
+                # It kept writing until the stop. The next successful measurement sets both thresholds.
+                disk.allowed_bytes = disk.ceiling_bytes = math.inf
+                size = await self._measure(session, disk)
+            disk.allowed_bytes = min(disk.allowed_bytes, size + SLACK_MB * MIB)
             if self.is_below_floor:
-                account.ceiling_bytes = min(account.ceiling_bytes, size + SLACK_MB * MIB)
+                disk.ceiling_bytes = min(disk.ceiling_bytes, size + SLACK_MB * MIB)
         except (BackendError, Problem) as error:
             if session.id in self._sessions:
                 logger.warning(
                     "Can't measure a session's files", extra={"session_id": session.id, "cause": str(error)}
                 )
         finally:
-            account.tried_at = time.monotonic()
-            self._under_way.discard(session.id)
-            if wanted := account.wanted:
-                account.wanted = None
+            disk.tried_at = time.monotonic()
+            self._measuring.discard(session.id)
+            if wanted := disk.wanted:
+                disk.wanted = None
                 wanted.set()
         self._start_measurements()
 
-    async def _measure(self, session: LiveSession, account: _Account) -> int:
+    async def _measure(self, session: LiveSession, disk: _DiskState) -> int:
         began, consumed_bytes = now(), self._consumed_bytes
-        was_writing = await _is_at_work(session)
+        was_writing = await _is_active(session)
         size = await self._backend.used_bytes(session.record.sandbox)
-        account.use, account.consumed_bytes = DiskUse(size, began), consumed_bytes
-        account.was_writing = was_writing
+        disk.use, disk.consumed_bytes = DiskUse(size, began), consumed_bytes
+        disk.was_writing = was_writing
         return size
 
-    async def _shed_output(self, session: LiveSession, account: _Account, size: int) -> int:
-        """Have kept output give way, so that no session is stopped for it. Returns how much went."""
+    async def _shed_output(self, session: LiveSession, disk: _DiskState, size: int) -> int:
+        """Delete stored command output, so that no session is stopped for it. Returns the bytes freed."""
         limit = self._limit_bytes(session)
-        excess = size - min(max(limit, account.pardoned_bytes), account.ceiling_bytes)
+        excess = size - min(max(limit, disk.allowed_bytes), disk.ceiling_bytes)
         if excess <= 0:
             return 0
         wanted = control.ShedArguments(size_bytes=int(excess) + SLACK_MB * MIB)
         shed = await ask_if_running(session, control.SHED, wanted)
-        # A command that prints on would spoil a second measurement, so the agent is believed, up to its cap.
+        # A command that keeps printing would skew a second measurement, so trust the reply, up to a cap.
         return int(min(shed.size_bytes, limit / OUTPUT_SHARES_IN_DISK)) if shed else 0
 
-    def _reason_to_stop(self, session: LiveSession, account: _Account, size: int) -> str | None:
-        if size > max(self._limit_bytes(session), account.pardoned_bytes):
+    def _reason_to_stop(self, session: LiveSession, disk: _DiskState, size: int) -> str | None:
+        if size > max(self._limit_bytes(session), disk.allowed_bytes):
             return (
                 f"Disk full: the sandbox was stopped because its files take {math.ceil(size / MIB)} MiB, "
                 f"and its limit is {session.record.spec.limits.disk_mb} MiB."
             )
-        if size > account.ceiling_bytes:
-            return _HOST_IS_FULL.format("was growing")
+        if size > disk.ceiling_bytes:
+            return _HOST_FULL.format("was growing")
         return None
 
 
 class DiskAdmission(Admission):
-    """Also refuses new sessions below the floor. Old ones still wake, since only they can delete files."""
+    """Admission that also refuses new sessions below the floor. Old ones still wake, to delete files."""
 
     def __init__(
         self, capacity: Capacity, records: Callable[[], list[SessionRecord]], watchdog: DiskWatchdog
@@ -254,15 +256,15 @@ class DiskAdmission(Admission):
 
 
 async def ask_if_running(session: LiveSession, operation: Operation[A, D], arguments: A) -> D | None:
-    """The agent's answer, if it gives one soon. A sandbox is never started or restarted for this."""
+    """Query the sandbox agent, or return None if it is slow. Never starts or restarts a sandbox."""
     with contextlib.suppress(Problem, TimeoutError):
         if session.link.ready:
-            async with asyncio.timeout(_LOOK_S):
+            async with asyncio.timeout(_ASK_TIMEOUT_S):
                 return await session.ask(operation, arguments)
     return None
 
 
-async def _is_at_work(session: LiveSession) -> bool:
+async def _is_active(session: LiveSession) -> bool:
     if session.record.state is not SessionState.RUNNING:
         return False
     if session.calls.is_busy:
@@ -271,7 +273,7 @@ async def _is_at_work(session: LiveSession) -> bool:
     return activity is None or activity.idle_ms == 0
 
 
-def _could_have_written(session: LiveSession, account: _Account) -> bool:
-    if account.use is None or account.was_writing or session.calls.is_busy:
+def _could_have_written(session: LiveSession, disk: _DiskState) -> bool:
+    if disk.use is None or disk.was_writing or session.calls.is_busy:
         return True
-    return session.record.active_at >= account.use.measured_at
+    return session.record.active_at >= disk.use.measured_at

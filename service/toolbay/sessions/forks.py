@@ -26,15 +26,15 @@ class Forks:
     async def fork(
         self, caller: Caller, source: LiveSession, request: ForkRequest, key: str | None
     ) -> Session:
-        """Returns a session that is ready for use, or leaves nothing behind."""
+        """Fork a session. The fork is ready for use, or nothing is left behind."""
         if key is None:
             return await self._fork(caller, source, request, None)
 
         async def work(claim: IdempotencyRecord) -> bytes:
             return (await self._fork(caller, source, request, claim)).model_dump_json().encode()
 
-        asked = fingerprint([b"fork", fingerprint_of(request).encode()])
-        claim = IdempotencyRecord(scope=source.id, key=key, fingerprint=asked)
+        digest = fingerprint([b"fork", fingerprint_of(request).encode()])
+        claim = IdempotencyRecord(scope=source.id, key=key, fingerprint=digest)
         return Session.model_validate_json(await self.idempotency.once(claim, work))
 
     async def _fork(
@@ -42,7 +42,7 @@ class Forks:
     ) -> Session:
         source.require_usable()
         wanted, tenant = self._request_like(source, request), source.tenant
-        # For a quick refusal. The check that holds under a race comes with the creation.
+        # Refuse early. The race-free check is part of the creation.
         self.deps.admission.check(tenant.name, tenant.record.quota, source.record.spec.limits, is_new=True)
         async with self.snapshots.for_fork(source) as origin:
             fork = await self.sessions.create_from(origin, caller, wanted, claim)
@@ -53,7 +53,7 @@ class Forks:
         return fork
 
     def _request_like(self, source: LiveSession, request: ForkRequest) -> SessionRequest:
-        """A fork is asked for as any session is, so the tenant's present quota and rights hold for it."""
+        """Build an ordinary request for the fork, so that the tenant's current quota and rights apply."""
         record = source.record
         is_limited = Capability.LIMITS in self.deps.backend.capabilities
         expires_at = None if has_lease(record.spec) else record.expires_at

@@ -1,4 +1,4 @@
-"""Which images a tenant reaches. The engine has one store of images for everyone, so the service decides."""
+"""Decides which images a tenant may use, since all tenants share the engine's one image store."""
 
 from collections.abc import Collection
 
@@ -12,10 +12,10 @@ from toolbay.store.rows import Rows
 
 
 def is_allowed(name: str, patterns: list[str]) -> bool:
-    """A pattern with no tag covers every tag of its repository."""
+    """Whether an image matches any pattern. A pattern with no tag covers every tag of its repository."""
     full = full_name(name)
     names = {full, repository_of(name), f"{full}:latest"}
-    return any(pattern == "*" or any(_fits(full_name(pattern), one) for one in names) for pattern in patterns)
+    return any(pattern == "*" or any(_glob(full_name(pattern), one) for one in names) for pattern in patterns)
 
 
 def _require_allowed(tenant: LiveTenant, name: str) -> None:
@@ -24,7 +24,7 @@ def _require_allowed(tenant: LiveTenant, name: str) -> None:
         raise Problem(Code.NOT_ALLOWED, f"This tenant may not use {name}. It may use: {allowed}.")
 
 
-def _fits(pattern: str, name: str) -> bool:
+def _glob(pattern: str, name: str) -> bool:
     first, *rest = pattern.split("*")
     if not rest:
         return name == pattern
@@ -37,9 +37,9 @@ def _fits(pattern: str, name: str) -> bool:
 
 
 class Images:
-    """A repository from which one tenant has pulled with its credentials is private.
+    """Pulls images for tenants. A repository that one tenant pulled with its credentials is private.
 
-    Another tenant gets an image of it only by pulling that image itself, so the registry is the judge.
+    Another tenant gets an image from it only by pulling that image itself, so the registry decides.
     """
 
     def __init__(self, backend: Backend, rows: Rows[PullRecord], default: str | None) -> None:
@@ -64,12 +64,12 @@ class Images:
         if name == self.default():
             return await self._backend.find_image(name) or await self._backend.pull_image(name)
         _require_allowed(tenant, name)
-        image = here = await self._backend.find_image(name)
-        if image is None or not self._reaches(tenant.name, name, image):
+        image = local = await self._backend.find_image(name)
+        if image is None or not self._may_use(tenant.name, name, image):
             async with tenant.throttle.pulling:
                 image = await self._pull(tenant, name)
         if quota.image_size_mb is not None and image.size_bytes > quota.image_size_mb << 20:
-            if here is None:
+            if local is None:
                 await self._backend.remove_image(name)
             raise Problem(
                 Code.NOT_ALLOWED,
@@ -77,19 +77,19 @@ class Images:
             )
         return image
 
-    def check_kept(self, tenant: LiveTenant, name: str) -> None:
-        """For the image under a tenant's own snapshot. It may be the default image of an earlier release."""
+    def check_snapshot_image(self, tenant: LiveTenant, name: str) -> None:
+        """Check the image under a tenant's own snapshot. It may be an earlier release's default image."""
         built = self._backend.default_image()
         if name != self.default() and not (built and repository_of(name) == repository_of(built)):
             _require_allowed(tenant, name)
 
-    async def disown(self, tenant: str) -> None:
-        """A later tenant of the same name inherits nothing, and what was private stays so."""
+    async def forget_tenant(self, tenant: str) -> None:
+        """Disown a tenant's pulls. A new tenant of that name inherits none, and private ones stay so."""
         for pull in [pull for pull in self._pulls.values() if pull.tenant == tenant]:
             pull.tenant = ""
             await self._rows.save(pull)
 
-    def _reaches(self, tenant: str, name: str, image: Image) -> bool:
+    def _may_use(self, tenant: str, name: str, image: Image) -> bool:
         if any(pull.tenant == tenant and pull.image_id == image.id for pull in self._pulls.values()):
             return True
         private = [pull for pull in self._pulls.values() if pull.private]
@@ -102,7 +102,7 @@ class Images:
         repository = repository_of(name)
         logins = {_host(host): login for host, login in tenant.logins().items()}
         login = logins.get(repository.partition("/")[0])
-        # On record before the engine has the image, so that it is never there unguarded.
+        # Stored before the engine has the image, so that the image is never there without access control.
         pull = PullRecord(
             id=new_id("pull"), tenant=tenant.name, repository=repository, private=login is not None
         )

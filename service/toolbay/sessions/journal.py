@@ -58,7 +58,7 @@ class SessionJournal:
 
     @property
     def is_full(self) -> bool:
-        """Whether it is past its own limit, its tenant's, or the store's."""
+        """Whether the journal is past its own limit, its tenant's, or the store's."""
         is_store_full = self._deps.journal_quota.database.room is not Room.EVERYTHING
         return is_store_full or self._tenant.is_full or self._is_past_own_limit
 
@@ -120,7 +120,7 @@ class SessionJournal:
     ) -> asyncio.Future[None]:
         """Store the whole record, together with the event that says what changed.
 
-        The change holds in memory already, so a failure is tried again, without `also`, until it is stored.
+        The change already applies in memory, so a failed write is retried, without `also`, until it succeeds.
         """
 
         def attempt(*more: Change) -> asyncio.Future[None]:

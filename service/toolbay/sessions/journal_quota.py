@@ -1,4 +1,4 @@
-"""A tenant's journals as a whole: the space that they take, its quota, and freeing it."""
+"""Counts the space that a tenant's journals take, enforces its quota, and deletes journals."""
 
 import math
 import time
@@ -17,7 +17,7 @@ from toolbay.store.reserve import Room
 from toolbay.store.tables import claims, sessions
 
 _RECOUNT_S = 30
-"""Other replicas add to a tenant's journals, and old ones expire, unseen by the count in memory."""
+"""The in-memory count misses what other replicas add and what expires, so it is redone this often."""
 _RECOUNT_WHEN_FULL_S = 1
 
 
@@ -58,7 +58,7 @@ class JournalQuota:
             )
 
     async def count(self, tenant: LiveTenant) -> int:
-        """The bytes of its journals, with the results that are kept for idempotency keys."""
+        """Count the bytes of a tenant's journals, including the results stored for idempotency keys."""
 
         def add_up(connection: Connection) -> int:
             own = sessions.c.tenant == tenant.name
@@ -88,7 +88,7 @@ class JournalQuota:
         return JournalPage(items=items, next_cursor=items[-1].session_id if len(rows) > limit else None)
 
     async def delete(self, record: SessionRecord, tenant: LiveTenant) -> None:
-        """The session's row stays, out of the tenant's reach, for the sweep to know its sandbox by."""
+        """Delete a journal. The session's row stays, hidden, so that the sweep recognises its sandbox."""
         if record.state is not SessionState.DELETED:
             raise Problem(Code.PROTECTED, "A journal stays as long as its session. Delete the session first.")
         await delete_events(self.database, record.id)

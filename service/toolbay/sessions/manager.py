@@ -63,7 +63,7 @@ class Sessions:
         self._host: Host | None = None
 
     async def open(self, host: Host) -> None:
-        """Take up the recorded sessions, unless they go by lease. The sweep removes half-made sandboxes."""
+        """Load the stored sessions, unless they are leased. The sweep removes half-created sandboxes."""
         rows = self._deps.rows
         if not self._deps.cluster.is_shared:
             await self._approvals.withdraw_stored()
@@ -84,7 +84,7 @@ class Sessions:
         return self._host
 
     async def create(self, caller: Caller, request: SessionRequest, key: str | None) -> Session:
-        """Returns a session that is ready for use, or leaves nothing behind."""
+        """Create a session. It is ready for use, or nothing is left behind."""
         if key is None:
             return await self._create(caller, request, None)
 
@@ -107,7 +107,7 @@ class Sessions:
         return session
 
     async def find_record(self, caller: Caller, session_id: str) -> SessionRecord:
-        """Also finds a deleted session, for as long as its journal is kept."""
+        """Load a session's record, including a deleted one's for as long as its journal is kept."""
         found = await self._deps.rows.load(self._deps.rows.c.id == session_id)
         if not found or not _is_visible(found[0], caller):
             raise _not_found(session_id)
@@ -116,13 +116,13 @@ class Sessions:
     async def labelled(
         self, tenant: str, name: str, value: str, *states: SessionState
     ) -> list[SessionRecord]:
-        """The records with this label in these states, oldest first, as the store has them."""
+        """Load the stored records that have this label and one of these states, oldest first."""
         c = self._deps.rows.c
         has_label = c.spec["labels", name].as_string() == value
         return await self._deps.rows.load(c.state.in_(states), c.tenant == tenant, has_label)
 
     def owned(self, tenant: str | None = None) -> list[LiveSession]:
-        """The sessions that this replica owns, oldest first."""
+        """List the sessions that this replica owns, oldest first."""
         return [
             session
             for _, session in sorted(self._table.owned.items())
@@ -130,7 +130,7 @@ class Sessions:
         ]
 
     def records(self, tenant: str | None = None) -> list[SessionRecord]:
-        """Those of every replica, oldest first."""
+        """List the session records of every replica, oldest first."""
         self.require_ready()
         every = self._table.records()
         return sorted((record for record in every if tenant in (None, record.tenant)), key=lambda it: it.id)
@@ -139,7 +139,7 @@ class Sessions:
         return self._view(session.record, session.meter, session.secrets)
 
     async def views(self, records: list[SessionRecord]) -> list[Session]:
-        """Of any replica's sessions, as they are now."""
+        """Build up-to-date views of sessions, whichever replica owns them."""
         rows, views = self._deps.rows, {}
         for record in records:
             if session := self._table.owned.get(record.id):
@@ -152,7 +152,7 @@ class Sessions:
         return [views[record.id] for record in records if record.id in views]
 
     async def update(self, session: LiveSession, update: SessionUpdate, actor: Actor | None) -> None:
-        """A renewal awaits nothing between finding the session and changing it, so it can't lose a race."""
+        """Change a session. A renewal awaits nothing between lookup and change, so it can't lose a race."""
         if update.labels or update.network:
             await session.journal.require_room()
         session.require_usable()
@@ -172,7 +172,7 @@ class Sessions:
         )
 
     async def delete(self, session: LiveSession, reason: str, actor: Actor | None) -> None:
-        """If the back end goes away half-way, the sandbox is left to the sweep."""
+        """Delete a session. If the back end becomes unreachable half-way, the sweep removes the sandbox."""
         record = session.record
         session.require_held()
         if record.state is not SessionState.LOST:
@@ -182,17 +182,17 @@ class Sessions:
         self._approvals.withdraw(record.id)
         record.spec, record.secrets = record.spec.model_copy(update={"env": {}}), None
         stored = session.journal.save(kind, {"reason": reason}, actor)
-        clearing = self._deps.tasks.spawn(self._clear_away(session), expected=Problem)
+        cleanup = self._deps.tasks.spawn(self._clean_up(session), expected=Problem)
         await stored
-        await asyncio.shield(clearing)
+        await asyncio.shield(cleanup)
 
     async def forget_tenant(self, tenant: LiveTenant) -> None:
-        """Put the journals of a tenant that is being removed out of reach, for the next sweep to delete."""
+        """Hide the journals of a tenant that is being removed, for the next sweep to delete."""
         rows, retention = self._deps.rows, timedelta(seconds=self._deps.settings.journal.retention_s)
         await rows.update_where({"tenant": "", "changed_at": now() - retention}, rows.c.tenant == tenant.name)
         await self._approvals.forget_tenant(tenant.name)
         await self._idempotency.forget_scope(creation_scope(tenant.name))
-        await self._planner.images.disown(tenant.name)
+        await self._planner.images.forget_tenant(tenant.name)
         await self._snapshots.forget_tenant(tenant.name)
 
     def begin_closing(self) -> None:
@@ -224,7 +224,7 @@ class Sessions:
         self, caller: Caller, request: SessionRequest, claim: IdempotencyRecord | None
     ) -> Session:
         await self._deps.journal_quota.require_room(self._tenants[caller.tenant])
-        async with self._snapshots.named_in(caller, request) as origin:
+        async with self._snapshots.origin_of(caller, request) as origin:
             return await self.create_from(origin, caller, request, claim)
 
     async def create_from(
@@ -239,7 +239,7 @@ class Sessions:
         deps.admission.check(tenant.name, tenant.record.quota, spec.limits, is_new=True)
         with backend_problems():
             spec = await self._planner.complete(spec, tenant)
-        # Secrets with many thousands of lines would hold up the event loop.
+        # Secrets with many thousands of lines would block the event loop.
         masker = await asyncio.to_thread(Masker, request.secrets) if request.secrets else None
         async with contextlib.AsyncExitStack() as locked:
             await locked.enter_async_context(deps.cluster.lock(ADMISSION))
@@ -330,7 +330,7 @@ class Sessions:
                 channel = await session.link.channel()
                 if origin is not None and not origin.snapshot.keep_history:
                     # Here and not in the copy, so that it is the same on every back end. No caller can reach
-                    # the session yet, and its agent is this release's whatever the original's was.
+                    # the session yet, and its sandbox agent is this release's, whatever the source's was.
                     await ask(channel, FORGET_HISTORY, NoArguments(), channel.patience_s)
 
     async def _abandon(self, session: LiveSession, building: asyncio.Task[None]) -> None:
@@ -345,8 +345,8 @@ class Sessions:
             self._table.owned.pop(session.id, None)
         await self._deps.rows.remove(session.record)
 
-    async def _clear_away(self, session: LiveSession) -> None:
-        """Not before the deletion is stored, or a restart would find a session with no sandbox."""
+    async def _clean_up(self, session: LiveSession) -> None:
+        """Clean up once the deletion is stored, or a restart would find a session with no sandbox."""
         record = session.record
         assert session.journal.saving is not None
         await session.journal.saving
@@ -362,7 +362,7 @@ class Sessions:
 
 
 def retention_end(record: SessionRecord, lifetimes: Lifetimes) -> datetime | None:
-    """When the session's retention runs out if nobody uses it. A running one first has to become idle."""
+    """Compute when an unused session's retention runs out. A running one first has to become idle."""
     if (retention_s := lifetimes.retention(record.spec.stopped_retention_s)) is None:
         return None
     if record.state in (SessionState.STOPPED, SessionState.LOST):

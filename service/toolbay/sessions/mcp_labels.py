@@ -11,7 +11,7 @@ NAME_LABEL = "toolbay.mcp.name"
 
 
 def label_of(spec: SessionSpec) -> str | None:
-    """That of the binding that a session was made for. A fork has the label too, but is its maker's."""
+    """Get the label of the binding that a session was made for. A fork copies it, but is not bound."""
     return None if spec.forked_from else spec.labels.get(LABEL)
 
 

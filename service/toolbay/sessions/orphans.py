@@ -69,23 +69,23 @@ class Adoption(Output):
 
 @dataclass(frozen=True)
 class Survey:
-    """What the back end has. A name is a sandbox's id or a snapshot's key."""
+    """An inventory of the back end. A name is a sandbox's id or a snapshot's key."""
 
     sandboxes: dict[SandboxId, SandboxState]
     snapshots: set[SnapshotKey]
     disposable: set[str]
-    """Proven to hold nobody's work: never handed out, or with a deletion on record."""
+    """Proven to contain nobody's work: never handed out, or with a stored deletion."""
     orphans: set[str]
     unconfirmed: set[str]
-    """On record, and still provisional because of a crash or an outage."""
+    """In the database, but still provisional in the back end because of a crash or an outage."""
 
     def id_of(self, name: str) -> str:
         return _SNAPSHOT_PREFIX + name if name in self.snapshots else name
 
 
 class Orphans:
-    """The lack of a record proves nothing, and neither does a record that a sandbox was pooled: the database
-    may be older than the sandbox's use. So the back end itself knows what was never handed out."""
+    """Finds, adopts and deletes orphans. The back end itself tracks what was never handed out, since the
+    database may predate a sandbox's use: neither a missing record nor a "pooled" one proves it unused."""
 
     def __init__(self, deps: SessionDeps, sessions: Sessions, snapshots: Snapshots, tenants: Tenants) -> None:
         self._deps = deps
@@ -103,15 +103,15 @@ class Orphans:
         # A thing is listed before it is made, so one that is unlisted after the survey will stay so.
         await deps.cluster.catch_up()
         records = self._sessions.records()
-        given = {
+        handed_out = {
             it.sandbox for it in records if it.state is not SessionState.CREATING
-        } | self._snapshots.given
+        } | self._snapshots.handed_out
         in_use = {it.sandbox for it in records} | deps.pool.sandboxes | self._snapshots.in_use
         unknown = {name for name in {*sandboxes, *snapshots} - in_use if not deps.cluster.is_anothers(name)}
         ended = await rows.load_each(rows.c.sandbox, unknown, rows.c.state == SessionState.DELETED)
         proven = provisional | {record.sandbox for record in ended} | await self._snapshots.deleted()
         await self._snapshots.forget_deleted(deleted_earlier - snapshots)
-        return Survey(sandboxes, snapshots, unknown & proven, unknown - proven, provisional & given)
+        return Survey(sandboxes, snapshots, unknown & proven, unknown - proven, provisional & handed_out)
 
     async def discard(self, name: str, survey: Survey) -> None:
         if name in survey.snapshots:
@@ -131,7 +131,7 @@ class Orphans:
                     )
 
     async def after(self, cursor: str | None, count: int) -> list[Orphan]:
-        """The first orphans whose ids follow the cursor."""
+        """List the first orphans whose ids follow the cursor."""
         found: list[Orphan] = []
         with backend_problems():
             survey = await self.survey()
@@ -147,7 +147,7 @@ class Orphans:
                 await self.discard(_name_of(orphan_id, survey), survey)
 
     async def adopt(self, orphan_id: str, tenant: str, actor: Actor) -> Adoption:
-        """The tenant's quota is not checked: the files exist already, and refusing would free nothing."""
+        """Give an orphan to a tenant. No quota applies: the files exist, and refusing would free nothing."""
         with backend_problems():
             async with self._locked() as survey:
                 name = _name_of(orphan_id, survey)
@@ -162,7 +162,7 @@ class Orphans:
 
     @contextlib.asynccontextmanager
     async def _locked(self) -> AsyncIterator[Survey]:
-        """A survey whose orphans stay so for the block: none is stopped or deleted once adopted."""
+        """Survey under a lock, so that no orphan is stopped or deleted after it has been adopted."""
         async with self._lock, self._deps.cluster.lock(_LOCK):
             yield await self.survey()
 
@@ -206,7 +206,7 @@ class Orphans:
         return record.view()
 
     async def _spec_of(self, orphan: Orphan, description: Description) -> SessionSpec:
-        """A default session's, but for what the sandbox fixes. The rest was only in the database."""
+        """Build a default spec, except for what the sandbox determines. The rest was only in the database."""
         settings, default = self._deps.settings, SessionRequest()
         limits = settings.limits.model_copy(update=description.limits)
         if "disk_mb" not in description.limits:

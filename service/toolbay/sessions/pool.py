@@ -27,7 +27,7 @@ from toolbay_agent.session_setup import Setup
 
 logger = logging.getLogger(__name__)
 
-_LOOK_S = 1.0
+_POLL_S = 1.0
 _REFILL_AFTER_S = 0.1
 """Starting a container is heavy, and would slow the first calls of the session that has just begun."""
 _MAX_RETRY_S = 60.0
@@ -41,17 +41,17 @@ _THREAD_COUNTS = (
 
 @dataclass(eq=False)
 class Pooled:
-    """A running sandbox that no tenant has touched, and its link's owner until it is claimed."""
+    """A running sandbox that no tenant has touched. It owns its link until it is claimed."""
 
     sandbox: SandboxId
     spec: SandboxSpec
     agent_setup: Setup
     epoch: int
-    """The replica's, when it was made."""
+    """The replica's epoch when the sandbox was made."""
     link: Link = field(init=False)
 
     def require_held(self) -> None:
-        """No other replica ever uses it."""
+        """Do nothing, since no other replica ever uses a pooled sandbox."""
 
     def setup(self) -> Setup:
         return self.agent_setup
@@ -63,7 +63,7 @@ class Pooled:
 
 
 @dataclass(eq=False)
-class _Shelf:
+class _Bucket:
     settings: PoolSettings
     ready: deque[Pooled] = field(default_factory=deque)
     image_id: str | None = None
@@ -74,52 +74,52 @@ class _Shelf:
 
 
 class Pool:
-    """In no store. What a killed service leaves of it is provisional, and goes at the next sweep."""
+    """The warm pool, in memory only. What a killed service leaves is provisional, and is swept away."""
 
     def __init__(
         self, settings: Settings, backend: Backend, admission: Admission, cluster: Cluster, tasks: Tasks
     ) -> None:
         self.sandboxes: set[SandboxId] = set()
-        """Those that are ready, and those that are being made."""
+        """The sandboxes that are ready or being made."""
         self._settings = settings
         self._backend = backend
         self._admission = admission
         self._cluster = cluster
         self._tasks = tasks
         wanted = [PoolSettings(size=settings.pool_size), *settings.pools]
-        self._shelves = [_Shelf(each) for each in wanted if each.size]
+        self._buckets = [_Bucket(each) for each in wanted if each.size]
         self._limits = settings.limits
-        self._leaving: set[SandboxId] = set()
+        self._removing: set[SandboxId] = set()
         self._taken = asyncio.Event()
 
     def start(self, host: Host) -> None:
         self._limits = self._limits.model_copy(update={"cpus": min(self._limits.cpus, host.cpus)})
-        for shelf in self._shelves:
-            self._tasks.spawn(self._keep_filled(shelf))
+        for bucket in self._buckets:
+            self._tasks.spawn(self._keep_filled(bucket))
 
     def counts(self) -> Counter[str]:
-        """How many sandboxes are ready, by the image's name in the configuration."""
+        """Count the ready sandboxes, by the image's name in the configuration."""
         counts: Counter[str] = Counter()
-        for shelf in self._shelves:
-            counts[shelf.settings.image or "default"] += len(shelf.ready)
+        for bucket in self._buckets:
+            counts[bucket.settings.image or "default"] += len(bucket.ready)
         return counts
 
-    def image_in_stock(self, name: str) -> str | None:
-        """The id of the back end's own image, whose name stands for its content, without asking for it."""
+    def pooled_image_id(self, name: str) -> str | None:
+        """Get the default image's id from the pool, with no lookup: its name identifies its content."""
         if name != self._backend.default_image():
             return None
-        stocked = (shelf for shelf in self._shelves if shelf.ready and self._image_of(shelf) == name)
-        return next((shelf.image_id for shelf in stocked), None)
+        filled = (bucket for bucket in self._buckets if bucket.ready and self._image_of(bucket) == name)
+        return next((bucket.image_id for bucket in filled), None)
 
     def claim(self, spec: SandboxSpec) -> Pooled | None:
-        """One that differs in nothing but limits that can be changed. It is the caller's from now on."""
-        fixed = self._fixed(spec)
-        for shelf in self._shelves:
-            for pooled in shelf.ready:
-                if self._fixed(pooled.spec) != fixed:
+        """Take a sandbox that differs from `spec` only in adjustable limits. The caller now owns it."""
+        fixed = self._fixed_part(spec)
+        for bucket in self._buckets:
+            for pooled in bucket.ready:
+                if self._fixed_part(pooled.spec) != fixed:
                     break
-                if self._is_sound(pooled):
-                    shelf.ready.remove(pooled)
+                if self._is_usable(pooled):
+                    bucket.ready.remove(pooled)
                     self.sandboxes.discard(pooled.sandbox)
                     self._taken.set()
                     return pooled
@@ -142,91 +142,91 @@ class Pool:
     async def evict(self) -> None:
         """Remove sandboxes until the sessions and the pool together fit the host's capacity."""
         while self.sandboxes and not self._has_room(0):
-            if not (shelf := max(self._shelves, key=lambda shelf: len(shelf.ready))).ready:
+            if not (bucket := max(self._buckets, key=lambda bucket: len(bucket.ready))).ready:
                 return
-            await self._discard(shelf.ready.pop())
+            await self._discard(bucket.ready.pop())
 
     async def close(self) -> None:
-        """After the service's tasks have ended."""
-        for shelf in self._shelves:
-            for pooled in shelf.ready:
+        """Remove the pooled sandboxes. Call it after the service's tasks have ended."""
+        for bucket in self._buckets:
+            for pooled in bucket.ready:
                 await pooled.link.close()
-        removals = [self._backend.remove(sandbox) for sandbox in self.sandboxes | self._leaving]
+        removals = [self._backend.remove(sandbox) for sandbox in self.sandboxes | self._removing]
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_REMOVAL_S):
                 await asyncio.gather(*removals, return_exceptions=True)
 
     async def _discard(self, pooled: Pooled) -> None:
-        """If the back end is away, the sandbox is left to the sweep."""
+        """Remove a pooled sandbox. If the back end is unreachable, the sweep does it."""
         self.sandboxes.discard(pooled.sandbox)
-        self._leaving.add(pooled.sandbox)
+        self._removing.add(pooled.sandbox)
         await pooled.link.close()
         with contextlib.suppress(BackendError):
             await self._backend.remove(pooled.sandbox)
-        self._leaving.discard(pooled.sandbox)
+        self._removing.discard(pooled.sandbox)
 
-    async def _keep_filled(self, shelf: _Shelf) -> None:
+    async def _keep_filled(self, bucket: _Bucket) -> None:
         while True:
             self._taken.clear()
-            if time.monotonic() >= shelf.retry_at:
+            if time.monotonic() >= bucket.retry_at:
                 try:
-                    await self._fill(shelf)
-                    shelf.retry_s = 0
+                    await self._fill(bucket)
+                    bucket.retry_s = 0
                 except (BackendError, ChannelClosed, Problem) as error:
-                    details = {"image": self._image_of(shelf), "cause": str(error)}
+                    details = {"image": self._image_of(bucket), "cause": str(error)}
                     logger.warning("A pool can't be filled", extra=details)
-                    shelf.retry_s = min(2 * shelf.retry_s or _LOOK_S, _MAX_RETRY_S)
-                    shelf.retry_at = time.monotonic() + shelf.retry_s
+                    bucket.retry_s = min(2 * bucket.retry_s or _POLL_S, _MAX_RETRY_S)
+                    bucket.retry_at = time.monotonic() + bucket.retry_s
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_LOOK_S):
+                async with asyncio.timeout(_POLL_S):
                     await self._taken.wait()
                 await asyncio.sleep(_REFILL_AFTER_S)
 
-    async def _fill(self, shelf: _Shelf) -> None:
+    async def _fill(self, bucket: _Bucket) -> None:
         await self.evict()
-        is_due = time.monotonic() >= shelf.checked_at + self._settings.lifetimes.sweep_interval_s
-        if is_due or self._lacks(shelf):
-            # A name may have come to stand for another image.
-            shelf.image_id, shelf.checked_at = await self._find_image(shelf), time.monotonic()
-        while spoiled := next((each for each in shelf.ready if self._is_spoiled(each, shelf)), None):
-            shelf.ready.remove(spoiled)
-            await self._discard(spoiled)
-        while self._lacks(shelf):
-            shelf.ready.append(await self._make(shelf))
+        is_due = time.monotonic() >= bucket.checked_at + self._settings.lifetimes.sweep_interval_s
+        if is_due or self._needs_more(bucket):
+            # The name may point to another image by now.
+            bucket.image_id, bucket.checked_at = await self._find_image(bucket), time.monotonic()
+        while stale := next((each for each in bucket.ready if self._is_stale(each, bucket)), None):
+            bucket.ready.remove(stale)
+            await self._discard(stale)
+        while self._needs_more(bucket):
+            bucket.ready.append(await self._make(bucket))
 
-    def _is_sound(self, pooled: Pooled) -> bool:
-        """While this replica had no lease, another's sweep may have set out to remove the sandbox."""
+    def _is_usable(self, pooled: Pooled) -> bool:
+        """Whether it is connected and of this epoch. During a lost lease, another replica may sweep it."""
         return pooled.link.ready is not None and pooled.epoch == self._cluster.epoch
 
-    def _is_spoiled(self, pooled: Pooled, shelf: _Shelf) -> bool:
-        return not self._is_sound(pooled) or pooled.spec.image_id != shelf.image_id
+    def _is_stale(self, pooled: Pooled, bucket: _Bucket) -> bool:
+        return not self._is_usable(pooled) or pooled.spec.image_id != bucket.image_id
 
-    def _lacks(self, shelf: _Shelf) -> bool:
-        return len(shelf.ready) < shelf.settings.size and self._has_room(1)
+    def _needs_more(self, bucket: _Bucket) -> bool:
+        return len(bucket.ready) < bucket.settings.size and self._has_room(1)
 
     def _has_room(self, more: int) -> bool:
-        """Replicas share the room evenly."""
+        """Whether `more` sandboxes fit in this replica's even share of the capacity."""
         return self._admission.has_room(
             self._limits, (len(self.sandboxes) + more) * (len(self._cluster.urls) + 1)
         )
 
-    def _image_of(self, shelf: _Shelf) -> str | None:
-        return shelf.settings.image or self._settings.default_image or self._backend.default_image()
+    def _image_of(self, bucket: _Bucket) -> str | None:
+        return bucket.settings.image or self._settings.default_image or self._backend.default_image()
 
-    async def _find_image(self, shelf: _Shelf) -> str | None:
+    async def _find_image(self, bucket: _Bucket) -> str | None:
         if Capability.IMAGES not in self._backend.capabilities:
-            if shelf.settings.image or shelf.settings.user:
+            if bucket.settings.image or bucket.settings.user:
                 raise BackendError(f"The {self._backend.name} back end takes no image and no user.")
             return None
-        name = self._image_of(shelf) or ""
+        name = self._image_of(bucket) or ""
         return (await self._backend.find_image(name) or await self._backend.pull_image(name)).id
 
-    async def _make(self, shelf: _Shelf) -> Pooled:
+    async def _make(self, bucket: _Bucket) -> Pooled:
         self._cluster.require_lease()
-        wanted = shelf.settings
+        wanted = bucket.settings
         spec = SandboxSpec(
             session_id=None,
-            image_id=shelf.image_id,
+            image_id=bucket.image_id,
             workspace=wanted.workspace,
             user=wanted.user,
             **self._limits.model_dump(),
@@ -247,14 +247,14 @@ class Pool:
         return pooled
 
     def _setup(self, workspace: str) -> Setup:
-        """Like a default session's, so that the spare shell is of use. A disk limit could never be raised."""
+        """Mimic a default session, so that the spare shell is usable. A disk limit could never be raised."""
         return Setup(
             workspace=workspace,
             default_env=default_environment(self._backend, self._limits),
             policy=Layers(self._settings.policy, Policy(), Policy(), workspace).for_agent,
         )
 
-    def _fixed(self, spec: SandboxSpec) -> SandboxSpec:
+    def _fixed_part(self, spec: SandboxSpec) -> SandboxSpec:
         disk_mb = spec.disk_mb if Capability.HARD_DISK_LIMIT in self._backend.capabilities else 0
         return dataclasses.replace(spec, session_id=None, memory_mb=0, cpus=0, pids=0, disk_mb=disk_mb)
 
@@ -264,6 +264,6 @@ def _resources(spec: SandboxSpec) -> tuple[float, ...]:
 
 
 def default_environment(backend: Backend, limits: Limits) -> dict[str, str]:
-    """Libraries would otherwise start a thread for each of the host's cores."""
+    """Build the variables that keep libraries from starting a thread for each of the host's cores."""
     is_limited = Capability.LIMITS in backend.capabilities
     return dict.fromkeys(_THREAD_COUNTS if is_limited else (), str(math.ceil(limits.cpus)))

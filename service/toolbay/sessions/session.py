@@ -55,7 +55,7 @@ _WHAT_IS_LOST_WITH_THE_ROOT = (
 
 
 class LiveSession:
-    """A state is set in memory first, with no await since its check, and then stored with its event."""
+    """A session that this replica owns. A new state is set with no await since its check, then stored."""
 
     def __init__(
         self, record: SessionRecord, tenant: LiveTenant, deps: SessionDeps, masker: Masker | None = None
@@ -69,7 +69,7 @@ class LiveSession:
         self.masker = masker or Masker(self.secrets)
         self.meter = Meter("session", record.spec.budget, record.calls, record.command_ms)
         self.home = self.cwd = "/"
-        """As the agent last gave them. The record's `cwd` is for showing, and has secrets masked."""
+        """As the sandbox agent last reported them. The record's `cwd` is for display, with secrets masked."""
         self.is_closing = False
         """The service is shutting down, so calls are left to run on."""
         self.calls = CallTracker(record, deps.tasks)
@@ -83,7 +83,7 @@ class LiveSession:
         self.apply_policy()
 
     def apply_policy(self) -> None:
-        """Take up a change to the session or its tenant."""
+        """Apply a change to the session or its tenant."""
         spec, tenant = self.record.spec, self.tenant.record
         self.policy = Layers(self._deps.settings.policy, tenant.policy, spec.policy, spec.workspace)
         self.meter.change(spec.budget.within(tenant.quota.session_budget))
@@ -128,7 +128,7 @@ class LiveSession:
         return channel
 
     async def reconnect(self) -> Channel | None:
-        """A new channel for a call that lost its own, or None. Never wakes the session."""
+        """Get a new channel for a call that lost its own, or None. Never wakes the session."""
         deadline = time.monotonic() + self._deps.settings.agent_patience_s
         pause_s = 0.02
         while self.record.state is SessionState.RUNNING:
@@ -137,7 +137,7 @@ class LiveSession:
                 if self.record.state is SessionState.RUNNING:
                     return await self.link.channel()
             except SandboxGone:
-                await self.lose()
+                await self.mark_lost()
             except (BackendUnavailable, ChannelClosed) as error:
                 if time.monotonic() > deadline:
                     raise unreachable(error) from None
@@ -148,7 +148,7 @@ class LiveSession:
         self._deps.tasks.spawn(self.reconnect(), expected=(Problem, BackendError))
 
     async def ask(self, operation: Operation[A, D], arguments: A) -> D:
-        """Send a request of the service's own: outside policy and journal, no activity, waking nothing."""
+        """Send an internal request. It skips policy and journal, is not activity, and wakes nothing."""
         with backend_problems():
             if self.record.state is not SessionState.RUNNING:
                 raise Problem(ErrorCode.NOT_RUNNING, f"The session is {self.record.state}.")
@@ -164,7 +164,7 @@ class LiveSession:
         self.record.cwd = self.masker.head(cwd.replace("\0", ""), MAX_PATH_CHARS)
 
     def take_notice(self) -> str | None:
-        """What the model has yet to hear about the sandbox's last start."""
+        """Pop the notice about the sandbox's last start, if the model has not seen it yet."""
         if self.record.state is not SessionState.RUNNING:
             return None
         notice, self.record.notice = self.record.notice, None
@@ -199,8 +199,8 @@ class LiveSession:
         keeps_all = Capability.KEEPS_ALL_FILES in self._deps.backend.capabilities
         return _WHAT_IS_LOST if keeps_all else _WHAT_IS_LOST_WITH_THE_ROOT
 
-    async def lose(self) -> None:
-        """The back end has said that the sandbox does not exist."""
+    async def mark_lost(self) -> None:
+        """Mark the session as lost, once the back end has said that its sandbox does not exist."""
         if self.record.state in (SessionState.RUNNING, SessionState.STOPPED):
             reason = "The session's sandbox was removed from outside Toolbay, with its files."
             await self.journal.save(self.enter(SessionState.LOST, reason), {"reason": reason}, None)
@@ -223,7 +223,7 @@ class LiveSession:
             try:
                 return await connecting
             except SandboxGone:
-                await self.lose()
+                await self.mark_lost()
                 self.require_usable()
                 raise
 

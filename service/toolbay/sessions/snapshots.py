@@ -39,10 +39,10 @@ _RETRY_AFTER_S = 30
 class Origin:
     snapshot: SnapshotRecord
     is_fork: bool = False
-    """A fork's snapshot is not on record, and goes once the fork is made."""
+    """A fork's snapshot has no database row, and is removed once the fork is made."""
 
     def check(self, request: SessionRequest) -> None:
-        """The files lie in one image and workspace and belong to one user, so a request can name no other."""
+        """Refuse a request that names an image, workspace or user other than those of the files."""
         # Generated clients send the default workspace whether or not it was asked for.
         workspace = None if request.workspace == DEFAULT_WORKSPACE else request.workspace
         for name, asked in (("image", request.image), ("user", request.user), ("workspace", workspace)):
@@ -53,11 +53,11 @@ class Origin:
     def applied_to(self, spec: SessionSpec, backend: Backend, caller: Caller) -> SessionSpec:
         snapshot = self.snapshot
         if Capability.LIMITS in backend.capabilities and snapshot.size_mb > spec.limits.disk_mb:
-            way_out = "Take a snapshot, and start from it with" if self.is_fork else "Ask for"
+            advice = "Take a snapshot, and start from it with" if self.is_fork else "Ask for"
             raise Problem(
                 Code.INVALID_REQUEST,
                 f"The files take {snapshot.size_mb} MiB, and the new session may have {spec.limits.disk_mb}. "
-                f"{way_out} a higher limits.disk_mb.",
+                f"{advice} a higher limits.disk_mb.",
             )
         fixed = {name: getattr(snapshot, name) for name in ("image", "image_id", "workspace", "user")}
         source = {"forked_from": snapshot.session_id} if self.is_fork else {"snapshot": snapshot.id}
@@ -65,7 +65,7 @@ class Origin:
         return spec.model_copy(update=fixed | source | {"snapshot_key": snapshot.key, "policy": policy})
 
     def _policy_for(self, caller: Caller, asked: Policy) -> Policy:
-        """A key that only the policy kept from a file must not get at it by way of a snapshot."""
+        """Choose the policy, so that a snapshot can't give a key a file that only the policy hid from it."""
         original = self.snapshot.policy
         if original is None or caller.rights & {Right.SHELL, Right.RAW}:
             return asked
@@ -79,10 +79,10 @@ class Origin:
 
 
 class Snapshots:
-    """The back end keeps a snapshot's files while it is on record or a request holds them.
+    """Manages snapshots. The back end keeps one's files while it has a record or a request pins it.
 
-    A snapshot goes on record only once it is whole, and is provisional until then, so whatever a crash
-    leaves is swept away.
+    A snapshot is provisional until it is complete and its record is stored, so the sweep removes whatever a
+    crash leaves.
     """
 
     def __init__(
@@ -101,9 +101,9 @@ class Snapshots:
         self._disk = disk
         self._records: dict[SnapshotKey, SnapshotRecord] = {}
         self._unfinished: dict[SnapshotKey, asyncio.Task[Snapshot]] = {}
-        """Those of the records that count toward a quota, but can't be seen yet."""
-        self._next_for_forks: dict[str, tuple[SnapshotRecord, asyncio.Task[int]]] = {}
-        self._holds: Counter[SnapshotKey] = Counter()
+        """The snapshots being taken. They count toward a quota, but are not visible yet."""
+        self._queued_for_forks: dict[str, tuple[SnapshotRecord, asyncio.Task[int]]] = {}
+        self._pins: Counter[SnapshotKey] = Counter()
         deps.admission.snapshot_sizes_mb = self._sizes_mb
 
     async def open(self) -> None:
@@ -118,27 +118,27 @@ class Snapshots:
 
     @property
     def in_use(self) -> set[SnapshotKey]:
-        return {*self._records, *self._holds}
+        return {*self._records, *self._pins}
 
     @property
-    def given(self) -> set[SnapshotKey]:
-        """Those that are whole and on record."""
+    def handed_out(self) -> set[SnapshotKey]:
+        """The snapshots that are complete and stored."""
         return self._records.keys() - self._unfinished.keys()
 
     async def deleted(self) -> set[SnapshotKey]:
-        """Those whose deletion is on record, for as long as the back end may still have their files."""
+        """Load the keys of deleted snapshots whose files the back end may still have."""
         return {deletion.key for deletion in await self._deletions.load()}
 
     async def forget_deleted(self, keys: Collection[SnapshotKey]) -> None:
         await self._deletions.remove(*map(DeletedSnapshot, keys))
 
     async def adopt(self, record: SnapshotRecord) -> None:
-        """Put on record a snapshot that the back end has."""
+        """Store the record of a snapshot that the back end has."""
         await self._rows.add(record)
         self._records[record.key] = record
 
     def all(self, tenant: str) -> list[SnapshotRecord]:
-        """Oldest first."""
+        """List a tenant's finished snapshots, oldest first."""
         own = (record for record in self._records.values() if record.tenant == tenant)
         return sorted((it for it in own if it.key not in self._unfinished), key=lambda record: record.id)
 
@@ -151,7 +151,7 @@ class Snapshots:
     async def create(
         self, caller: Caller, session: LiveSession, request: SnapshotRequest, key: str | None
     ) -> Snapshot:
-        """Once begun, it is finished even if the caller hangs up."""
+        """Take a snapshot. Once begun, it is finished even if the caller hangs up."""
         if key is None:
             return await self._create(caller, session, request, None)
 
@@ -163,19 +163,19 @@ class Snapshots:
         return Snapshot.model_validate_json(await self._idempotency.once(claim, work))
 
     async def delete(self, record: SnapshotRecord, actor: Actor | None) -> None:
-        """If the back end is away, the files are left to the sweep."""
+        """Delete a snapshot. If the back end is unreachable, the sweep removes the files."""
         await asyncio.shield(self._deps.tasks.spawn(self._delete(record, actor), expected=Problem))
 
     async def forget_tenant(self, tenant: str) -> None:
-        """A later tenant of the same name inherits nothing."""
+        """Delete a tenant's snapshots, so that a later tenant of the same name inherits none."""
         if tasks := [task for key, task in self._unfinished.items() if self._records[key].tenant == tenant]:
             await asyncio.wait(tasks)
         for record in self.all(tenant):
             await self.delete(record, None)
 
     @contextlib.asynccontextmanager
-    async def named_in(self, caller: Caller, request: SessionRequest) -> AsyncIterator[Origin | None]:
-        """The snapshot that a request starts from, if any. Its files outlast the block, even if deleted."""
+    async def origin_of(self, caller: Caller, request: SessionRequest) -> AsyncIterator[Origin | None]:
+        """Yield the snapshot that a request starts from, if any. A deletion spares its files meanwhile."""
         if request.snapshot is None:
             yield None
             return
@@ -187,19 +187,19 @@ class Snapshots:
                 Code.SNAPSHOT_LOST,
                 f"The snapshot is on the {record.backend} back end, and this server now uses another.",
             )
-        async with self._holding(record.key):
+        async with self._pinned(record.key):
             yield origin
 
     @contextlib.asynccontextmanager
     async def for_fork(self, session: LiveSession) -> AsyncIterator[Origin]:
-        """A snapshot that lasts as long as the block. Forks that wait for their turn together share one."""
+        """Take a snapshot that lasts as long as the block. Forks that are queued together share one."""
         record = self._draft(session, SnapshotRequest(keep_history=True))
-        if session.id not in self._next_for_forks:
+        if session.id not in self._queued_for_forks:
             # One that has begun may lack what the caller has done since, so nobody joins it any more.
-            work = self._take(session, record.key, on_turn=lambda: self._next_for_forks.pop(session.id))
-            self._next_for_forks[session.id] = record, self._deps.tasks.spawn(work, expected=Problem)
-        record, taking = self._next_for_forks[session.id]
-        async with self._holding(record.key):
+            work = self._take(session, record.key, on_start=lambda: self._queued_for_forks.pop(session.id))
+            self._queued_for_forks[session.id] = record, self._deps.tasks.spawn(work, expected=Problem)
+        record, taking = self._queued_for_forks[session.id]
+        async with self._pinned(record.key):
             # The back end can't be interrupted, and the sandbox must count as paused until it is done.
             record.size_bytes = await asyncio.shield(taking)
             yield Origin(record, is_fork=True)
@@ -217,12 +217,12 @@ class Snapshots:
     async def _finish(
         self, caller: Caller, session: LiveSession, record: SnapshotRecord, claim: IdempotencyRecord | None
     ) -> Snapshot:
-        async with self._holding(record.key):
+        async with self._pinned(record.key):
             try:
                 size_bytes = await self._take(session, record.key)
                 async with self._deps.cluster.lock(ADMISSION):
                     # Its size is known only now. No await comes between this check and its being counted.
-                    # Other replicas may have filled the quota meanwhile, so it is counted anew as well.
+                    # Other replicas may have filled the quota meanwhile, so it is counted again as well.
                     del self._records[record.key]
                     self._admit(session.tenant, 1, -(-size_bytes >> 20))
                     self._records[record.key] = record
@@ -251,25 +251,25 @@ class Snapshots:
         return view
 
     async def _take(
-        self, session: LiveSession, key: SnapshotKey, on_turn: Callable[[], object] = bool
+        self, session: LiveSession, key: SnapshotKey, on_start: Callable[[], object] = bool
     ) -> int:
         with session.calls.activity():
-            async with self._holding(key), session.tenant.throttle.snapshotting, session.lock:
-                on_turn()
+            async with self._pinned(key), session.tenant.throttle.snapshotting, session.lock:
+                on_start()
                 session.require_usable()
                 with backend_problems():
                     try:
                         async with session.link.paused():
                             size_bytes = await self._deps.backend.snapshot(session.record.sandbox, key)
                     except SandboxGone:
-                        await session.lose()
+                        await session.mark_lost()
                         session.require_usable()
                         raise
         session.require_usable()
         return size_bytes
 
     async def _delete(self, record: SnapshotRecord, actor: Actor | None) -> None:
-        async with self._holding(record.key):
+        async with self._pinned(record.key):
             if self._records.pop(record.key, None) is None:
                 return
             changes = [self._rows.removing(record), self._deletions.adding(DeletedSnapshot(record.key))]
@@ -316,10 +316,10 @@ class Snapshots:
         )
 
     def _admit(self, tenant: LiveTenant, count: int, size_mb: int) -> None:
-        quota, held = tenant.record.quota, self._deps.admission.held(tenant.name)
+        quota, usage = tenant.record.quota, self._deps.admission.usage(tenant.name)
         for what, limit, used, wanted in (
-            ("snapshots", quota.snapshots, held.snapshots, count),
-            ("MiB of disk", quota.disk_mb, held.disk_mb, size_mb),
+            ("snapshots", quota.snapshots, usage.snapshots, count),
+            ("MiB of disk", quota.disk_mb, usage.disk_mb, size_mb),
         ):
             if wanted and limit is not None and used + wanted > limit:
                 advice = "Delete snapshots that you don't need."
@@ -341,16 +341,16 @@ class Snapshots:
             raise Problem(Code.UNSUPPORTED, f"The {backend.name} back end can't take snapshots or fork.")
 
     @contextlib.asynccontextmanager
-    async def _holding(self, key: SnapshotKey) -> AsyncIterator[None]:
-        self._holds[key] += 1
+    async def _pinned(self, key: SnapshotKey) -> AsyncIterator[None]:
+        self._pins[key] += 1
         try:
             yield
         finally:
-            self._holds -= Counter([key])
+            self._pins -= Counter([key])
             await asyncio.shield(self._deps.tasks.spawn(self._remove_unless_needed(key)))
 
     async def _remove_unless_needed(self, key: SnapshotKey) -> None:
-        if key in self._records or key in self._holds:
+        if key in self._records or key in self._pins:
             return
         try:
             await self._deps.backend.remove_snapshot(key)
@@ -361,7 +361,7 @@ class Snapshots:
 
 
 def hides_files(policy: Policy) -> bool:
-    """Whether it may keep a file from the file tools. A rule on commands does not."""
+    """Whether a policy may hide a file from the file tools. A rule on commands does not."""
     decisions = {policy.default_decision, *(rule.decision for rule in policy.rules or () if not rule.command)}
     has_paths = policy.roots is not None or bool(policy.blocked_paths or policy.blocked_paths_add)
     return has_paths or bool(decisions & {Decision.DENY, Decision.ASK})

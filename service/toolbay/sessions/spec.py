@@ -24,7 +24,7 @@ class Planner:
     settings: Settings
 
     def draft(self, request: SessionRequest, tenant: LiveTenant, host: Host) -> SessionSpec:
-        """Everything but the image, which may take long to get."""
+        """Build the spec except for the image's id, since a pull may take long."""
         network = request.network or Network()
         self._check_supported(request, network)
         self.settings.lifetimes.check_retention(request.stopped_retention_s)
@@ -58,7 +58,7 @@ class Planner:
         if spec.image is None:
             return spec
         if spec.snapshot_key is not None:
-            self.images.check_kept(tenant, spec.image)
+            self.images.check_snapshot_image(tenant, spec.image)
         else:
             spec = spec.model_copy(update={"image_id": await self._image_id(spec.image, tenant)})
         if not tenant.record.quota.allow_root and await self.backend.runs_as_root(sandbox_spec(None, spec)):
@@ -68,8 +68,8 @@ class Planner:
         return spec
 
     async def _image_id(self, name: str, tenant: LiveTenant) -> str:
-        stocked = name == self.images.default() and self.pool.image_in_stock(name)
-        return stocked or (await self.images.obtain(tenant, name)).id
+        pooled_id = name == self.images.default() and self.pool.pooled_image_id(name)
+        return pooled_id or (await self.images.obtain(tenant, name)).id
 
     def _check_supported(self, request: SessionRequest, network: Network) -> None:
         for asked, capability, what in (
@@ -87,7 +87,7 @@ class Planner:
                 raise Problem(Code.UNSUPPORTED, f"The {self.backend.name} back end can't {what}.")
 
     def _limits(self, request: SessionRequest, tenant: LiveTenant, host: Host) -> Limits:
-        """A default shrinks to fit the tenant's quota. What is asked for does not."""
+        """Resolve the limits. A default shrinks to fit the tenant's quota, and an explicit value does not."""
         quota = tenant.record.quota
         limits = {}
         for name, default in self.settings.limits:

@@ -1,4 +1,4 @@
-"""What happens with no request: deadlines pass, and the records are reconciled with the back end."""
+"""Background upkeep: enforces deadlines, and reconciles the records with the back end."""
 
 import asyncio
 import logging
@@ -26,14 +26,14 @@ logger = logging.getLogger(__name__)
 
 _TICK_S = 0.25
 _RETRY_S = 2.0
-_CHORES_AT_ONCE = 8
-_RESTART = timedelta(minutes=1)
+_JOBS_AT_ONCE = 8
+_RESTART_WINDOW = timedelta(minutes=1)
 """A deadline that passed no longer than this before the start was missed by a mere restart."""
 _GRACE_S = 24 * 3600
 
 
 class Sweeper:
-    """A chore that fails because the back end or the store is away changes nothing, and is tried again."""
+    """Runs the upkeep jobs. One that finds the back end or the store unreachable is a no-op, and retried."""
 
     def __init__(
         self,
@@ -50,8 +50,8 @@ class Sweeper:
         self._database = database
         self._lifetimes = deps.settings.lifetimes
         self._started_at = now()
-        self._under_way: set[str] = set()
-        self._slots = asyncio.Semaphore(_CHORES_AT_ONCE)
+        self._running: set[str] = set()
+        self._slots = asyncio.Semaphore(_JOBS_AT_ONCE)
 
     async def run(self) -> None:
         next_sweep = 0.0
@@ -59,37 +59,37 @@ class Sweeper:
             if time.monotonic() >= next_sweep:
                 next_sweep = time.monotonic() + self._lifetimes.sweep_interval_s
                 self._start("sweep", self._sweep)
-            moment = now()
+            at = now()
             for session in self._sessions.owned():
-                if self._reason_to_delete(session, moment):
+                if self._reason_to_delete(session, at):
                     self._start(f"delete {session.id}", self._delete, session)
-                elif _is_idle(session, moment):
+                elif _is_idle(session, at):
                     self._start(f"stop {session.id}", self._stop_if_idle, session)
             await asyncio.sleep(_TICK_S)
 
-    def _start(self, name: str, chore: Callable[..., Awaitable[None]], *arguments: object) -> None:
+    def _start(self, name: str, job: Callable[..., Awaitable[None]], *arguments: object) -> None:
         async def attempt() -> None:
             try:
                 async with self._slots:
-                    await chore(*arguments)
+                    await job(*arguments)
             except (BackendError, ChannelClosed, Problem) as error:
                 logger.warning("A chore is put off", extra={"chore": name, "cause": str(error)})
                 await asyncio.sleep(_RETRY_S)
             finally:
-                self._under_way.discard(name)
+                self._running.discard(name)
 
-        if name not in self._under_way:
-            self._under_way.add(name)
+        if name not in self._running:
+            self._running.add(name)
             self._deps.tasks.spawn(attempt())
 
-    def _reason_to_delete(self, session: LiveSession, moment: datetime) -> str | None:
+    def _reason_to_delete(self, session: LiveSession, at: datetime) -> str | None:
         record = session.record
         if record.state in (SessionState.CREATING, SessionState.DELETED):
             return None
-        if record.expires_at is not None and record.expires_at <= moment:
+        if record.expires_at is not None and record.expires_at <= at:
             return "It reached the end of its lifetime."
         end = retention_end(record, self._lifetimes)
-        if end is not None and end <= moment and not session.calls.is_busy:
+        if end is not None and end <= at and not session.calls.is_busy:
             retention_s = self._lifetimes.retention(record.spec.stopped_retention_s)
             return f"It was {record.state} for {retention_s:g} s."
         return None
@@ -111,10 +111,10 @@ class Sweeper:
         latest_end = self._lifetimes.end(record.created_at, None)
         if record.state is SessionState.LOST or (latest_end and latest_end <= now()):
             return False
-        return self._reason_to_delete(session, self._started_at - _RESTART) is not None
+        return self._reason_to_delete(session, self._started_at - _RESTART_WINDOW) is not None
 
     async def _grant_grace(self, session: LiveSession) -> None:
-        """Any update starts a retention again."""
+        """Extend a missed deadline. Any update also restarts the retention period."""
         has_expired = session.record.expires_at is not None and session.record.expires_at <= now()
         update = SessionUpdate(max_lifetime_s=_GRACE_S if has_expired else None)
         await self._sessions.update(session, update, None)
@@ -155,13 +155,13 @@ class Sweeper:
             if session.record.state in (SessionState.STOPPED, SessionState.LOST):
                 self._deps.recover(session.id, None)
             state = found.get(session.record.sandbox)
-            if _is_at_odds(session, state):
-                self._start(f"mend {session.id}", self._mend, session)
+            if _is_inconsistent(session, state):
+                self._start(f"mend {session.id}", self._reconcile, session)
         await purge_journals(self._database, deleted_before, found)
         await self._deps.backend.tidy()
 
-    async def _mend(self, session: LiveSession) -> None:
-        """The survey may be out of date by now, so only the back end's answer here counts."""
+    async def _reconcile(self, session: LiveSession) -> None:
+        """Reconcile a session with its sandbox. The survey may be stale, so ask the back end again."""
         try:
             if session.record.state is SessionState.RUNNING:
                 await session.link.channel()
@@ -176,17 +176,17 @@ class Sweeper:
                         session.enter(SessionState.STOPPED, reason), {"reason": reason}, None
                     )
         except SandboxGone:
-            await session.lose()
+            await session.mark_lost()
 
 
-def _is_idle(session: LiveSession, moment: datetime) -> bool:
+def _is_idle(session: LiveSession, at: datetime) -> bool:
     record = session.record
     if record.state is not SessionState.RUNNING or session.calls.is_busy:
         return False
-    return record.active_at + timedelta(seconds=record.spec.idle_timeout_s) <= moment
+    return record.active_at + timedelta(seconds=record.spec.idle_timeout_s) <= at
 
 
-def _is_at_odds(session: LiveSession, found: SandboxState | None) -> bool:
+def _is_inconsistent(session: LiveSession, found: SandboxState | None) -> bool:
     match session.record.state:
         case SessionState.RUNNING:
             return session.link.ready is None

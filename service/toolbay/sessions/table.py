@@ -9,7 +9,7 @@ class SessionTable:
         self.owned: dict[str, LiveSession] = {}
         """The sessions that this replica serves. Without replicas, that is all."""
         self.remote: dict[str, SessionRecord] = {}
-        """The others, as of their last change of state or settings."""
+        """The other replicas' sessions, as of their last change of state or settings."""
 
     def __contains__(self, session_id: object) -> bool:
         return session_id in self.owned or session_id in self.remote

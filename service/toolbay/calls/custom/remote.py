@@ -1,4 +1,4 @@
-"""One call's traffic with a server that the operator has named, within limits and with its headers hidden."""
+"""Sends a custom tool's call to the operator's server, within limits and with its headers masked."""
 
 import contextlib
 import functools
@@ -26,22 +26,22 @@ from toolbay_agent.text.budget import with_notices
 from toolbay_agent.text.masking import MIN_SECRET_CHARS, Masker
 
 MAX_CALLS_AT_ONCE = 64
-"""Of one tool, for one tenant."""
+"""For each tool and tenant."""
 
 logger = logging.getLogger(__name__)
 
-_NO_SECRET = {"accept", "accept-language", "host", "user-agent"}
+_PUBLIC_HEADERS = {"accept", "accept-language", "host", "user-agent"}
 
 
 class Traffic:
     """Watches the responses of one call. It keeps what went wrong, which the MCP SDK would reword."""
 
-    def __init__(self, max_bytes: int, hold: Callable[[int], None]) -> None:
+    def __init__(self, max_bytes: int, reserve: Callable[[int], None]) -> None:
         self.refusal: ToolError | None = None
         self.status: int | None = None
-        """Of the last answer to a POST."""
+        """The status of the last response to a POST."""
         self._max_bytes = max_bytes
-        self._hold = hold
+        self._reserve = reserve
         self._size = 0
 
     async def watch(self, response: httpx2.Response) -> None:
@@ -58,7 +58,7 @@ class Traffic:
         if self._size > self._max_bytes:
             raise self._refuse(ErrorCode.TOO_LARGE, f"is over the limit of {self._max_bytes} bytes.")
         try:
-            self._hold(size)
+            self._reserve(size)
         except Problem as problem:
             raise self._refuse(ErrorCode.TOO_LARGE, f"did not fit. {problem.detail}") from None
 
@@ -84,7 +84,7 @@ class _Counted(httpx2.AsyncByteStream):
 
 
 Exchange = Callable[[httpx2.AsyncClient, Traffic, dict[str, Any]], Awaitable[Outcome[CustomData]]]
-"""An executor's own part: it takes the arguments to the server and reads the answer."""
+"""The executor-specific step: sends the arguments to the server and reads the response."""
 
 
 class Remote:
@@ -92,8 +92,8 @@ class Remote:
 
     def __init__(self, settings: CustomToolSettings, exchange: Exchange) -> None:
         self._max_bytes = settings.max_response_bytes
-        # The pipeline ends the call. This bounds what follows: the MCP SDK's goodbye to a silent server.
-        self._silence_s = settings.timeout_ms / 1000 + 1
+        # The pipeline ends the call. This bounds what follows: the MCP SDK's close on a silent server.
+        self._read_timeout_s = settings.timeout_ms / 1000 + 1
         self._exchange = exchange
         self._headers = {name: value.get_secret_value() for name, value in settings.headers.items()}
         self._maskers = _maskers(self._headers)
@@ -109,8 +109,8 @@ class Remote:
             raise ToolError(ErrorCode.LIMIT_REACHED, message)
         self._running[tenant.name] += 1
         try:
-            with tenant.throttle.buffering() as hold:
-                outcome = await self._send(arguments.root, call, Traffic(self._max_bytes, hold))
+            with tenant.throttle.buffering() as reserve:
+                outcome = await self._send(arguments.root, call, Traffic(self._max_bytes, reserve))
         finally:
             self._running[tenant.name] -= 1
         # The session's secrets too, since the output is yet to be cut, perhaps in the middle of one.
@@ -130,7 +130,7 @@ class Remote:
             async with httpx2.AsyncClient(
                 headers=headers,
                 verify=self._tls,
-                timeout=self._silence_s,
+                timeout=self._read_timeout_s,
                 event_hooks={"response": [traffic.watch]},
             ) as http:
                 outcome = await self._exchange(http, traffic, arguments)
@@ -143,11 +143,11 @@ class Remote:
         return outcome
 
     def _failure(self, cause: BaseException, call: Call) -> ToolError:
-        """Only the log has the cause, which may name the server."""
+        """Turn an exception into a ToolError. Only the log gets the cause, which may name the server."""
         if isinstance(cause, ToolError):
             return cause
-        said = functools.reduce(lambda text, masker: masker.text(text), self._maskers, repr(cause))
-        logger.warning("A custom tool's server failed", extra={"tool": call.name, "cause": said[:1000]})
+        message = functools.reduce(lambda text, masker: masker.text(text), self._maskers, repr(cause))
+        logger.warning("A custom tool's server failed", extra={"tool": call.name, "cause": message[:1000]})
         if isinstance(cause, httpx2.ConnectError):
             return ToolError(ErrorCode.TOOL_FAILED, "The tool's server can't be reached. Try again later.")
         return ToolError(
@@ -162,8 +162,8 @@ def _tls() -> ssl.SSLContext:
 
 
 def _maskers(headers: dict[str, str]) -> list[Masker]:
-    """For each value, and for the credential by itself in one such as `Bearer …`."""
-    secrets = {name: value for name, value in headers.items() if name not in _NO_SECRET}
+    """Build maskers for each header value, and for the bare credential in one such as `Bearer …`."""
+    secrets = {name: value for name, value in headers.items() if name not in _PUBLIC_HEADERS}
     credentials = {name: value.partition(" ")[2] for name, value in secrets.items()}
     return [
         Masker({name: value for name, value in values.items() if len(value) >= MIN_SECRET_CHARS})
@@ -181,7 +181,7 @@ def _masked(outcome: Outcome[CustomData], masker: Masker) -> Outcome[CustomData]
 
 
 def _innermost(error: BaseException) -> BaseException:
-    """The MCP SDK's task groups wrap whatever is raised inside them."""
+    """Unwrap an error from the exception groups of the MCP SDK's task groups."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]
     return error
@@ -195,11 +195,11 @@ async def post(
     # The body of a redirect would only name another address of the operator's.
     text = "" if httpx2.codes.is_redirect(status) else _text_of(response)
     data = CustomData(status=status, value=_value_of(text, response))
-    said = f"The tool's server answered with status {status}."
+    message = f"The tool's server answered with status {status}."
     if response.is_success:
-        return Outcome(text or with_notices("", said), data)
-    # First, where a cut leaves it.
-    return Outcome(f"{said}\n{text}".rstrip(), data, error=ToolError(ErrorCode.TOOL_FAILED, said))
+        return Outcome(text or with_notices("", message), data)
+    # The status comes first, so that truncation keeps it.
+    return Outcome(f"{message}\n{text}".rstrip(), data, error=ToolError(ErrorCode.TOOL_FAILED, message))
 
 
 def _text_of(response: httpx2.Response) -> str:

@@ -40,7 +40,7 @@ def define(name: str, settings: CustomToolSettings) -> CustomTool:
 
 
 def remote_handler(name: str, settings: CustomToolSettings) -> Handler:
-    """The libraries are slow to load, so a server with no such tool does without them."""
+    """Build an `http` or `mcp` tool's handler. The libraries are slow to load, so they are imported late."""
     from toolbay.calls.custom.remote import Remote
 
     if settings.executor == "http":

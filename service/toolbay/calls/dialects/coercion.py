@@ -1,4 +1,4 @@
-"""Takes arguments as models write them. A value only changes where its schema could not take it as it is."""
+"""Coerces arguments as models write them. A value changes only if its schema would reject it as it is."""
 
 import contextlib
 import math
@@ -21,7 +21,7 @@ _TYPE_OF = {
     dict: "object",
     type(None): "null",
 }
-_WORDS = {"true": True, "false": False, "": None, "null": None, "none": None}
+_LITERALS = {"true": True, "false": False, "": None, "null": None, "none": None}
 
 
 class Mistake(Exception):
@@ -29,7 +29,7 @@ class Mistake(Exception):
 
 
 def as_object(arguments: Any) -> dict[str, Any]:
-    """Raises Mistake unless the arguments are an object, nothing, or either as JSON text."""
+    """Get the arguments as a dict. Raises Mistake unless they are an object, nothing, or JSON of either."""
     # Some gateways encode the text a second time.
     for _ in range(2):
         if isinstance(arguments, str):
@@ -42,22 +42,22 @@ def as_object(arguments: Any) -> dict[str, Any]:
     return arguments or {}
 
 
-async def parsed_if_long(arguments: Any, hold: Callable[[int], None]) -> Any:
+async def parsed_if_long(arguments: Any, reserve: Callable[[int], None]) -> Any:
     """Parse in slices the JSON text that `as_object` would take too long for."""
     while isinstance(arguments, str) and len(arguments) > SLICE:
         try:
-            arguments = await parse_text(arguments, hold)
+            arguments = await parse_text(arguments, reserve)
         except ValueError as error:
             raise Mistake(f"they are not valid JSON: {error}") from None
     return arguments
 
 
-def forgiven(arguments: Mapping[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments, in the types of a schema with no `$ref` where they can be, less those left blank."""
-    return _members(arguments, schema, 0)
+def coerce(arguments: Mapping[str, Any], schema: Mapping[str, Any]) -> dict[str, Any]:
+    """Coerce arguments to the types of a schema with no `$ref` where possible, and drop blank ones."""
+    return _coerce_object(arguments, schema, 0)
 
 
-def _members(value: Mapping[str, Any], schema: Mapping[str, Any], depth: int) -> dict[str, Any]:
+def _coerce_object(value: Mapping[str, Any], schema: Mapping[str, Any], depth: int) -> dict[str, Any]:
     members = {}
     for name, given in value.items():
         if name not in schema.get("properties", ()) and schema.get("additionalProperties") is not False:
@@ -65,39 +65,39 @@ def _members(value: Mapping[str, Any], schema: Mapping[str, Any], depth: int) ->
             members[name] = given
             continue
         choices = _choices(schema.get("properties", {}).get(name))
-        member = _fitted(given, choices, depth + 1)
+        member = _coerce_value(given, choices, depth + 1)
         if name in schema.get("required", ()):
             is_absent = member is None and not any("null" in _types(choice) for choice in choices)
         else:
-            is_absent = member is None or (member == "" and _needs_some_text(choices))
+            is_absent = member is None or (member == "" and _rejects_empty(choices))
         if not is_absent:
             members[name] = member
     return members
 
 
-def _fitted(value: Any, choices: list[dict[str, Any]], depth: int) -> Any:
+def _coerce_value(value: Any, choices: list[dict[str, Any]], depth: int) -> Any:
     types = {name for choice in choices for name in _types(choice)}
     if depth > _MAX_DEPTH or not choices or not all(map(_types, choices)):
         return value
     if not _fits(value, types):
-        value = _converted(value, types)
+        value = _convert(value, types)
     shapes = [choice for choice in choices if _TYPE_OF[type(value)] in _types(choice)]
     if len(shapes) == 1 and isinstance(value, dict):
-        return _members(value, shapes[0], depth)
+        return _coerce_object(value, shapes[0], depth)
     if len(shapes) == 1 and isinstance(value, list):
         items = _choices(shapes[0].get("items"))
-        return [_fitted(item, items, depth + 1) for item in value]
+        return [_coerce_value(item, items, depth + 1) for item in value]
     return value
 
 
-def _converted(value: Any, types: set[str]) -> Any:
-    meant = _meaning(value) if isinstance(value, str) else value
-    if isinstance(meant, float) and meant.is_integer() and "integer" in types:
-        return int(meant)
-    if meant is None or _fits(meant, types):
-        return meant
-    if "boolean" in types and meant in (0, 1):
-        return bool(meant)
+def _convert(value: Any, types: set[str]) -> Any:
+    parsed = _parse_literal(value) if isinstance(value, str) else value
+    if isinstance(parsed, float) and parsed.is_integer() and "integer" in types:
+        return int(parsed)
+    if parsed is None or _fits(parsed, types):
+        return parsed
+    if "boolean" in types and parsed in (0, 1):
+        return bool(parsed)
     if "string" in types and type(value) is int:
         return str(value)
     if "array" in types and isinstance(value, str):
@@ -105,9 +105,9 @@ def _converted(value: Any, types: set[str]) -> Any:
     return value
 
 
-def _meaning(text: str) -> Any:
-    if (word := text.strip().lower()) in _WORDS:
-        return _WORDS[word]
+def _parse_literal(text: str) -> Any:
+    if (word := text.strip().lower()) in _LITERALS:
+        return _LITERALS[word]
     with contextlib.suppress(ValueError):
         value = _parse(text)
         if not isinstance(value, float) or math.isfinite(value):
@@ -125,7 +125,7 @@ def _fits(value: Any, types: set[str]) -> bool:
     return _TYPE_OF[type(value)] in types or (type(value) is int and "number" in types)
 
 
-def _needs_some_text(choices: list[dict[str, Any]]) -> bool:
+def _rejects_empty(choices: list[dict[str, Any]]) -> bool:
     texts = [choice for choice in choices if "string" in _types(choice)]
     return bool(texts) and not any(map(_takes_empty, texts))
 
@@ -145,7 +145,7 @@ def _types(schema: Mapping[str, Any]) -> list[str]:
 
 
 def _choices(schema: Any) -> list[dict[str, Any]]:
-    """The schemas of which a value has to fit one."""
+    """List the alternative schemas, of which a value has to fit one."""
     if not isinstance(schema, dict):
         return []
     if branches := "type" not in schema and (schema.get("anyOf") or schema.get("oneOf")):

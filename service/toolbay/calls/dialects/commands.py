@@ -18,21 +18,21 @@ _SHOWN_COMMAND_CHARS = 200
 
 
 def first(arguments: dict[str, Any]) -> dict[str, Any]:
-    """The arguments of the first `bash` call."""
+    """Build the arguments of the first `bash` call."""
     return {"command": arguments["commands"][0], "timeout_ms": arguments.get("timeout_ms")}
 
 
 async def run(
-    calls: CallRunner, voice: DialectRewriter, action: Action, arguments: dict[str, Any], key: str | None
+    calls: CallRunner, rewriter: DialectRewriter, action: Action, arguments: dict[str, Any], key: str | None
 ) -> ToolResult:
-    """`data` holds the `output` and `max_output_length` of a `shell_call_output`."""
-    commands, most = arguments["commands"], arguments.get("max_output_length")
+    """Run the commands. `data` has the `output` and `max_output_length` of a `shell_call_output`."""
+    commands, cap = arguments["commands"], arguments.get("max_output_length")
     each = [BatchCall(tool="bash", arguments=first(arguments) | {"command": command}) for command in commands]
     calls.session.require_usable()
     calls.session.tenant.throttle.owe(len(each) - 1)
     batch = await run_batch(calls, BatchRequest(calls=each), key)
     results = [
-        _cut(voice.reworded(ToolResult.model_validate_json(text), action), most)
+        _truncate(rewriter.rewrite(ToolResult.model_validate_json(text), action), cap)
         async for text in paced(batch)
     ]
     error = next((result.error for result in results if result.error), None)
@@ -45,15 +45,15 @@ async def run(
         warnings=[warning for result in results for warning in result.warnings],
         truncated=any(result.truncated for result in results),
         untrusted=any(result.untrusted for result in results),
-        data={"output": list(map(shell_output, results)), "max_output_length": most},
-        changes=functools.reduce(_joined, changes) if changes else None,
+        data={"output": list(map(shell_output, results)), "max_output_length": cap},
+        changes=functools.reduce(_merge_changes, changes) if changes else None,
         call_id=results[0].call_id,
         duration_ms=round(sum(result.duration_ms for result in results), 3),
     )
 
 
 def shell_output(result: ToolResult) -> dict[str, Any]:
-    """One command's part of a `shell_call_output`. Its two streams come mixed, as `stdout`."""
+    """Build one command's part of a `shell_call_output`. Its two streams come mixed, as `stdout`."""
     data = result.model_dump(mode="json", include={"data"})["data"]
     if data is None:
         return {"stdout": "", "stderr": result.output, "outcome": {"type": "exit", "exit_code": _NOT_RUN}}
@@ -62,17 +62,17 @@ def shell_output(result: ToolResult) -> dict[str, Any]:
     return {"stdout": result.output, "stderr": "", "outcome": outcome}
 
 
-def _cut(result: ToolResult, most: int | None) -> ToolResult:
-    """The notices stay whole, and take nothing from what the command wrote."""
+def _truncate(result: ToolResult, cap: int | None) -> ToolResult:
+    """Truncate a command's output to its end. The notices stay whole, and don't count toward the limit."""
     text, notices = split_notices(result.output)
-    if not most or len(text) <= most or result.data is None:
+    if not cap or len(text) <= cap or result.data is None:
         return result
-    output = with_notices(text[-most:], *notices, f"Cut to the last {most} characters by max_output_length.")
+    output = with_notices(text[-cap:], *notices, f"Cut to the last {cap} characters by max_output_length.")
     return result.model_copy(update={"output": output, "truncated": True})
 
 
-def _joined(one: Changes, then: Changes) -> Changes:
-    """What two commands changed between them. Where a list was cut, a path may be counted twice."""
+def _merge_changes(one: Changes, then: Changes) -> Changes:
+    """Merge the changes of two commands. Where a list was truncated, a path may be counted twice."""
     was_there = {*one.changed, *one.removed} | {*then.changed, *then.removed} - {*one.added}
     is_there = {*then.added, *then.changed} | {*one.added, *one.changed} - {*then.removed}
     lists = {"added": is_there - was_there, "changed": is_there & was_there, "removed": was_there - is_there}

@@ -15,11 +15,11 @@ from toolbay.schemas.results import ToolResult
 from toolbay_agent.definition import Risk
 
 _UNIONS = ("allOf", "anyOf", "oneOf")
-_NOT_AT_THE_TOP = {*_UNIONS, "enum", "not"}
+_BANNED_AT_TOP_LEVEL = {*_UNIONS, "enum", "not"}
 
 
 def definition(tool: DialectTool, format_: ToolFormat, *, strict: bool = False) -> dict[str, Any]:
-    """`strict` is for OpenAI's formats. A tool whose schema has no strict form stays as it is."""
+    """Build a tool's definition. `strict`, for OpenAI's formats, skips a schema with no strict form."""
     if format_ in tool.built_in_as:
         return dict(tool.built_in_as[format_])
     named = {"name": tool.name, "description": tool.description}
@@ -33,11 +33,11 @@ def definition(tool: DialectTool, format_: ToolFormat, *, strict: bool = False) 
 
 
 def _flat(schema: Schema) -> Schema:
-    """The vendors refuse a whole request for one union at the top, and MCP hosts pass schemas on to them.
+    """Flatten a top-level union, which still applies when a call is checked.
 
-    The union still holds when a call is checked.
+    The vendors refuse a whole request for one such union, and MCP hosts pass schemas on to them.
     """
-    flat = {keyword: value for keyword, value in schema.items() if keyword not in _NOT_AT_THE_TOP}
+    flat = {keyword: value for keyword, value in schema.items() if keyword not in _BANNED_AT_TOP_LEVEL}
     for keyword in _UNIONS:
         for branch in schema.get(keyword, ()):
             if isinstance(branch, dict):
@@ -46,22 +46,22 @@ def _flat(schema: Schema) -> Schema:
 
 
 def _for_mcp(tool: DialectTool) -> dict[str, Any]:
-    behind = [action.tool for action in tool.actions.values()]
-    only_reads = all(one.risk is Risk.READ for one in behind)
+    tools = [action.tool for action in tool.actions.values()]
+    only_reads = all(one.risk is Risk.READ for one in tools)
     has_one_kind_of_data = not (
         tool.selector or tool is openai.SHELL or any(map(paging.reads, tool.actions.values()))
     )
     return {
         "title": tool.title,
         "inputSchema": _flat(tool.schema),
-        "outputSchema": output_schema(behind[0]) if has_one_kind_of_data else _any_result(),
+        "outputSchema": output_schema(tools[0]) if has_one_kind_of_data else _any_result(),
         "annotations": {
             "title": tool.title,
             "readOnlyHint": only_reads,
             "destructiveHint": not only_reads,
             "idempotentHint": only_reads,
             # A command may have a network, and an operator's tool may call anything.
-            "openWorldHint": any(one.risk is Risk.SHELL or one.name not in BUILT_IN for one in behind),
+            "openWorldHint": any(one.risk is Risk.SHELL or one.name not in BUILT_IN for one in tools),
         },
     }
 

@@ -20,7 +20,7 @@ _MAX_UNKNOWN = 10
 
 @dataclass(frozen=True)
 class Argument:
-    """One argument of a dialect. What it does not say is as in the tool's own."""
+    """One argument of a dialect. Whatever it leaves unset comes from the tool's own argument."""
 
     to: str | None
     """The tool's name for it. None for one that is taken and has no effect."""
@@ -30,7 +30,7 @@ class Argument:
     convert: Callable[[Any], Any] = lambda value: value
     required: bool | None = None
     listed: bool = True
-    """False for a second name that models are known to use."""
+    """False for an alias that models are known to use."""
 
     @functools.cached_property
     def adapter(self) -> TypeAdapter[Any]:
@@ -49,7 +49,7 @@ class Action:
     finish: Callable[[dict[str, Any]], dict[str, Any]] = lambda arguments: arguments
     """The last step of the translation, for what is not one to one. It may raise Mistake."""
     advice: Mapping[str, Callable[[re.Match[str]], str]] = field(default_factory=dict)
-    """Patterns of the tool's advice that a change of names does not mend, and what to say instead."""
+    """Patterns of the tool's advice that a change of names does not fix, and what to say instead."""
     for_directory: "Action | None" = None
     """What is called instead, with the same path, if that turns out to be a directory."""
 
@@ -61,7 +61,7 @@ class Action:
 
     @functools.cached_property
     def schema(self) -> Schema:
-        """Of all that it takes, listed or not."""
+        """The schema of all its arguments, listed or not."""
         own = input_schema(self.tool)
         if self.arguments is None:
             return own
@@ -77,7 +77,7 @@ class Action:
         }
 
     def translate(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Raises Mistake. The tool's own checks are still to come."""
+        """Translate arguments to the tool's names, or raise Mistake. The tool's own checks come later."""
         if self.arguments is None:
             return dict(given)
         translated: dict[str, Any] = {}
@@ -102,13 +102,13 @@ class Action:
 
 
 def action(tool: str, arguments: Mapping[str, str | Argument], **options: Any) -> Action:
-    """A plain name stands for an Argument that only has `to`."""
+    """Build an Action. A plain name stands for an Argument that only has `to`."""
     whole = {name: Argument(one) if isinstance(one, str) else one for name, one in arguments.items()}
     return Action(BUILT_IN[tool], whole, **options)
 
 
 def same(names: str) -> dict[str, str]:
-    """Arguments that keep their names."""
+    """Map arguments that keep their names."""
     return {name: name for name in names.split()}
 
 
@@ -125,14 +125,14 @@ class DialectTool:
     built_in_as: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     """By format: the definition that the vendor's models know, which needs no schema."""
     envelope: tuple[str, str] | None = None
-    """The type of the API's item for a call, and the field of that item which holds the arguments."""
+    """The type of the API's item for a call, and the field of that item which contains the arguments."""
 
     @classmethod
     def of(cls, tool: Tool[Any, Any]) -> "DialectTool":
         return cls(tool.name, tool.description, {"": Action(tool)}, title=tool.summary)
 
     def within(self, usable: Collection[str]) -> "DialectTool | None":
-        """Only the actions whose tools have these names. None if that leaves none."""
+        """Keep only the actions whose tools have these names. None if that leaves none."""
         kept = {name: one for name, one in self.actions.items() if one.tool.name in usable}
         if len(kept) == len(self.actions):
             return self
@@ -140,10 +140,10 @@ class DialectTool:
 
     @functools.cached_property
     def schema(self) -> Schema:
-        """For a model. One flat object, since the vendors' APIs take no union at the top."""
+        """The schema for a model: one flat object, since the vendors' APIs take no top-level union."""
         first, *others = self.actions.values()
         if first.arguments is None:
-            return _for_a_model(first.schema)
+            return _simplify_optionals(first.schema)
         properties: Schema = {}
         required = [
             name for name in first.schema["required"] if all(name in it.schema["required"] for it in others)
@@ -153,12 +153,12 @@ class DialectTool:
             required = required if self.default in self.actions else [self.selector, *required]
         for name in dict.fromkeys(name for one in self.actions.values() for name in _listed(one)):
             properties[name] = self._property(name)
-        return _for_a_model(
+        return _simplify_optionals(
             {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
         )
 
     def choose(self, given: dict[str, Any]) -> tuple[Action, dict[str, Any]]:
-        """The action that a call asks for, and the rest of its arguments. Raises Mistake."""
+        """Split a call into the action that it asks for and its other arguments. Raises Mistake."""
         if self.selector is None:
             return next(iter(self.actions.values())), given
         rest = dict(given)
@@ -167,26 +167,26 @@ class DialectTool:
             raise Mistake(f"{self.selector}: Must be one of {', '.join(self.actions)}")
         return self.actions[asked], rest
 
-    def strays(self, chosen: Action, given: Mapping[str, Any]) -> list[str]:
-        """Arguments with a value that belong to another action. Raises Mistake for those of none."""
-        strays = [name for name in given if chosen.arguments is not None and name not in chosen.arguments]
-        if unknown := [name for name in strays if name not in self.schema["properties"]]:
+    def misplaced(self, chosen: Action, given: Mapping[str, Any]) -> list[str]:
+        """List the non-empty arguments that belong to another action. Raises Mistake for unknown ones."""
+        misplaced = [name for name in given if chosen.arguments is not None and name not in chosen.arguments]
+        if unknown := [name for name in misplaced if name not in self.schema["properties"]]:
             raise Mistake(
                 "; ".join(f"{name[:_MAX_NAME_CHARS]}: Unknown field" for name in unknown[:_MAX_UNKNOWN])
             )
-        return [name for name in strays if given[name]]
+        return [name for name in misplaced if given[name]]
 
     def usage(self, chosen: Action | None) -> str:
-        """A sentence that lists the arguments."""
+        """Write a sentence that lists the arguments."""
         schema = self.schema if chosen is None else chosen.schema
         names = schema["properties"] if chosen is None or chosen.arguments is None else _listed(chosen)
         listed = ", ".join(
             f"{name} (required)" if name in schema.get("required", ()) else name for name in names
         )
-        return f"{self.name if chosen is None else self.spoken(chosen)} takes {listed or 'no arguments'}."
+        return f"{self.name if chosen is None else self.label(chosen)} takes {listed or 'no arguments'}."
 
-    def spoken(self, chosen: Action) -> str:
-        """How advice names one of the actions."""
+    def label(self, chosen: Action) -> str:
+        """Name one of the actions as advice should."""
         key = next(key for key, one in self.actions.items() if one is chosen)
         return f"{self.name} with {self.selector}={key}" if self.selector else self.name
 
@@ -200,18 +200,18 @@ class DialectTool:
         return schema | ({"default": self.default} if self.default in self.actions else {})
 
     def _property(self, name: str) -> Schema:
-        """As in the first action that has it, with what each of them says about it."""
-        having = {
+        """Get an argument's schema from the first action that has it, with every action's description."""
+        schemas = {
             key: one.schema["properties"][name] for key, one in self.actions.items() if name in _listed(one)
         }
-        sayers: dict[str, list[str]] = {}
-        for key, schema in having.items():
-            sayers.setdefault(schema["description"], []).append(key)
+        by_description: dict[str, list[str]] = {}
+        for key, schema in schemas.items():
+            by_description.setdefault(schema["description"], []).append(key)
         description = " ".join(
             text if len(keys) == len(self.actions) else f"{', '.join(keys)}: {text}"
-            for text, keys in sayers.items()
+            for text, keys in by_description.items()
         )
-        return {**next(iter(having.values())), "description": description}
+        return {**next(iter(schemas.values())), "description": description}
 
 
 def simple(name: str, description: str, only: Action, **options: Any) -> DialectTool:
@@ -230,8 +230,8 @@ def _checked(name: str, argument: Argument, value: Any) -> Any:
         raise Mistake(invalid(faults).detail.removesuffix(".")) from None
 
 
-def _for_a_model(schema: Schema) -> Schema:
-    """An optional argument is shown as its type alone, which takes fewer tokens and which every API knows."""
+def _simplify_optionals(schema: Schema) -> Schema:
+    """Show each optional argument as its type alone, which takes fewer tokens and suits every API."""
     required = schema.get("required", ())
     properties = {
         name: one if name in required or not isinstance(one, dict) else _without_null(one)

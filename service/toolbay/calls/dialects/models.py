@@ -1,4 +1,4 @@
-"""What a caller says about a model's call, and what it gets back."""
+"""The request and response models for a model's tool call."""
 
 from enum import StrEnum
 from typing import Annotated, Any, Self

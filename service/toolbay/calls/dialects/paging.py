@@ -17,7 +17,7 @@ def reads(action: Action) -> bool:
 
 
 def redirected(action: Action, given: Mapping[str, Any]) -> Action:
-    """The action that has to answer these arguments."""
+    """Choose the action for these arguments: `output` for such a path, or else the given one."""
     path = given.get(action.names["path"]) if reads(action) else None
     return _of_output(action) if isinstance(path, str) and path.startswith(SCHEME) else action
 

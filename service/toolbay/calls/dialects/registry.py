@@ -21,20 +21,20 @@ TABLES: Mapping[Dialect, tuple[DialectTool, ...]] = {
 
 
 def offered(dialect: Dialect, usable: Iterable[Tool[Any, Any]]) -> list[DialectTool]:
-    """The dialect's tools, cut down to these. The operator's own follow, in every dialect."""
+    """List the dialect's tools, limited to `usable`. Custom tools follow, in every dialect."""
     by_name = {tool.name: tool for tool in usable}
-    custom = [tool for name, tool in by_name.items() if name not in BUILT_IN and not _own(dialect, name)]
+    custom = [tool for name, tool in by_name.items() if name not in BUILT_IN and not _find(dialect, name)]
     return [*filter(None, (tool.within(by_name) for tool in TABLES[dialect])), *map(DialectTool.of, custom)]
 
 
 def named(dialect: Dialect, name: str, existing: Mapping[str, Tool[Any, Any]]) -> DialectTool | None:
-    """Whether or not the caller may use it, so that the pipeline refuses it on record."""
-    if tool := _own(dialect, name):
+    """Find a tool by name, even one that the caller may not use, so that the refusal is journalled."""
+    if tool := _find(dialect, name):
         return tool
     return DialectTool.of(existing[name]) if name in existing and name not in BUILT_IN else None
 
 
-def _own(dialect: Dialect, name: str) -> DialectTool | None:
+def _find(dialect: Dialect, name: str) -> DialectTool | None:
     for tool in TABLES[dialect]:
         if name == tool.name or (tool.envelope and name == tool.envelope[0]):
             return tool

@@ -11,7 +11,7 @@ from toolbay_agent.text.budget import with_notices
 
 
 def reply(answer: Answer, format_: ToolFormat, id_: str | None = None) -> dict[str, Any]:
-    """`id_` is the one that the API gave the call."""
+    """Format a result for a vendor's API. `id_` is the id that the API gave the call."""
     result = answer.result
     fields = result.model_dump(mode="json")
     is_read = answer.action is not None and answer.action.tool.name == "read"

@@ -57,15 +57,15 @@ _LINGERING = re.compile(r"(?<=It left processes running\.) The `process` tool kn
 _STARTED = re.compile(r"(Started in the background as (\w+) \(pid (\d+)\)\..*) Use the `process` tool .*")
 _KILL = re.compile(r"(?<=[Kk]ill )(a background process|some) with the `process` tool")
 
-_A_TOOL = re.compile(
+_TOOL_MENTION = re.compile(
     r"\b([Uu]se|it with) (read|write|edit|grep|bash|tree or ls|ls or read|ls)(?=[.,](?: |$)| to | on |$)"
 )
-_STAND_INS = {"ls": ("tree", "bash", "glob"), "tree": ("ls",), "write": ("patch",), "edit": ("patch",)}
+_SUBSTITUTES = {"ls": ("tree", "bash", "glob"), "tree": ("ls",), "write": ("patch",), "edit": ("patch",)}
 
 
 @dataclass
 class DialectRewriter:
-    """A dialect, as one caller has it in one session."""
+    """Rewrites advice for one dialect, given the tools that one caller has in one session."""
 
     dialect: Dialect
     find_usable: Callable[[], list[Tool[Any, Any]]]
@@ -75,37 +75,37 @@ class DialectRewriter:
     def tools(self) -> list[DialectTool]:
         return offered(self.dialect, self._usable)
 
-    def reworded(self, result: ToolResult, action: Action) -> ToolResult:
-        if self.dialect is Dialect.TOOLBAY or (action.arguments is None and not _is_a_command(action)):
+    def rewrite(self, result: ToolResult, action: Action) -> ToolResult:
+        if self.dialect is Dialect.TOOLBAY or (action.arguments is None and not _is_command(action)):
             return result
         output, error = result.output, result.error
         if error is not None:
             first, newline, rest = error.message.partition("\n")
-            said = self._reword(first, action)
-            error = error.model_copy(update={"message": said + newline + rest})
+            advice = self._rewrite_text(first, action)
+            error = error.model_copy(update={"message": advice + newline + rest})
             if output.startswith(first):
-                output = said + output[len(first) :]
+                output = advice + output[len(first) :]
         if action.tool.name == "bash" and (started := _STARTED.fullmatch(output)):
-            read = self._way_to(started[2])
-            look = f"For its output, and whether it has ended, use {read}." if read else "Its output is lost."
-            output = f"{started[1]} {look} To end it, run `kill -- -{started[3]}`."
+            read = self._paging_call(started[2])
+            hint = f"For its output, and whether it has ended, use {read}." if read else "Its output is lost."
+            output = f"{started[1]} {hint} To end it, run `kill -- -{started[3]}`."
         text, notices = split_notices(output)
-        output = text + "\n".join(f"[{self._reword(notice, action)}]" for notice in notices)
+        output = text + "\n".join(f"[{self._rewrite_text(notice, action)}]" for notice in notices)
         return result.model_copy(update={"output": output, "error": error})
 
     @functools.cached_property
     def _usable(self) -> list[Tool[Any, Any]]:
         return self.find_usable()
 
-    def _reword(self, text: str, action: Action) -> str:
+    def _rewrite_text(self, text: str, action: Action) -> str:
         if len(text) > _MAX_ADVICE_CHARS:
             return text
-        text = _with(action.advice, text)
+        text = _substitute(action.advice, text)
         for (tool, argument), phrases in _WITHOUT_ARGUMENT.items():
             if tool == action.tool.name and argument not in action.names:
-                text = _with(phrases, text)
-        if _is_a_command(action):
-            return self._of_a_command(text, action)
+                text = _substitute(phrases, text)
+        if _is_command(action):
+            return self._rewrite_command_notice(text, action)
         if "encoding" not in action.names:
             text = text.replace(NAME_IT, _WITHOUT_ENCODING)
         for name, own in action.names.items():
@@ -113,17 +113,17 @@ class DialectRewriter:
             text = re.sub(
                 rf"(?<![\w/.-]){name}(?![\w/-]|\.\w)" if "_" in name else rf"(?<=`){name}(?=`)", own, text
             )
-        return _A_TOOL.sub(lambda found: f"{found[1]} {self._spoken(found[2].split(' or '))}", text)
+        return _TOOL_MENTION.sub(lambda found: f"{found[1]} {self._label_of(found[2].split(' or '))}", text)
 
-    def _of_a_command(self, text: str, action: Action) -> str:
-        """A command may print a line in brackets too, so only whole phrases are touched."""
+    def _rewrite_command_notice(self, text: str, action: Action) -> str:
+        """Rewrite a command's notice. It may print a line in brackets too, so only whole phrases change."""
 
         def cut(found: re.Match[str]) -> str:
-            read = self._way_to(found[2])
+            read = self._paging_call(found[2])
             return f"To page {found[1]}, use {read}." if read else "To see all of it, send it to a file."
 
         def lingering(found: re.Match[str]) -> str:
-            read = self._way_to(found[1])
+            read = self._paging_call(found[1])
             return f" For what they write, use {read}." if read else ""
 
         for name in action.names.keys() & {"timeout_ms", "background"}:
@@ -132,21 +132,21 @@ class DialectRewriter:
             )
         return _KILL.sub(r"\1", _LINGERING.sub(lingering, _CUT.sub(cut, text)))
 
-    def _way_to(self, ref: str) -> str | None:
-        """The call that pages a command's output, if the caller has one."""
+    def _paging_call(self, ref: str) -> str | None:
+        """Describe the call that pages a command's output, if the caller has one."""
         if any(tool.name == "output" for tool in self._usable):
             for tool, action in self._actions():
                 if paging.reads(action):
                     path = f'{action.names["path"]}="{paging.SCHEME}{ref}"'
-                    return f"{tool.spoken(action)} {'and' if tool.selector else 'with'} {path}"
+                    return f"{tool.label(action)} {'and' if tool.selector else 'with'} {path}"
         return None
 
-    def _spoken(self, names: list[str]) -> str:
-        """The caller's way to the first of these tools that it has."""
-        for wanted in (*names, *_STAND_INS.get(names[0], ())):
+    def _label_of(self, names: list[str]) -> str:
+        """Name the first of these tools that the caller has, as its dialect does."""
+        for wanted in (*names, *_SUBSTITUTES.get(names[0], ())):
             for tool, action in self._actions():
                 if wanted in (action.tool.name, action.for_directory and action.for_directory.tool.name):
-                    return tool.name if tool.envelope else tool.spoken(action)
+                    return tool.name if tool.envelope else tool.label(action)
         return "the shell"
 
     def _actions(self) -> Iterator[tuple[DialectTool, Action]]:
@@ -154,7 +154,7 @@ class DialectRewriter:
 
 
 def split_notices(output: str) -> tuple[str, list[str]]:
-    """The text up to the notices at the end of an output, and each of them without its brackets."""
+    """Split an output into its text and its trailing notices, without their brackets."""
     lines = output.rsplit("\n", _MAX_NOTICES)
     notices: list[str] = []
     while lines and lines[-1].startswith("[") and lines[-1].endswith("]") and "\n" not in lines[-1]:
@@ -162,12 +162,12 @@ def split_notices(output: str) -> tuple[str, list[str]]:
     return "\n".join([*lines, ""]) if notices else output, notices
 
 
-def _is_a_command(action: Action) -> bool:
+def _is_command(action: Action) -> bool:
     tool = action.tool
     return tool.name == "bash" or (isinstance(tool, CustomTool) and tool.command is not None)
 
 
-def _with(phrases: Mapping[str, str | Callable[[re.Match[str]], str]], text: str) -> str:
+def _substitute(phrases: Mapping[str, str | Callable[[re.Match[str]], str]], text: str) -> str:
     for pattern, instead in phrases.items():
         text = re.sub(pattern, instead, text)
     return text

@@ -1,6 +1,6 @@
 """Rewrites a JSON Schema that has no `$ref` into the subset that OpenAI's strict mode takes.
 
-A bound that the subset lacks is left out, and still holds when the call is checked.
+A bound that the subset lacks is left out, and still applies when the call is checked.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ class _NoStrictForm(Exception):
 
 
 def strict_form(schema: Schema) -> Schema | None:
-    """Every object is closed and every property required: an optional one takes null. None if it can't be."""
+    """Close every object and require every property, with null for optional ones. None if impossible."""
     try:
         return _rewritten(schema, 0)
     except _NoStrictForm:
@@ -31,7 +31,7 @@ def _rewritten(schema: Any, depth: int) -> Schema:
     branches = schema.get("anyOf") or schema.get("oneOf")
     if _HAVE_NO_STRICT_FORM & schema.keys() or bool(branches) == ("type" in schema):
         raise _NoStrictForm
-    strict = {key: schema[key] for key in _KEPT if key in schema and not _is_vast(schema[key])}
+    strict = {key: schema[key] for key in _KEPT if key in schema and not _is_huge(schema[key])}
     if "const" in schema:
         strict["enum"] = [schema["const"]]
     if branches:
@@ -65,5 +65,5 @@ def _nullable(schema: Schema) -> Schema:
     return nullable
 
 
-def _is_vast(bound: Any) -> bool:
+def _is_huge(bound: Any) -> bool:
     return isinstance(bound, int | float) and abs(bound) > _LARGEST_USEFUL_BOUND

@@ -21,20 +21,20 @@ class _Line(NamedTuple):
     number: int
     text: str
     clause: Clause | None = None
-    """The weightiest that it matches."""
+    """The highest-weighted clause that it matches."""
     score: float = 0
     focus: int = 0
-    """Where it does."""
+    """The offset of that match."""
 
 
 @dataclass(frozen=True)
 class Excerpt:
     part: Part
     lines: list[_Line]
-    """The most telling first."""
+    """The most relevant first."""
 
     def within(self, max_bytes: int, max_lines: int) -> list[str]:
-        """Numbered as `output` numbers them, in their order."""
+        """Format the lines that fit, in order, numbered as `output` numbers them."""
         shown: dict[int, str] = {}
         for line in self.lines:
             room = min(max_bytes - _MARKS_BYTES, _MAX_LINE_BYTES)
@@ -47,7 +47,7 @@ class Excerpt:
 
 
 def excerpt_of(call: PastCall, places: list[Place], weights: dict[Clause, float]) -> Excerpt:
-    """`places` are the matching passages, best first."""
+    """Choose a call's excerpt. `places` are the matching passages, best first."""
     part = places[0].part
     if part is Part.ARGUMENTS:
         in_headline = spaced_terms(call.headline)
@@ -62,7 +62,7 @@ def excerpt_of(call: PastCall, places: list[Place], weights: dict[Clause, float]
 
 
 def _matching(call: PastCall, part: Part, places: list[Place], weights: dict[Clause, float]) -> list[_Line]:
-    """The lines that match, and then their neighbours."""
+    """List the lines that match, and then their neighbours."""
     numbers = [place.number for place in places if place.part is part][:_MAX_PASSAGES]
     lines = list(_lines(call.text(part), numbers))
     scored = {text: _scored(text, weights) for text in {line.text for line in lines}}

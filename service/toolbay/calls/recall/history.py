@@ -35,18 +35,18 @@ class Part(IntEnum):
 @dataclass(frozen=True, kw_only=True)
 class PastCall:
     seq: int
-    """Of the event that ended it."""
+    """The seq of the event that ended it."""
     call_id: str
     tool: str
     key_id: str | None
-    """Of the key that made it."""
+    """The id of the key that made it."""
     time: datetime
     arguments: dict[str, Any]
     output: str
     error_code: str | None
 
     def ref(self, part: Part = Part.RESULT) -> str:
-        """It ends like the call's id, so that a ref from another session, or a typo, leads to nothing."""
+        """Build a ref. It ends like the call's id, so a typo or another session's ref finds nothing."""
         return f"{'r' if part is Part.RESULT else 'a'}{self.seq}-{self.call_id[-4:]}"
 
     def text(self, part: Part) -> str:
@@ -75,8 +75,8 @@ class PastCall:
         return "\n".join(_flattened("", self.arguments))
 
 
-class Past:
-    """One session's."""
+class CallHistory:
+    """Reads one session's earlier calls from the journal."""
 
     def __init__(self, database: Database, session_id: str) -> None:
         self._database = database
@@ -84,7 +84,7 @@ class Past:
         self._own = events.c.session_id == session_id
 
     async def between(self, after: int, last: int) -> list[PastCall]:
-        """The calls that ended in a stretch of the journal."""
+        """Load the calls that ended in a range of the journal."""
         return await self._calls(self._own, events.c.seq > after, events.c.seq <= last)
 
     async def at(self, seqs: Sequence[int]) -> list[PastCall]:
@@ -97,8 +97,8 @@ class Past:
         calls = await (self.at([int(parts[2])]) if parts[1] else self._calls(events.c.call_id == ref))
         return next(((it, part) for it in reversed(calls) if it.call_id.endswith(parts[3] or "")), None)
 
-    async def places_of(self, call_ids: Collection[str]) -> set[int]:
-        """The seq of each event of these calls."""
+    async def seqs_of(self, call_ids: Collection[str]) -> set[int]:
+        """Get the seq of each event of these calls."""
         found, ids = set[int](), list(call_ids)
         for start in range(0, len(ids), _SIZES_AT_ONCE):
             some = events.c.call_id.in_(ids[start : start + _SIZES_AT_ONCE])
@@ -106,13 +106,13 @@ class Past:
         return found
 
     async def tool_of(self, call_id: str) -> str | None:
-        """The tool or raw operation of a call, which may still run. None if it is another session's."""
+        """Get the tool or raw operation of a call, which may still run. None if it is another session's."""
         first = select(func.min(events.c.seq)).where(events.c.call_id == call_id).scalar_subquery()
         found = await self._events(events.c.call_id == call_id, events.c.seq == first)
         return str(found[0]["tool"]) if found else None
 
     async def latest(self, after: int, max_chars: int) -> list[tuple[int, int]]:
-        """The seq and size of each event after a place, oldest first. It stops short at `max_chars`."""
+        """List the seq and size of the newest events after `after`, up to `max_chars`, oldest first."""
         found: list[tuple[int, int]] = []
         size = func.length(events.c.line).label("size")
         newest = select(events.c.seq, size).where(self._own, events.c.seq > after)
@@ -142,7 +142,7 @@ class Past:
 
 
 def passages(text: str) -> Iterator[tuple[int, int]]:
-    """The spans that are indexed one by one. Each ends with a line if it can, and else with a word."""
+    """Split text into the spans that are indexed. Each ends with a line if it can, and else with a word."""
     start = 0
     while start < len(text):
         end = min(start + PASSAGE_CHARS, len(text))
@@ -159,7 +159,7 @@ def _arguments_by_call(found: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _call(end: dict[str, Any], arguments: Any) -> PastCall:
-    """A hook may have given the event's data any shape."""
+    """Build a PastCall from its last event, whose data a hook may have given any shape."""
     data = end["data"]
     error = data["error"] if isinstance(data.get("error"), dict) else {}
     output = data.get("output", error.get("message"))
@@ -176,7 +176,7 @@ def _call(end: dict[str, Any], arguments: Any) -> PastCall:
 
 
 def _flattened(name: str, value: Any) -> Iterator[str]:
-    """Text stays as it was written. In JSON, an escape would join onto the word that follows it."""
+    """Flatten a value to `name: text` lines. In JSON, an escape would join onto the word after it."""
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _flattened(f"{name}.{key}" if name else str(key), item)

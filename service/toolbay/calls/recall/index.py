@@ -8,7 +8,7 @@ from toolbay.calls.recall.history import Part
 from toolbay.calls.recall.tokenizer import Phrase
 
 MAX_PASSAGES = 8192
-"""Of one part of a call."""
+"""For each part of a call."""
 
 
 class Place(NamedTuple):
@@ -27,7 +27,7 @@ class Passage(NamedTuple):
 
 @dataclass(frozen=True)
 class Coverage:
-    """The stretch of a journal that is indexed."""
+    """The range of a journal that is indexed."""
 
     after: int = 0
     last: int = 0
@@ -43,16 +43,16 @@ class Index(Protocol):
     async def open(self) -> None: ...
 
     async def sessions(self) -> Collection[str]:
-        """Those that have anything in it."""
+        """List the sessions that have anything in the index."""
 
     async def coverage(self, session_id: str) -> Coverage:
-        """Comes before any other use for a session, and makes room for a new one."""
+        """Get a session's coverage, registering it if it is new. Call it before any other use."""
 
     async def cover(self, session_id: str, coverage: Coverage) -> None:
         """Note what has been added, and remove the passages up to `coverage.after`."""
 
     async def add(self, session_id: str, passages: Sequence[Passage]) -> None:
-        """A passage replaces any at the same place."""
+        """Add passages, replacing any at the same place."""
 
     async def find(
         self,
@@ -63,7 +63,7 @@ class Index(Protocol):
         *,
         is_prefix: bool = False,
     ) -> dict[Place, float]:
-        """The latest passages that have any of the phrases, with a positive measure of how densely."""
+        """Find the latest passages that have any of the phrases, each with a positive match density."""
 
     async def forget(self, session_id: str) -> None:
-        """Succeeds if the session has nothing in it."""
+        """Remove a session from the index. Succeeds if it has nothing there."""

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 from collections.abc import Iterator
 
-from toolbay.calls.recall.history import Part, Past, PastCall, passages
+from toolbay.calls.recall.history import CallHistory, Part, PastCall, passages
 from toolbay.calls.recall.index import MAX_PASSAGES, Coverage, Index, Passage, Place
 from toolbay.calls.recall.tokenizer import terms_of
 from toolbay.schemas.settings.tools import RecallSettings
@@ -16,46 +16,46 @@ _SLACK = 1.25
 
 
 class Indexer:
-    """Works on the event loop, a passage at a time. A thread would hold the GIL for longer at a stretch."""
+    """Indexes on the event loop, a passage at a time. A thread would hold the GIL longer at a stretch."""
 
     def __init__(self, index: Index, settings: RecallSettings) -> None:
         self._index = index
         self._max_chars = settings.max_session_mb << 20
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
 
-    async def catch_up(self, session_id: str, past: Past) -> Coverage:
-        """What a cancelled attempt has done is kept."""
+    async def catch_up(self, session_id: str, history: CallHistory) -> Coverage:
+        """Index a session's new calls. A cancelled attempt keeps its progress."""
         coverage = await self._index.coverage(session_id)
-        sizes = await past.latest(coverage.last, self._max_chars)
+        sizes = await history.latest(coverage.last, self._max_chars)
         has_gap = bool(sizes) and sizes[0][0] > coverage.last + 1
         if has_gap or coverage.chars + sum(size for _, size in sizes) > self._max_chars * _SLACK:
-            sizes = await past.latest(coverage.after, self._max_chars)
+            sizes = await history.latest(coverage.after, self._max_chars)
             after = sizes[0][0] - 1
             kept = sum(size for seq, size in sizes if seq <= coverage.last)
             coverage = Coverage(after, max(after, coverage.last), kept)
             await self._index.cover(session_id, coverage)
         for last, chars in _steps([(seq, size) for seq, size in sizes if seq > coverage.last]):
-            found = _passages(await past.between(coverage.last, last))
-            while await self._add_some(session_id, found):
+            found = _passages(await history.between(coverage.last, last))
+            while await self._add_batch(session_id, found):
                 pass
             coverage = Coverage(coverage.after, last, coverage.chars + chars)
             await self._index.cover(session_id, coverage)
         return coverage
 
-    async def _add_some(self, session_id: str, found: Iterator[Passage]) -> bool:
-        """Sessions take turns, so that many at once slow other calls no more than one does."""
-        some = []
-        async with self._turn:
+    async def _add_batch(self, session_id: str, found: Iterator[Passage]) -> bool:
+        """Index one batch. Sessions take turns, so many at once slow other calls no more than one does."""
+        batch = []
+        async with self._lock:
             for passage in itertools.islice(found, _ADDED_AT_ONCE):
-                some.append(passage)
+                batch.append(passage)
                 await asyncio.sleep(0)
-            if some:
-                await self._index.add(session_id, some)
-        return len(some) == _ADDED_AT_ONCE
+            if batch:
+                await self._index.add(session_id, batch)
+        return len(batch) == _ADDED_AT_ONCE
 
 
 def _steps(sizes: list[tuple[int, int]]) -> Iterator[tuple[int, int]]:
-    """The last seq and the size of each run of events that is read at once."""
+    """Group events into runs that are read at once, and yield each run's last seq and size."""
     chars = 0
     for seq, size in sizes:
         chars += size

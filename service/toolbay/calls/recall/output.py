@@ -17,7 +17,7 @@ MAX_SEARCH_S = 2
 
 
 def expand(text: str, about: str, arguments: OutputArguments, limits: Limits) -> Outcome[OutputData]:
-    """With a pattern it can take a while, and lets other threads run."""
+    """Page or search an earlier call's text. A search can take a while, and lets other threads run."""
     lines = [line.removesuffix("\n") for line in split_lines(text)]
     first = arguments.offset or 1
     first = max(len(lines) + first + 1, 1) if first < 0 else first

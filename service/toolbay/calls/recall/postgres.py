@@ -51,10 +51,10 @@ class PostgresIndex:
         self._database = database
 
     async def open(self) -> None:
-        def make(link: Connection) -> None:
-            self._database.exclude_others(link)
-            if link.exec_driver_sql("SELECT to_regclass('recall_1')").scalar() is None:
-                link.exec_driver_sql(_SCHEMA)
+        def make(connection: Connection) -> None:
+            self._database.exclude_others(connection)
+            if connection.exec_driver_sql("SELECT to_regclass('recall_1')").scalar() is None:
+                connection.exec_driver_sql(_SCHEMA)
 
         await self._database.run(make)
 
@@ -106,17 +106,17 @@ class PostgresIndex:
             pass
 
     async def _run(self, sql: str, values: tuple[Any, ...] | list[Any] = ()) -> list[Any]:
-        """With a list, once for each item."""
+        """Execute a statement. With a list of values, execute it once for each item."""
 
-        def work(link: Connection) -> list[Any]:
-            result = link.exec_driver_sql(sql, values)
+        def work(connection: Connection) -> list[Any]:
+            result = connection.exec_driver_sql(sql, values)
             return list(map(tuple, result)) if result.returns_rows else []
 
         return await self._database.run(work)
 
 
 def _lexeme(session_id: str, term: str) -> str:
-    """A term holds no quote or backslash. Cast, and not parsed, it stays as it is."""
+    """Quote and tag a term, which contains no quote or backslash. It is cast, not parsed, so stays as is."""
     return f"'{session_id[-_TAG_CHARS:]}{term}'"
 
 

@@ -14,7 +14,7 @@ from toolbay.calls.recall.index import Coverage, Index, Place
 from toolbay.calls.recall.tokenizer import Clause, Phrase
 
 MAX_MATCHES = 2000
-"""The latest passages that are looked at for each word."""
+"""How many of the latest passages are considered for each word."""
 
 _PREFIX_STRENGTH = 0.5
 _DENSITY_SHARE = 0.3
@@ -22,14 +22,14 @@ _DENSITY_SHARE = 0.3
 
 @dataclass
 class Match:
-    """Of one call."""
+    """How well one call matches."""
 
     by_clause: dict[Clause, float] = field(default_factory=dict)
     by_place: defaultdict[Place, float] = field(default_factory=lambda: defaultdict(float))
 
     @property
     def score(self) -> float:
-        """Words count anywhere in the call, and again where they are together."""
+        """The call's score. Words count anywhere in it, and again where they are together."""
         return sum(self.by_clause.values()) + max(self.by_place.values()) / 2
 
     def best_places(self) -> list[Place]:
@@ -39,7 +39,7 @@ class Match:
 @dataclass(frozen=True)
 class Ranking:
     matches: dict[int, Match]
-    """By seq, best first. Of two as good, the later comes first."""
+    """By seq, best first. In a tie, the later comes first."""
     weights: dict[Clause, float]
 
 
@@ -51,7 +51,7 @@ async def rank(
     tools: Collection[str] | None,
     hidden: Container[int] = (),
 ) -> Ranking:
-    """Only calls of `tools` count, and none whose seq is `hidden`."""
+    """Rank a session's calls. Only calls of `tools` count, and none whose seq is `hidden`."""
 
     async def find(phrase: Phrase, *, is_prefix: bool = False) -> dict[Place, float]:
         found = await index.find(session_id, [phrase], tools, MAX_MATCHES, is_prefix=is_prefix)
@@ -79,7 +79,7 @@ async def rank(
 
 
 def _strengths(densities: dict[Place, float], most: float) -> dict[Place, float]:
-    """In coarse steps, so that a line more or less does not outweigh being later."""
+    """Scale densities in coarse steps, so that a line more or less does not outweigh being later."""
     best = max(densities.values(), default=1)
     return {
         place: most * (1 - _DENSITY_SHARE * (1 - round(density / best, 1)))

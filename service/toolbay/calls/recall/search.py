@@ -11,7 +11,7 @@ from toolbay.calls.call import Call, CallFailed
 from toolbay.calls.catalog import Catalog
 from toolbay.calls.gate import Gate
 from toolbay.calls.recall.excerpts import Excerpt, excerpt_of
-from toolbay.calls.recall.history import REF, Part, Past, PastCall
+from toolbay.calls.recall.history import REF, CallHistory, Part, PastCall
 from toolbay.calls.recall.index import Index
 from toolbay.calls.recall.indexer import Indexer
 from toolbay.calls.recall.output import expand
@@ -70,7 +70,7 @@ class Recall:
         return self
 
     async def prune_indexes(self, interval_s: float) -> None:
-        """Removes the indexes of deleted sessions. Start it once the live ones have been loaded."""
+        """Remove the indexes of deleted sessions. Start it once the live ones have been loaded."""
         while True:
             # The store has logged its failure, and the next round tries again.
             with contextlib.suppress(Problem):
@@ -85,26 +85,26 @@ class Recall:
     async def _recall(self, arguments: RecallArguments, call: Call) -> Outcome[RecallData]:
         session, tools = call.session, _searched_tools(self._visibility(call))
         if not (clauses := clauses_of(arguments.query)):
-            said = "The query has no word to look for. Punctuation alone is not searched."
-            return Outcome(said, RecallData(hits=[], total_matches=0))
+            message = "The query has no word to look for. Punctuation alone is not searched."
+            return Outcome(message, RecallData(hits=[], total_matches=0))
         if arguments.tool is not None:
             tools = frozenset([arguments.tool]) if tools is None else tools & {arguments.tool}
-        past = Past(self._database, session.id)
+        history = CallHistory(self._database, session.id)
         async with self._locks[session.id]:
             session.require_usable()
-            coverage = await self._indexer.catch_up(session.id, past)
-            hidden = await past.places_of(await self._hidden_calls(call))
+            coverage = await self._indexer.catch_up(session.id, history)
+            hidden = await history.seqs_of(await self._hidden_calls(call))
             ranking = await rank(self._index, session.id, coverage, clauses, tools, hidden)
         if not ranking.matches and arguments.tool not in (None, *self._catalog.of(session.tenant.name)):
             raise ToolError(ErrorCode.INVALID_ARGUMENT, f"There is no tool `{arguments.tool}`. Leave it out.")
-        found, repeats = await _best(past, ranking, arguments.limit)
+        found, repeats = await _best(history, ranking, arguments.limit)
         caveat = "The oldest calls are no longer searched. Their refs still work." if coverage.after else None
         total = len(ranking.matches) - repeats
         return report(found, total, arguments.max_tokens, session.policy.for_agent, caveat)
 
     async def _expand(self, arguments: output.OutputArguments, call: Call) -> Outcome[output.OutputData]:
         session, visibility = call.session, self._visibility(call)
-        found = await Past(self._database, session.id).find(arguments.ref)
+        found = await CallHistory(self._database, session.id).find(arguments.ref)
         hidden = await self._hidden_calls(call)
         if found is None or found[0].call_id in hidden or not _may_expand(visibility, found[0]):
             message = f"No earlier call of this session has the ref {arguments.ref}. Search with `recall`."
@@ -122,7 +122,7 @@ class Recall:
     async def _check_process(self, call: Call) -> None:
         """Refuse `output` for a process to a caller who could not have started it.
 
-        The service decides, since the agent of a running sandbox may be an older one.
+        The service decides, since a running sandbox may have an older sandbox agent.
         """
         session, ref = call.session, call.arguments.ref
         # With a shell, the kept output of every process can be read from the sandbox's disk.
@@ -138,7 +138,7 @@ class Recall:
             if problem.code != ErrorCode.NOT_FOUND:
                 raise
         else:
-            tool = await Past(self._database, session.id).tool_of(started.call_id)
+            tool = await CallHistory(self._database, session.id).tool_of(started.call_id)
             if visibility.may_see(tool) if tool else visibility.sees_commands:
                 return
         raise CallFailed(ErrorCode.NOT_FOUND, f"There is no kept output {ref} of a call that you may make.")
@@ -157,7 +157,7 @@ class Recall:
 
 
 def _searched_tools(visibility: Visibility) -> frozenset[str] | None:
-    """None for all. Of the calls of `output`, the index has only those that paged a process."""
+    """Get the tools to search, or None for all. Only `output` calls that paged a process are indexed."""
     if visibility.is_total:
         return None
     pages = {output.TOOL.name} & visibility.own_tools if visibility.sees_commands else set()
@@ -169,12 +169,14 @@ def _may_expand(visibility: Visibility, earlier: PastCall) -> bool:
     return is_searched or visibility.may_see(earlier.tool, earlier.key_id)
 
 
-async def _best(past: Past, ranking: Ranking, limit: int) -> tuple[list[tuple[PastCall, Excerpt]], int]:
-    """The best calls, and how many were passed over because they only repeat one of those."""
+async def _best(
+    history: CallHistory, ranking: Ranking, limit: int
+) -> tuple[list[tuple[PastCall, Excerpt]], int]:
+    """Load the best calls, and count those that were skipped because they only repeat one of them."""
     found: list[tuple[PastCall, Excerpt]] = []
     repeats = 0
     for seq in list(ranking.matches)[:_MAX_CANDIDATES]:
-        for call in await past.at([seq]):
+        for call in await history.at([seq]):
             if any(call.repeats(other) for other, _ in found):
                 repeats += 1
             else:
@@ -187,7 +189,7 @@ async def _best(past: Past, ranking: Ranking, limit: int) -> tuple[list[tuple[Pa
 def report(
     found: list[tuple[PastCall, Excerpt]], total: int, max_tokens: int, limits: Limits, caveat: str | None
 ) -> Outcome[RecallData]:
-    """The notices count toward the budget, and a very small one has none."""
+    """Format the hits within a token budget. Notices count toward it, and a very small one gets none."""
     budget = min(max_tokens * BYTES_PER_TOKEN, limits.max_output_bytes)
     reserved = _NOTICE_BYTES + size_of(caveat or "")
     has_notices = budget >= 3 * reserved

@@ -32,7 +32,7 @@ class SqliteIndex:
         self._slots: dict[str, int] = {}
 
     async def open(self) -> None:
-        if await self._database.run(lambda link: inspect(link).has_table("recall_1_coverage")):
+        if await self._database.run(lambda connection: inspect(connection).has_table("recall_1_coverage")):
             self._slots = dict(await self._run("SELECT session_id, slot FROM recall_1_coverage"))
 
     async def sessions(self) -> Collection[str]:
@@ -74,7 +74,7 @@ class SqliteIndex:
         is_prefix: bool = False,
     ) -> dict[Place, float]:
         slot = self._slots[session_id]
-        # A term holds no quote, and between quotes nothing else means anything to FTS5.
+        # A term contains no quote, and between quotes nothing else means anything to FTS5.
         match = " OR ".join(f'"{_tagged(slot, phrase)}"{"*" * is_prefix}' for phrase in phrases)
         if tools is not None:
             match = f"({match}) AND ({' OR '.join(_tool(slot, tool) for tool in ('', *tools))})"
@@ -104,10 +104,10 @@ class SqliteIndex:
             await self._run("DELETE FROM recall_1 WHERE rowid = ?", rows)
 
     async def _run(self, sql: str, values: tuple[Any, ...] | list[Any] = ()) -> list[Any]:
-        """With a list, once for each item."""
+        """Execute a statement. With a list of values, execute it once for each item."""
 
-        def work(link: Connection) -> list[Any]:
-            result = link.exec_driver_sql(sql, values)
+        def work(connection: Connection) -> list[Any]:
+            result = connection.exec_driver_sql(sql, values)
             return list(map(tuple, result)) if result.returns_rows else []
 
         return await self._database.run(work)

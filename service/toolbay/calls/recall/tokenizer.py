@@ -1,7 +1,7 @@
 """Turns text into terms, in one way for what is indexed and for what is asked.
 
 A database's own tokenizer knows neither `camelCase` nor the scripts that have no spaces, and differs from
-one database to the next. So it only ever gets terms, which hold no ASCII but letters and digits.
+one database to the next. So it only ever gets terms, which contain no ASCII but letters and digits.
 """
 
 import re
@@ -32,7 +32,7 @@ _WORD = regex.compile(
 )
 _ASCII_WORD = re.compile(r"[A-Za-z0-9]+(?:(?:_+|-)[A-Za-z0-9]+)*")
 _IS_UNSPACED = regex.compile(f"[{_UNSPACED}]")
-_SEAM = regex.compile(r"[_-]+|(?<=[\p{Ll}\d])(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})", regex.VERSION1)
+_BREAK = regex.compile(r"[_-]+|(?<=[\p{Ll}\d])(?=\p{Lu})|(?<=\p{Lu})(?=\p{Lu}\p{Ll}{2})", regex.VERSION1)
 _NUMBERED = re.compile(r"([a-z]{2,})(\d+)")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _ENDING = re.compile(r"(?<=[a-z]{3})(?:ings?|ie[sd]?|e[sd]?|(?<![su])s)$")
@@ -50,21 +50,21 @@ class Clause:
     """A term that starts with it is a lesser match."""
 
     def strength_in(self, spaced: str) -> float:
-        """`spaced` is from `spaced_terms`."""
+        """Score how well text from `spaced_terms` matches."""
         if any(f" {' '.join(phrase)} " in spaced for phrase in self.phrases):
             return 1
         return 0.5 if self.prefix and f" {self.prefix}" in spaced else 0
 
 
 def terms_of(text: str) -> list[str]:
-    """The parts of the words in their order, and after them each word of several parts as one."""
+    """Tokenize text: the parts of its words in order, and then each compound word as one term."""
     terms: list[str] = []
-    wholes: dict[str | None, None] = {}
-    for word in _finder(text).findall(text):
+    compounds: dict[str | None, None] = {}
+    for word in _word_pattern(text).findall(text):
         parts, whole = _analyse(word)
         terms += parts
-        wholes[whole] = None
-    return [*terms, *filter(None, wholes)]
+        compounds[whole] = None
+    return [*terms, *filter(None, compounds)]
 
 
 def spaced_terms(text: str) -> str:
@@ -72,8 +72,8 @@ def spaced_terms(text: str) -> str:
 
 
 def clauses_of(query: str) -> list[Clause]:
-    """One for each word, and more that reward a path, and the whole query, for being there in one piece."""
-    words = [clause for word in _finder(query).findall(query) for clause in _clauses_of_word(word)]
+    """Parse a query: a clause for each word, and more that reward a path or the whole query in one piece."""
+    words = [clause for word in _word_pattern(query).findall(query) for clause in _clauses_of_word(word)]
     pieces = [_in_order(piece)[:_MAX_PHRASE_TERMS] for piece in (query, *query.split())]
     known = {clause.phrases[0] for clause in words}
     longer = [Clause((piece,)) for piece in dict.fromkeys(pieces) if piece and piece not in known]
@@ -84,11 +84,11 @@ def clauses_of(query: str) -> list[Clause]:
 
 
 def place_of(text: str, clause: Clause) -> int:
-    """About where in the text the clause matches."""
+    """Find roughly where in the text the clause matches."""
     terms: list[str] = []
     places: list[int] = []
     lesser = []
-    for word in _finder(text).finditer(text):
+    for word in _word_pattern(text).finditer(text):
         parts, whole = _analyse(word[0])
         terms += parts
         places += [word.start() + len(word[0]) * at // len(parts) for at in range(len(parts))]
@@ -99,12 +99,12 @@ def place_of(text: str, clause: Clause) -> int:
     return next(exact, lesser[0] if lesser else 0)
 
 
-def _finder(text: str) -> re.Pattern[str] | regex.Pattern[str]:
+def _word_pattern(text: str) -> re.Pattern[str] | regex.Pattern[str]:
     return _ASCII_WORD if text.isascii() else _WORD
 
 
 def _in_order(text: str) -> Phrase:
-    return tuple(part for word in _finder(text).findall(text) for part in _analyse(word)[0])
+    return tuple(part for word in _word_pattern(text).findall(text) for part in _analyse(word)[0])
 
 
 def _clauses_of_word(word: str) -> Iterator[Clause]:
@@ -122,15 +122,15 @@ def _clauses_of_word(word: str) -> Iterator[Clause]:
 
 
 def _analyse(word: str) -> tuple[Phrase, str | None]:
-    """A word's parts, and all of them as one term if they are parts of a name."""
+    """Split a word into parts, and also join them as one term if they are parts of a name."""
     if not word.isascii() and _IS_UNSPACED.match(word):
-        return tuple(_plain(word)), None
+        return tuple(_normalize(word)), None
     return _analyse_name(word) if len(word) > _MAX_WORD_CHARS else _analyse_short_name(word)
 
 
 def _analyse_name(word: str) -> tuple[Phrase, str | None]:
     parts: list[str] = []
-    for part in filter(None, map(_plain, _SEAM.split(word))):
+    for part in filter(None, map(_normalize, _BREAK.split(word))):
         numbered = _NUMBERED.fullmatch(part)
         parts += numbered.groups() if numbered else [part]
     return tuple(map(_stem, parts)), _stem("".join(parts)) if len(parts) > 1 else None
@@ -139,8 +139,8 @@ def _analyse_name(word: str) -> tuple[Phrase, str | None]:
 _analyse_short_name = lru_cache(maxsize=16384)(_analyse_name)
 
 
-def _plain(text: str) -> str:
-    """Without case, accents and variant forms."""
+def _normalize(text: str) -> str:
+    """Strip case, accents and variant forms."""
     if text.isascii():
         return text.lower()
     bare = _ACCENT.sub("", unicodedata.normalize("NFKD", text).casefold())
@@ -148,7 +148,7 @@ def _plain(text: str) -> str:
 
 
 def _stem(term: str) -> str:
-    """Without the commonest English endings."""
+    """Strip the commonest English endings."""
     term = term[:_MAX_WORD_CHARS]
     if not (ending := _ENDING.search(term)):
         return term

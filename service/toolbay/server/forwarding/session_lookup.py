@@ -1,4 +1,4 @@
-"""Which session a request is about, before anything else has looked at it."""
+"""Finds the session that a request is about, before routing and authentication."""
 
 import contextlib
 import hashlib
@@ -18,11 +18,11 @@ from toolbay.sessions.mcp_labels import label_of
 _SESSION_PATH = re.compile(r"/v1/sessions/([^/]+)")
 _SNAPSHOTS = "/v1/snapshots/"
 _MCP = ("/mcp", "/mcp/")
-_NAME_IT_IN_THE_QUERY = ("/v1/tools", *_MCP)
+_SESSION_IN_QUERY_PATHS = ("/v1/tools", *_MCP)
 
 
-def address(scope: Scope, service: Service) -> tuple[str | None, str | None]:
-    """The session's id. For an MCP request that has no session yet, its binding's label in its place."""
+def find_session(scope: Scope, service: Service) -> tuple[str | None, str | None]:
+    """Get a request's session id, or else the binding's label for an MCP request with no session yet."""
     headers, path = dict(scope["headers"]), scope["path"].removeprefix(scope.get("root_path", ""))
     if (label := service.previews.hosts.label_in(headers.get(b"host", b""))) is not None:
         with contextlib.suppress(Problem):
@@ -34,7 +34,7 @@ def address(scope: Scope, service: Service) -> tuple[str | None, str | None]:
         with contextlib.suppress(Problem):
             if caller := _caller(headers, service):
                 return service.snapshots.find(caller, path.removeprefix(_SNAPSHOTS)).session_id, None
-    elif path in _NAME_IT_IN_THE_QUERY:
+    elif path in _SESSION_IN_QUERY_PATHS:
         query = dict(parse_qsl(scope["query_string"].decode("latin-1")))
         if "session_id" in query:
             return query["session_id"], None
@@ -64,6 +64,6 @@ def _caller(headers: dict[bytes, bytes], service: Service) -> Caller | None:
     )
 
 
-def meeting_point(name: str, replica_ids: list[str]) -> str:
-    """The same one on every replica, so that first calls which race make one session."""
+def pick_replica(name: str, replica_ids: list[str]) -> str:
+    """Pick a replica by rendezvous hash. All pick the same, so racing first calls make one session."""
     return max(replica_ids, key=lambda id_: hashlib.sha256(f"{id_}{name}".encode()).digest())

@@ -22,7 +22,7 @@ from toolbay.sessions.mcp_labels import KEY_LABEL, LABEL, NAME_LABEL, has_lease,
 from toolbay.sessions.session import LiveSession
 
 _RENEWALS_PER_LEASE = 24
-_KEPT_NAMED = 5
+_MAX_NAMED = 5
 _UNBOUND = (
     "Nothing was run: this request has no MCP connection, so Toolbay can't tell its sandbox from another "
     "client's. Add name=SOME-NAME to the query of the MCP server's URL, as in /mcp?name=my-project, for a "
@@ -52,15 +52,15 @@ class Binding:
 
     @property
     def label(self) -> str:
-        """Differs for each key, so that one key can't enter another's session by its name or connection."""
+        """The session's label. It differs by key, so no key can enter another's by name or connection."""
         own = f"name\n{self.name}" if self.name else self.connection or ""
         return hashlib.sha256(f"{self.caller.key_id}\n{own}".encode()).hexdigest()[:32]
 
     def find(self) -> LiveSession | None:
-        """None if the session is yet to be made. Raises a Problem if it is not what the URL asks for."""
+        """Find the session, or None if it is yet to be made. Raises a Problem if it contradicts the URL."""
         if self.session_id is not None:
             return self.service.sessions.find(self.caller, self.session_id)
-        session = next((one for one in self._made() if one.record.state is not SessionState.LOST), None)
+        session = next((one for one in self._bound() if one.record.state is not SessionState.LOST), None)
         if session is not None and self.name is not None:
             spec = session.record.spec
             if self.image not in (None, spec.image) or self.preset not in (None, spec.preset):
@@ -72,7 +72,7 @@ class Binding:
         return session
 
     async def take(self) -> tuple[LiveSession, list[CallWarning]]:
-        """The session for a call, and what the model has to know if no call has run in it yet."""
+        """Get or create the session for a call, with warnings for the model if no call has run in it yet."""
         if self.needs_connection and self.connection is None:
             raise Problem(Code.INVALID_REQUEST, _UNBOUND)
         session, is_replacement = self.find(), False
@@ -98,7 +98,7 @@ class Binding:
             await self.service.sessions.update(session, update, Actor.of(self.caller))
 
     async def end(self) -> None:
-        """Let go of the connection's own session. One that was given or named is not the connection's."""
+        """Release the connection's own session. One that was given or named is not the connection's."""
         if self.needs_connection:
             self.caller.require(Right.WRITE)
             # A client that leaves does not always wait for the answer.
@@ -107,13 +107,13 @@ class Binding:
     async def has_ended(self) -> bool:
         if not self.needs_connection or self.connection is None:
             return False
-        return await self.service.idempotency.is_used(*self._mark_of_the_end)
+        return await self.service.idempotency.is_used(*self._end_marker)
 
     @property
-    def _mark_of_the_end(self) -> tuple[str, str]:
+    def _end_marker(self) -> tuple[str, str]:
         return creation_scope(self.caller.tenant), f"mcp\n{self.label}\nended"
 
-    def _made(self) -> list[LiveSession]:
+    def _bound(self) -> list[LiveSession]:
         label = self.label
         return [
             session
@@ -122,8 +122,8 @@ class Binding:
         ]
 
     async def _create(self) -> tuple[LiveSession, bool]:
-        """An idempotency key lets racing first calls share one session. Each key names the session before."""
-        sessions, gone = self.service.sessions, ""
+        """Create the session. Racing first calls share an idempotency key, which names the one before."""
+        sessions, last = self.service.sessions, ""
         request = SessionRequest(
             image=self.image,
             preset=self.preset or Preset.ALL,
@@ -133,25 +133,25 @@ class Binding:
         )
         while True:
             try:
-                made = await sessions.create(self.caller, request, f"mcp\n{fingerprint_of(request)}\n{gone}")
+                made = await sessions.create(self.caller, request, f"mcp\n{fingerprint_of(request)}\n{last}")
             except Problem as problem:
                 raise await self._with_advice(problem) from None
             if await self.has_ended():
                 await self._release_all()
                 return sessions.find(self.caller, made.id), False
-            for session in self._made():
+            for session in self._bound():
                 if session.id == made.id and session.record.state is not SessionState.LOST:
-                    return session, bool(gone)
-            gone = made.id
+                    return session, bool(last)
+            last = made.id
 
     async def _with_advice(self, problem: Problem) -> Problem:
-        """The sessions of earlier connections may be what fills a quota."""
-        if not (problem.has(Code.QUOTA_EXCEEDED) and (kept := await self._kept())):
+        """Add advice to a quota error, since the sessions of earlier connections may be what fills it."""
+        if not (problem.has(Code.QUOTA_EXCEEDED) and (kept := await self._other_sessions())):
             return problem
         return Problem(
             Code.QUOTA_EXCEEDED,
             f"No sandbox could be made. {problem.detail} Other MCP connections of this key left changes in "
-            f"{', '.join(kept[:_KEPT_NAMED])} (the latest first). The user can delete one with `toolbay "
+            f"{', '.join(kept[:_MAX_NAMED])} (the latest first). The user can delete one with `toolbay "
             f"sessions delete ID`, or go on in one {_how_to_reach('ID')}. {_USE_A_NAME}",
         )
 
@@ -161,7 +161,7 @@ class Binding:
             self.caller.tenant, LABEL, self.label, *ended
         ):
             warnings.append(CallWarning(code="session_replaced", message=_REPLACED))
-        if kept := await self._kept():
+        if kept := await self._other_sessions():
             message = (
                 "This sandbox is new, and started empty. Files from an earlier connection are not here; the "
                 f"latest are kept in the session {kept[0]}. The user can get back to it "
@@ -170,8 +170,8 @@ class Binding:
             warnings.append(CallWarning(code="session_new", message=message))
         return warnings
 
-    async def _kept(self) -> list[str]:
-        """The changed sessions of the key's other connections, last used first.
+    async def _other_sessions(self) -> list[str]:
+        """List the changed sessions of the key's other connections, last used first.
 
         A host may reconnect without ending its connection, so those that may be in use count too.
         """
@@ -181,14 +181,14 @@ class Binding:
         return [record.id for record in sorted(kept, key=lambda it: it.active_at, reverse=True)]
 
     async def _end(self) -> None:
-        scope, key = self._mark_of_the_end
+        scope, key = self._end_marker
         await self.service.idempotency.store(IdempotencyRecord(scope=scope, key=key, fingerprint=""))
         await self._release_all()
 
     async def _release_all(self) -> None:
-        """Delete a session only if it is certain to hold no work. Any other lasts for its lease."""
+        """Delete a session only if it is certain to contain no work. Any other lasts for its lease."""
         sessions, actor = self.service.sessions, Actor.of(self.caller)
-        for session in self._made():
+        for session in self._bound():
             record = session.record
             if record.is_unchanged and record.state is not SessionState.DELETED:
                 await sessions.delete(session, "Its MCP connection ended, with nothing changed.", actor)

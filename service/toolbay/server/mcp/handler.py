@@ -36,7 +36,7 @@ def cancel(binding: Binding, request_id: str | int) -> None:
 async def respond(
     binding: Binding, dialect: Dialect, scope: Scope, body: bytes, arguments: dict[str, Any] | None
 ) -> Response:
-    """The server lives as long as the request, so whatever ends a request also ends its call.
+    """Answer a message with a server that lives only for this request, so the call ends with the request.
 
     `arguments` stand in for those in the body.
     """
@@ -75,7 +75,7 @@ async def respond(
 async def _ask_for_a_handshake(
     context: ServerRequestContext[Any], params: types.RequestParams
 ) -> types.Result:
-    """From 2026-07-28 on, nothing tells one client from another. Those that can fall back then do."""
+    """Refuse discovery, so clients fall back to `initialize`. From 2026-07-28 nothing tells them apart."""
     raise MCPError(
         types.METHOD_NOT_FOUND,
         "Put name or session_id in the URL, or connect with `initialize` to get a session of your own.",
@@ -137,5 +137,5 @@ class _Handlers:
 
 
 def _failed(code: str, message: str) -> dict[str, Any]:
-    """A result and no protocol error, which hosts keep from the model."""
+    """Build a failed result. It is not a protocol error, which hosts hide from the model."""
     return reply(Answer(not_run(code, message)), ToolFormat.MCP)

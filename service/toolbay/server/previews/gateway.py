@@ -1,4 +1,4 @@
-"""Parts the requests for previews from those for the API, by their host name alone."""
+"""Separates requests for previews from those for the API, by their host name alone."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from websockets.frames import CloseCode
 from toolbay.core import logs
 from toolbay.core.errors import Code, Problem
 from toolbay.server.errors import render
-from toolbay.server.previews.headers import GUARDS, Translation
+from toolbay.server.previews.headers import SECURITY_HEADERS, Translation
 from toolbay.server.previews.http import AppConnection, pass_request
 from toolbay.server.previews.visit import Visit
 from toolbay.server.previews.websocket import pass_websocket
@@ -89,8 +89,8 @@ class PreviewGateway:
             status = reply.status or _VISITOR_LEFT
             duration_ms = round((time.perf_counter() - started) * 1000, 2)
             self._service.metrics.count_request("preview", status, duration_ms)
-            # Neither the host, which is the secret, nor the path, which may hold the app's.
-            facts = {
+            # Neither the host, which is the secret, nor the path, which may contain the app's.
+            fields = {
                 "method": scope.get("method", "WEBSOCKET"),
                 "status": status,
                 "duration_ms": duration_ms,
@@ -98,12 +98,12 @@ class PreviewGateway:
                 "session_id": preview and preview.record.session_id,
                 "client": scope["client"] and scope["client"][0],
             }
-            logger.info("preview", extra=facts)
+            logger.info("preview", extra=fields)
 
     def _translation(self, preview: LivePreview, scope: Scope) -> Translation:
         previews, record = self._previews, preview.record
 
-        def port_behind(host: bytes) -> int | None:
+        def port_of_host(host: bytes) -> int | None:
             try:
                 other = previews.find(previews.hosts.label_in(host) or "").record
             except Problem:
@@ -117,7 +117,7 @@ class PreviewGateway:
             rewrite_host=record.rewrite_host,
             client=scope["client"] and scope["client"][0],
             is_key=lambda text: self._service.keys.identify(text) is not None,
-            port_behind=port_behind,
+            port_of_host=port_of_host,
         )
 
 
@@ -126,7 +126,7 @@ class _VisitorLeft(Exception):
 
 
 class _Reply:
-    """What has been sent to a visitor, and so how a failure can still be told."""
+    """Tracks what has been sent to a visitor, and so how a failure can still be reported."""
 
     def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.status: int | None = None
@@ -146,7 +146,7 @@ class _Reply:
             self.status, self._is_open_websocket = 101, message["type"] == "websocket.accept"
 
     async def fail(self, problem: Problem) -> None:
-        """If an HTTP response has begun, returning without its end cuts the connection."""
+        """Report a problem. If an HTTP response has begun, returning without its end cuts the connection."""
         with contextlib.suppress(_VisitorLeft, TimeoutError):
             async with asyncio.timeout(_CLOSING_S):
                 if self.status is None:
@@ -162,16 +162,16 @@ class _Reply:
 def refusal(problem: Problem, *, accept: bytes, method: str) -> Response:
     response = render(problem)
     if b"text/html" in accept:
-        facts = {
+        fields = {
             name: html.escape(str(getattr(problem, name))) for name in ("title", "detail", "status", "code")
         }
         headers = {name: value for name, value in response.headers.items() if name == "retry-after"}
         if method == "GET" and problem.code == Code.PREVIEW_NOT_LISTENING.name.lower():
             # A link is often opened while the app is still starting.
             headers["refresh"] = str(_RELOAD_S)
-        response = HTMLResponse(_PAGE.format(**facts), problem.status, headers)
+        response = HTMLResponse(_PAGE.format(**fields), problem.status, headers)
     response.raw_headers += [
-        *GUARDS,
+        *SECURITY_HEADERS,
         (b"cache-control", b"no-store"),
         (b"content-security-policy", b"default-src 'none'; style-src 'unsafe-inline'"),
         (b"x-toolbay-problem", problem.code.encode()),

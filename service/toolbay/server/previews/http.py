@@ -55,7 +55,7 @@ class AppConnection:
             await self.visit.write(data)
 
     async def answer(self) -> h11.Response | h11.InformationalResponse:
-        """The head of the final response, or of a switch of protocols."""
+        """Read the head of the final response, or of a switch of protocols."""
         while True:
             head = await self._next()
             assert isinstance(head, h11.Response | h11.InformationalResponse)
@@ -65,7 +65,7 @@ class AppConnection:
                 return head
 
     def headers_of(self, head: h11.Response | h11.InformationalResponse) -> Headers:
-        """As the visitor is to get them."""
+        """Get a response's headers, rewritten for the visitor."""
         headers = self._translation.response(list(head.headers), dict(self._scope["headers"]).get(b"origin"))
         if head.status_code in _BODILESS or self._scope["type"] == "websocket":
             return [header for header in headers if header[0] != b"content-length"]
@@ -78,7 +78,7 @@ class AppConnection:
     async def _next(self) -> object:
         self._events += 1
         if self._events % _EVENTS_AT_ONCE == 0:
-            # One window of tiny chunks would otherwise hold the event loop for seconds.
+            # One window of tiny chunks would otherwise block the event loop for seconds.
             await asyncio.sleep(0)
         data = None
         try:
@@ -99,7 +99,7 @@ async def pass_request(app: AppConnection, scope: Scope, receive: Receive, send:
 
 
 async def _upload(app: AppConnection, receive: Receive) -> None:
-    """Returns when the visitor has left."""
+    """Pass the request's body to the app, and return when the visitor has left."""
     # An app may hang up on an upload and still have answered it.
     with contextlib.suppress(TunnelBroken, h11.LocalProtocolError):
         while (message := await receive())["type"] == "http.request":

@@ -16,15 +16,15 @@ from toolbay_agent.raw.ports import CONNECT, ConnectArguments
 MAX_STALL_S = 120
 
 _CHECK_S = 0.25
-_PARTING_S = 3
+_FINISH_S = 3
 
 
 class Visit:
-    """No byte passes, in either direction, once the preview may no longer be used."""
+    """A visitor's connection. No byte passes, either way, once the preview may no longer be used."""
 
     def __init__(self, previews: Previews, preview: LivePreview) -> None:
         self.port = preview.record.port
-        self.session = previews.session_behind(preview)
+        self.session = previews.session_of(preview)
         self.is_mid_response = False
         """If the visitor leaves meanwhile, the app gets a reset, so that it stops sending."""
         self._previews = previews
@@ -32,7 +32,7 @@ class Visit:
         self._tunnel: Tunnel
 
     def check(self) -> None:
-        self._previews.session_behind(self._preview)
+        self._previews.session_of(self._preview)
         if self.session.is_closing:
             raise Problem(Code.SHUTTING_DOWN, "The server is restarting. Try again shortly.")
         if self.session.record.state is not SessionState.RUNNING:
@@ -43,7 +43,7 @@ class Visit:
             )
 
     async def watch(self) -> None:
-        """Raises when `check` does. It ends a connection on which nothing moves."""
+        """Run `check` until it raises, so that an idle connection is ended too."""
         while True:
             await asyncio.sleep(_CHECK_S)
             self.check()
@@ -51,19 +51,19 @@ class Visit:
     @contextlib.asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
         self.check()
-        async with self._previews.limiter(self.session).turn():
+        async with self._previews.limiter(self.session).slot():
             try:
                 with await self._open() as self._tunnel:
                     try:
                         yield
                     finally:
-                        self._preview.tally.add(
+                        self._preview.traffic.add(
                             self.session,
                             bytes_in=self._tunnel.bytes_written,
                             bytes_out=self._tunnel.bytes_read,
                         )
                     if not self.is_mid_response:
-                        await self._part()
+                        await self._finish()
             except TunnelBroken:
                 self.check()
                 raise self.failure("broke the connection off") from None
@@ -76,7 +76,7 @@ class Visit:
     async def write(self, data: bytes) -> None:
         self._note_traffic()
         try:
-            # A visitor's leaving goes unseen while its bytes are held back, so that can't last for ever.
+            # A visitor's disconnect goes unnoticed while this write blocks, so it needs a timeout.
             async with asyncio.timeout(MAX_STALL_S):
                 await self._tunnel.write(data)
         except TimeoutError:
@@ -85,10 +85,10 @@ class Visit:
     def failure(self, what: str) -> Problem:
         return Problem(Code.PREVIEW_FAILED, f"The app on port {self.port} {what}.")
 
-    async def _part(self) -> None:
-        """The last that the visitor sent, such as a beacon or a close frame, is still delivered."""
+    async def _finish(self) -> None:
+        """Close gracefully, so that the visitor's last bytes, such as a beacon or a close frame, arrive."""
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_PARTING_S):
+            async with asyncio.timeout(_FINISH_S):
                 await self._tunnel.finish()
 
     def _note_traffic(self) -> None:
@@ -96,7 +96,7 @@ class Visit:
         self.session.record.active_at = now()
 
     async def _open(self) -> Tunnel:
-        """The words of the sandbox and of the back end are not for a visitor, so only codes are used."""
+        """Open a tunnel to the app. Visitors get only the codes of sandbox and back-end errors, no text."""
         self.check()
         try:
             channel = self.session.link.ready or await self.session.reconnect()

@@ -33,9 +33,9 @@ async def pass_websocket(
     app: AppConnection, translation: Translation, scope: Scope, receive: Receive, send: Send
 ) -> None:
     await receive()
-    offered = [it for it in scope["subprotocols"] if it and not translation.holds_key(it.encode())]
+    offered = [it for it in scope["subprotocols"] if it and not translation.contains_key(it.encode())]
     key = generate_key()
-    await app.ask(_opening(key, offered))
+    await app.ask(_handshake_headers(key, offered))
     has_switched = asyncio.Event()
     bridge = _Bridge(app.visit, send)
 
@@ -60,7 +60,7 @@ async def pass_websocket(
     await first_of(to_visitor(), to_app(), app.visit.watch())
 
 
-def _opening(key: str, offered: list[str]) -> Headers:
+def _handshake_headers(key: str, offered: list[str]) -> Headers:
     headers = [
         (b"connection", b"Upgrade"),
         (b"upgrade", b"websocket"),
@@ -106,24 +106,24 @@ class _Bridge:
             await self._flush()
 
     async def to_visitor(self, unread: bytes) -> None:
-        """Returns when the app is done. If it gave no close frame, the visitor gets none either."""
+        """Relay the app's messages until it is done. If it sent no close frame, the visitor gets none."""
         protocol = self._protocol
-        with contextlib.ExitStack() as holding:
-            hold = None
+        with contextlib.ExitStack() as buffered:
+            reserve = None
             async for piece in self._pieces(unread):
                 # A message is passed on whole, so until then it counts against the tenant's memory.
-                hold = hold or holding.enter_context(self._visit.session.tenant.throttle.buffering())
-                hold(len(piece))
+                reserve = reserve or buffered.enter_context(self._visit.session.tenant.throttle.buffering())
+                reserve(len(piece))
                 protocol.receive_data(piece)
                 frames = [event for event in protocol.events_received() if isinstance(event, Frame)]
                 for frame in frames:
-                    await self._take(frame)
+                    await self._on_frame(frame)
                 await self._flush()
                 if protocol.close_rcvd or protocol.parser_exc:
                     return await self._pass_close()
                 if frames and not self._message:
-                    holding.close()
-                    hold = None
+                    buffered.close()
+                    reserve = None
         return None
 
     async def _pieces(self, data: bytes) -> AsyncIterator[bytes]:
@@ -135,7 +135,7 @@ class _Bridge:
                 data = b""
         self._visit.check()
 
-    async def _take(self, frame: Frame) -> None:
+    async def _on_frame(self, frame: Frame) -> None:
         if frame.opcode in (Opcode.TEXT, Opcode.BINARY):
             self._is_text = frame.opcode is Opcode.TEXT
         elif frame.opcode is not Opcode.CONT:
@@ -157,7 +157,7 @@ class _Bridge:
             await self._send({"type": "websocket.close", "code": code, "reason": close.reason})
 
     async def _flush(self) -> None:
-        """A pong must not wait behind a stalled message: the app may read only once it has been read."""
+        """Write queued frames. A pong never waits on a stalled write: the app may be blocked on sending."""
         self._outbox += b"".join(self._protocol.data_to_send())
         if self._writing.locked() and len(self._outbox) < _MAX_QUEUED_BYTES:
             return

@@ -38,7 +38,7 @@ class _CallerLeft(Exception):
 
 class Relay:
     def __init__(self, certificate: Path | None) -> None:
-        """Replicas that speak TLS all have the same certificate, and trust that one alone."""
+        """Set up the transport. With TLS, all replicas have the same certificate, and trust only that."""
         self._tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._tls.check_hostname = False
         self._tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -50,11 +50,11 @@ class Relay:
     async def close(self) -> None:
         await self._transport.aclose()
 
-    async def relay(self, url: str, scope: Scope, more: Headers, receive: Receive, send: Send) -> None:
-        """Returns early if the caller hangs up, and then hangs up on the other replica."""
+    async def relay(self, url: str, scope: Scope, extra: Headers, receive: Receive, send: Send) -> None:
+        """Proxy a request. If the caller hangs up, hang up on the other replica and return early."""
         target = scope["raw_path"].removeprefix(scope.get("root_path", "").encode())
         target += b"?" * bool(scope["query_string"]) + scope["query_string"]
-        headers = [*_without(scope["headers"], _HOP_BY_HOP), *more]
+        headers = [*_without(scope["headers"], _HOP_BY_HOP), *extra]
         if scope["type"] == "websocket":
             await self._websocket(httpx2.URL(url), target, headers, scope, receive, send)
             return
@@ -114,7 +114,7 @@ class Relay:
             raise Broken(str(error)) from None
         try:
             await send({"type": "websocket.accept", "subprotocol": upstream.subprotocol})
-            await _first_of(_downwards(upstream, send), _upwards(receive, upstream))
+            await _first_of(_to_caller(upstream, send), _to_upstream(receive, upstream))
         except OSError:
             pass
         finally:
@@ -123,7 +123,7 @@ class Relay:
 
 class _Connect(connect):
     def process_redirect(self, exc: Exception) -> Exception:
-        """A redirect is the caller's to follow."""
+        """Leave a redirect for the caller to follow."""
         return exc
 
 
@@ -146,7 +146,7 @@ class _Body(httpx2.AsyncByteStream):
             pass
 
 
-async def _downwards(upstream: ClientConnection, send: Send) -> None:
+async def _to_caller(upstream: ClientConnection, send: Send) -> None:
     with contextlib.suppress(ConnectionClosed):
         async for data in upstream:
             await send({"type": "websocket.send", "text" if isinstance(data, str) else "bytes": data})
@@ -155,7 +155,7 @@ async def _downwards(upstream: ClientConnection, send: Send) -> None:
     )
 
 
-async def _upwards(receive: Receive, upstream: ClientConnection) -> None:
+async def _to_upstream(receive: Receive, upstream: ClientConnection) -> None:
     while (message := await receive())["type"] != "websocket.disconnect":
         if message["type"] == "websocket.receive":
             # The other direction has yet to pass on the last messages and the reason.
@@ -165,7 +165,7 @@ async def _upwards(receive: Receive, upstream: ClientConnection) -> None:
 
 
 def _sendable(code: int | None) -> int:
-    """Two codes only report that there was none."""
+    """Replace the two close codes that only report a missing code, and so can't be sent."""
     if code == CloseCode.NO_STATUS_RCVD:
         return CloseCode.NORMAL_CLOSURE
     return CloseCode.GOING_AWAY if code in (None, CloseCode.ABNORMAL_CLOSURE) else int(code or 0)

@@ -13,7 +13,7 @@ from toolbay.sessions.table import SessionTable
 from toolbay.store.database import Database
 from toolbay.store.membership import Membership
 
-_EVERY_ADDRESS = ("", "0.0.0.0", "::")
+_WILDCARD_HOSTS = ("", "0.0.0.0", "::")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,14 +41,14 @@ class Replica:
 
     async def advertise(self, settings: Settings, port: int) -> None:
         """Tell the other replicas where to forward requests."""
-        host = self.membership.own_address() if settings.host in _EVERY_ADDRESS else settings.host
+        host = self.membership.own_address() if settings.host in _WILDCARD_HOSTS else settings.host
         scheme = "https" if settings.tls_certificate else "http"
         await self.membership.advertise(
             settings.replica_url or f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}"
         )
 
     async def wind_down(self) -> None:
-        """Hand each session over as it comes to rest. Runs until the service closes."""
+        """Hand each session over once it is idle. Runs until the service closes."""
         with contextlib.suppress(Problem):
             await self.membership.advertise(None)
         await self.leases.hand_over()

@@ -1,4 +1,4 @@
-"""Routes for calls that are held for approval."""
+"""Routes for calls awaiting approval."""
 
 from typing import Annotated
 

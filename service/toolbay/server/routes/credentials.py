@@ -73,7 +73,7 @@ async def delete_credential(caller: Manager, service: TheService, credential_nam
 
 
 async def _change(service: Service, caller: Caller, name: str, change: Coroutine[Any, Any, T]) -> T:
-    """Goes on if the caller hangs up, or a change could be stored and not hold."""
+    """Apply a change even if the caller hangs up, or it could be stored and not take effect."""
 
     async def apply() -> T:
         with contextlib.closing(change):

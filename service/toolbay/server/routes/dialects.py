@@ -41,8 +41,8 @@ async def list_tools(
 ) -> ToolPage:
     """Gives only what the key may use. A rule may still deny or hold a call."""
     if strict and format_ not in (ToolFormat.OPENAI, ToolFormat.OPENAI_RESPONSES):
-        said = "Only the formats openai and openai-responses have a strict mode"
-        raise Problem(Code.INVALID_REQUEST, f"{said}.", fields={"query.strict": said})
+        message = "Only the formats openai and openai-responses have a strict mode"
+        raise Problem(Code.INVALID_REQUEST, f"{message}.", fields={"query.strict": message})
     catalog = service.catalog
     if (session_id := caller.session_id if session_id is None else session_id) is None:
         usable = catalog.usable(caller, service.tenants[caller.tenant], preset, context)

@@ -17,7 +17,7 @@ from toolbay.store.journal_reader import Line
 router = session_router("journal")
 
 JSON_LINES = "application/jsonl"
-_PLACE = r"^[0-9]{1,18}$"
+_SEQ = r"^[0-9]{1,18}$"
 _LIVE = {sse.MEDIA_TYPE: {"schema": {"type": "string"}}}
 
 
@@ -33,14 +33,14 @@ async def list_events(
     visibility: RecordVisibility,
     service: TheService,
     request: Request,
-    cursor: Annotated[str | None, Query(description="The `seq` to start after.", pattern=_PLACE)] = None,
+    cursor: Annotated[str | None, Query(description="The `seq` to start after.", pattern=_SEQ)] = None,
     tail: Annotated[
         int | None,
         Query(description="Start this many events before the end, if there is no `cursor`.", ge=0, le=10**9),
     ] = None,
     limit: Limit = DEFAULT_LIMIT,
     last_event_id: Annotated[
-        str | None, Header(description="Resumes a stream after that event.", pattern=_PLACE)
+        str | None, Header(description="Resumes a stream after that event.", pattern=_SEQ)
     ] = None,
 ) -> Response:
     """With `Accept: text/event-stream`, sends the events so far and then each new one, until the session is
@@ -82,7 +82,7 @@ async def verify_events(
 
 
 async def _exported(lines: AsyncIterator[Line]) -> AsyncIterator[str]:
-    """In slices, since an encoded copy of a whole line would double what an unread export holds."""
+    """Yield lines in slices, since encoding a whole one would double the memory of an unread export."""
     async for line in lines:
         if len(line.text) < SLICE:
             yield f"{line.text}\n"

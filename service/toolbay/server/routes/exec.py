@@ -79,19 +79,19 @@ async def exec_command(raw: RawOnce, request: Command) -> StreamingResponse:
     recording = await raw.record(RUN, request.arguments(), None if request.stdin_base64 is None else stdin)
     output: dict[str, list[bytes]] = {"stdout": [], "stderr": []}
     current = output["stdout"]
-    for place, item in enumerate(recording.items(StreamSwitch), 1):
+    for count, item in enumerate(recording.items(StreamSwitch), 1):
         if isinstance(item, StreamSwitch):
             current = output[item.stream]
         else:
             current.append(item)
-        if place % _ITEMS_PER_PAUSE == 0:
+        if count % _ITEMS_PER_PAUSE == 0:
             await pause()
     head = vars(recording.data) | {"changes": recording.changes}
     return StreamingResponse(paced(_encode(head, output)), media_type="application/json")
 
 
 async def decode(text: str | None, name: str) -> list[bytes]:
-    """The bytes of a field, which may be wrapped in lines as `base64` prints it."""
+    """Decode a base64 field, which may be wrapped in lines as `base64` prints it."""
     pieces, rest = [], ""
     try:
         async for part in paced(slices(text or "")):
@@ -113,7 +113,7 @@ async def decode(text: str | None, name: str) -> list[bytes]:
 
 
 def _encode(head: dict[str, object], output: dict[str, list[bytes]]) -> Iterator[bytes]:
-    """An ExecResult as JSON, with no second copy of the output."""
+    """Encode an ExecResult as JSON, with no second copy of the output."""
     text = json.dumps(head, separators=(",", ":"), default=vars).encode().removesuffix(b"}")
     for name, items in output.items():
         text += f',"{name}_base64":"'.encode()

@@ -138,5 +138,5 @@ async def _changes(first: FileChange, stream: Stream[watch.WatchEnded]) -> Async
     yield ServerEvent(first.type, first)
     while (change := await stream.receive(FileChange)) is not None:
         if isinstance(change, bytes):
-            raise stream.broken("it sent bytes in place of an event")
+            raise stream.protocol_error("it sent bytes in place of an event")
         yield ServerEvent(change.type, change)

@@ -100,7 +100,7 @@ for _route in router.routes:
 
 
 async def _load_sdk() -> None:
-    """On first use, since it is large, and on a thread, so that other calls go on meanwhile."""
+    """Import the SDK on first use, since it is large, and on a thread, so that other calls go on."""
     global _has_sdk
     if not _has_sdk:
         await asyncio.to_thread(importlib.import_module, "toolbay.server.mcp.handler")
@@ -112,7 +112,7 @@ class _Message(NamedTuple):
     body: bytes
     """For the SDK, which parses and checks it in one go, and refuses what is malformed."""
     arguments: dict[str, Any] | None = None
-    """Those of a call, if they are too large to be in `body`."""
+    """A call's arguments, if they are too large to be in `body`."""
 
 
 async def _read(request: Request) -> _Message:
@@ -142,7 +142,7 @@ async def _read(request: Request) -> _Message:
 
 
 def _peek(message: Any) -> tuple[Any, Any]:
-    """The message's method, and the request that it is about."""
+    """Get the message's method, and the id of the request that it is about."""
     match message:
         case {"method": method, "params": {"requestId": request_id}}:
             return method, request_id

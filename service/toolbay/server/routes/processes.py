@@ -116,7 +116,7 @@ async def _events(status: ProcessInfo, stream: Stream[ProcessInfo]) -> AsyncIter
     yield ServerEvent("status", status)
     while (chunk := await stream.receive(OutputChunk)) is not None:
         if isinstance(chunk, bytes):
-            raise stream.broken("it sent bytes in place of an event")
+            raise stream.protocol_error("it sent bytes in place of an event")
         yield ServerEvent(chunk.stream, chunk, str(chunk.next_offset))
     yield ServerEvent("exit", await stream.result())
 

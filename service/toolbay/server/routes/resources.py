@@ -47,7 +47,7 @@ async def get_resources(
 ) -> Resources:
     """Looking is not activity, and wakes nothing. It takes up to 15 s if the files must be measured anew."""
     session = calls.session
-    disk = await service.disk.use_of(session, anew=measure_disk)
+    disk = await service.disk.usage_of(session, refresh=measure_disk)
     use = await ask_if_running(session, MEASURE, NoArguments()) or ProcessUse()
     return Resources(
         state=session.record.state,

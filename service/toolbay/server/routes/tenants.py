@@ -61,7 +61,7 @@ async def update_tenant(caller: Operator, service: TheService, name: Name, updat
 
 
 async def _update(service: Service, name: str, update: TenantUpdate, actor: Actor) -> Tenant:
-    """Goes on if the caller hangs up, or a policy could be stored and not hold."""
+    """Update a tenant. Shielded from a hang-up, or a policy could be stored and not take effect."""
     async with service.cluster.lock(ACCESS):
         await service.tenants.update(tenant := service.tenants[name], update)
     for session in service.sessions.owned(name):

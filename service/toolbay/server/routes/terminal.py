@@ -20,8 +20,8 @@ from toolbay_agent.raw.terminal import MAX_CELLS, TerminalExit, TerminalReady, T
 router = session_router("terminals")
 
 _MAX_COMMAND_CHARS = 16 * 1024
-_INPUT_PATIENCE_S = 60
-_LEAVING_PATIENCE_S = 2
+_INPUT_TIMEOUT_S = 60
+_DRAIN_TIMEOUT_S = 2
 
 TerminalId = Annotated[str, Path(description="The terminal's id.", max_length=64)]
 
@@ -50,7 +50,7 @@ async def use_terminal(raw: Raw, socket: WebSocket, query: Annotated[TerminalQue
         raise Problem(Code.INVALID_REQUEST, "`command` and `cwd` are for a new terminal, so leave out `id`.")
     ready = await stream.event(TerminalReady)
     await socket.accept()
-    await _Link(socket, stream).run(ready)
+    await _Bridge(socket, stream).run(ready)
 
 
 @router.get("/terminals", operation_id="list_terminals", summary="List terminals")
@@ -70,7 +70,7 @@ async def end_terminal(raw: RawOnce, terminal_id: TerminalId) -> None:
     await raw.run(terminal.END, terminal.EndArguments(id=terminal_id))
 
 
-class _Link:
+class _Bridge:
     """Joins one WebSocket to one connection of a terminal."""
 
     def __init__(self, socket: WebSocket, stream: Stream[TerminalExit]) -> None:
@@ -78,36 +78,36 @@ class _Link:
         self._stream = stream
 
     async def run(self, ready: TerminalReady) -> None:
-        await self._tell(ready)
-        sides = [asyncio.create_task(self._carry_input()), asyncio.create_task(self._carry_output())]
+        await self._send(ready)
+        sides = [asyncio.create_task(self._relay_input()), asyncio.create_task(self._relay_output())]
         try:
             done, _ = await asyncio.wait(sides, return_when=asyncio.FIRST_COMPLETED)
             for side in done:
                 side.result()
             # What was typed just before the caller left is still on its way to the program.
-            await asyncio.wait(sides[1:], timeout=_LEAVING_PATIENCE_S)
+            await asyncio.wait(sides[1:], timeout=_DRAIN_TIMEOUT_S)
             closing = status.WS_1000_NORMAL_CLOSURE
         except Problem as problem:
-            await self._complain(problem)
+            await self._send_error(problem)
             closing = status.WS_1011_INTERNAL_ERROR
         finally:
             for side in sides:
                 side.cancel()
             await asyncio.gather(*sides, return_exceptions=True)
-        with _unless_gone():
+        with _ignore_disconnect():
             await self._socket.close(closing)
 
-    async def _carry_input(self) -> None:
+    async def _relay_input(self) -> None:
         while (message := await self._socket.receive())["type"] == "websocket.receive":
             try:
                 # While this waits, a hang-up would go unnoticed.
-                async with asyncio.timeout(_INPUT_PATIENCE_S):
+                async with asyncio.timeout(_INPUT_TIMEOUT_S):
                     if message.get("bytes") is not None:
                         await self._stream.send(message["bytes"])
                     else:
                         await self._control(message["text"])
             except TimeoutError:
-                detail = f"The program has not taken its input for {_INPUT_PATIENCE_S} s. Some of it is lost."
+                detail = f"The program has not taken its input for {_INPUT_TIMEOUT_S} s. Some of it is lost."
                 raise Problem(ErrorCode.TIMEOUT, detail) from None
         await self._stream.end()
 
@@ -119,26 +119,26 @@ class _Link:
                 'A text frame must be like {"type": "resize", "cols": 80, "rows": 24}, with sizes from 1 to '
                 f"{MAX_CELLS}. Send keys in binary frames."
             )
-            await self._complain(Problem(Code.INVALID_REQUEST, detail))
+            await self._send_error(Problem(Code.INVALID_REQUEST, detail))
         else:
             await self._stream.emit(resize)
 
-    async def _carry_output(self) -> None:
+    async def _relay_output(self) -> None:
         while (item := await self._stream.receive(TerminalSkip)) is not None:
-            await self._tell(item)
-        await self._tell(await self._stream.result())
+            await self._send(item)
+        await self._send(await self._stream.result())
 
-    async def _complain(self, problem: Problem) -> None:
-        await self._tell({"type": "error", "code": problem.code, "detail": problem.detail})
+    async def _send_error(self, problem: Problem) -> None:
+        await self._send({"type": "error", "code": problem.code, "detail": problem.detail})
 
-    async def _tell(self, item: object) -> None:
-        with _unless_gone():
+    async def _send(self, item: object) -> None:
+        with _ignore_disconnect():
             if isinstance(item, bytes):
                 await self._socket.send_bytes(item)
             else:
                 await self._socket.send_text(pydantic_core.to_json(item).decode())
 
 
-def _unless_gone() -> contextlib.suppress:
-    """Starlette raises the first when it finds the caller gone, and the second from then on."""
+def _ignore_disconnect() -> contextlib.suppress:
+    """Suppress what Starlette raises for a caller who left: the first error at once, the second later."""
     return contextlib.suppress(WebSocketDisconnect, RuntimeError)

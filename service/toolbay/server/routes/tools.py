@@ -23,7 +23,7 @@ from toolbay.server.routing import (
     MIB,
     body_limit,
     check_query,
-    hold_answer,
+    count_response,
     read_json,
     session_router,
 )
@@ -54,13 +54,13 @@ class ToolRoute(APIRoute):
         answer = to_json(await calls.tool(tool, arguments, idempotency_key_of(request)))
         # Only the answer is counted while it waits to be read.
         del given, arguments
-        hold_answer(scope, len(answer))
+        count_response(scope, len(answer))
         await Response(answer, media_type="application/json")(scope, receive, send)
 
 
 def _add_route(tool: Tool[Any, Any]) -> None:
     def signature(calls: CallRunner, arguments: Any, key: IdempotencyKey = None) -> None:
-        """Describes the route for the OpenAPI document."""
+        """Describe the route for the OpenAPI document."""
 
     example: Any = {"typical": {"summary": tool.summary, "value": tool.example}}
     signature.__annotations__ |= {

@@ -69,13 +69,13 @@ _UNSAFE_IN_A_HEADER = re.compile(r"[^\w .,+=@()\[\]-]", re.ASCII)
 
 
 def binary(description: str, *media_types: str) -> dict[str, Any]:
-    """The OpenAPI form of a body that is plain bytes, for a request or a response."""
+    """Describe a plain-bytes body in OpenAPI, for a request or a response."""
     schema = {"schema": {"type": "string", "format": "binary"}}
     return {"description": description, "content": dict.fromkeys(media_types, schema)}
 
 
 def binary_body(description: str) -> dict[str, Any]:
-    """The `openapi_extra` of a route that reads its own body."""
+    """Build the `openapi_extra` of a route that reads its own body."""
     return {"requestBody": binary(description, OCTET_STREAM) | {"required": True}}
 
 
@@ -86,7 +86,7 @@ async def upload(raw: RawCalls, operation: Operation[A, D], arguments: A, reques
     if request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         raise Problem(Code.INVALID_REQUEST, "Send the bytes as the body, not in a form: with curl, -T FILE.")
     if raw.key is not None:
-        # A repeat is told by its whole body, which therefore has to be here before anything runs.
+        # A repeat is recognised by its whole body, which therefore has to be here before anything runs.
         chunks = []
         advice = "A larger upload can't have an Idempotency-Key."
         async for chunk in body_chunks(request, MAX_KEYED_UPLOAD_BYTES, advice):
@@ -99,7 +99,7 @@ async def upload(raw: RawCalls, operation: Operation[A, D], arguments: A, reques
 
 
 async def download(stream: Stream[Transferred], media_type: str, name: str) -> StreamingResponse:
-    """Raises a Problem for what fails before the first byte. A later failure cuts the connection."""
+    """Stream a download. A failure raises a Problem before the first byte, and later cuts the connection."""
     size = (await stream.event(DownloadStart)).size_bytes
     headers = {
         "Content-Disposition": _attachment(name),
@@ -118,22 +118,22 @@ def name_of(path: str, fallback: str) -> str:
 
 
 async def _exactly(size: int, stream: Stream[Transferred]) -> AsyncIterator[bytes]:
-    """The bytes that complete the body are held back until the operation has succeeded."""
+    """Yield exactly `size` bytes, delaying the last ones until the operation has succeeded."""
     last = b""
     async for chunk in stream.chunks():
         size -= len(chunk)
         if size < 0:
-            raise stream.broken("it sent more of a file than it announced")
+            raise stream.protocol_error("it sent more of a file than it announced")
         if size:
             yield chunk
         else:
             last += chunk
     if size:
-        raise stream.broken("it sent less of a file than it announced")
+        raise stream.protocol_error("it sent less of a file than it announced")
     yield last
 
 
 def _attachment(name: str) -> str:
-    """RFC 6266: the exact name in `filename*`, and a harmless likeness for old clients."""
-    likeness = _UNSAFE_IN_A_HEADER.sub("_", name)
-    return f"attachment; filename=\"{likeness}\"; filename*=UTF-8''{quote(name, safe='')}"
+    """Build an RFC 6266 header: the exact name in `filename*`, and a safe fallback for old clients."""
+    fallback = _UNSAFE_IN_A_HEADER.sub("_", name)
+    return f"attachment; filename=\"{fallback}\"; filename*=UTF-8''{quote(name, safe='')}"

@@ -61,10 +61,10 @@ async def get_usage(
     return Usage(
         tenant=found.name,
         quota=found.record.quota,
-        used=admission.held(found.name),
+        used=admission.usage(found.name),
         journal_bytes=await service.journal_quota.count(found),
         sessions=[SessionSpending(id=view.id, budget=view.budget, used=view.used) for view in views],
-        host=HostUsage(capacity=admission.capacity, used=admission.held()) if caller.is_operator else None,
+        host=HostUsage(capacity=admission.capacity, used=admission.usage()) if caller.is_operator else None,
     )
 
 

@@ -27,34 +27,34 @@ class Hosts:
         self._suffix = f".{settings.domain}".encode()
 
     def label_of(self, record: PreviewRecord) -> str:
-        """The token is a format byte, the expiry in milliseconds, a hash of the id, and their signature."""
+        """Build the label. Its token is a format byte, the expiry in ms, the id's hash, and a signature."""
         expiry = int(record.expires_at.timestamp() * 1000).to_bytes(_EXPIRY_BYTES)
-        claim = _FORMAT + expiry + hashlib.sha256(record.id.encode()).digest()[:_NAME_BYTES]
-        token = claim + self._signature(str(record.port), claim)
+        payload = _FORMAT + expiry + hashlib.sha256(record.id.encode()).digest()[:_NAME_BYTES]
+        token = payload + self._signature(str(record.port), payload)
         return f"{record.port}-{base64.b32encode(token).decode().lower()}"
 
     def expiry_of(self, label: str) -> datetime | None:
-        """None unless this server signed the label."""
+        """Read a label's expiry, or return None if this server did not sign it."""
         if not (parts := _LABEL.fullmatch(label)):
             return None
         token = base64.b32decode(parts[2].upper())
-        claim, signature = token[:-_SIGNATURE_BYTES], token[-_SIGNATURE_BYTES:]
-        if not hmac.compare_digest(signature, self._signature(parts[1], claim)):
+        payload, signature = token[:-_SIGNATURE_BYTES], token[-_SIGNATURE_BYTES:]
+        if not hmac.compare_digest(signature, self._signature(parts[1], payload)):
             return None
-        return datetime.fromtimestamp(int.from_bytes(claim[len(_FORMAT) :][:_EXPIRY_BYTES]) / 1000, UTC)
+        return datetime.fromtimestamp(int.from_bytes(payload[len(_FORMAT) :][:_EXPIRY_BYTES]) / 1000, UTC)
 
     def label_in(self, host: bytes) -> str | None:
-        """What comes before the preview domain in a Host header. None if the host is not under it."""
+        """Extract what precedes the preview domain in a Host header. None if the host is not under it."""
         name = host.partition(b":")[0].rstrip(b".").lower()
         return name.removesuffix(self._suffix).decode("latin-1") if name.endswith(self._suffix) else None
 
     def origin(self, label: str, scheme: str, host: str) -> str:
-        """A preview's URL, for someone who reached this server with that scheme and Host header."""
+        """Build a preview's URL, for someone who reached this server with that scheme and Host header."""
         scheme = self._settings.scheme or ("https" if scheme in ("https", "wss") else "http")
         given = _PORT.search(host)
         port = self._settings.port or (given and int(given[1]))
         ending = f":{port}" if port and port != DEFAULT_PORTS[scheme] else ""
         return f"{scheme}://{label}.{self._settings.domain}{ending}"
 
-    def _signature(self, port: str, claim: bytes) -> bytes:
-        return hmac.digest(self._signing_key, claim + port.encode(), "sha256")[:_SIGNATURE_BYTES]
+    def _signature(self, port: str, payload: bytes) -> bytes:
+        return hmac.digest(self._signing_key, payload + port.encode(), "sha256")[:_SIGNATURE_BYTES]

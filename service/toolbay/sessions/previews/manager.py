@@ -15,7 +15,7 @@ from toolbay.schemas.events import Actor, EventType
 from toolbay.schemas.previews import PreviewRecord, PreviewRequest
 from toolbay.schemas.settings.network import PreviewSettings
 from toolbay.sessions.previews.hosts import Hosts
-from toolbay.sessions.previews.traffic import PreviewLimiter, Tally
+from toolbay.sessions.previews.traffic import PreviewLimiter, TrafficCounter
 from toolbay.sessions.session import LiveSession
 from toolbay.sessions.table import SessionTable
 from toolbay.store import tables
@@ -32,11 +32,11 @@ _SIGNING_KEY_BYTES = 32
 class LivePreview:
     record: PreviewRecord
     label: str
-    tally: Tally
+    traffic: TrafficCounter
 
 
 class Previews:
-    """Answers from memory, so that a revocation holds from the very next byte."""
+    """The live previews, in memory, so that a revocation applies from the very next byte."""
 
     def __init__(
         self,
@@ -78,7 +78,7 @@ class Previews:
         for id_ in known.keys() - stored.keys():
             self._by_label.pop(known[id_].label, None)
         for id_ in stored.keys() - known.keys():
-            self._admit(stored[id_])
+            self._register(stored[id_])
 
     async def create(self, caller: Caller, session: LiveSession, request: PreviewRequest) -> LivePreview:
         await self._forget_ended()
@@ -99,8 +99,8 @@ class Previews:
             created_at=created_at,
             expires_at=min(expires_at, caller.expires_at or expires_at),
         )
-        # Listed before it is stored, so that the limit holds under a race.
-        preview = self._admit(record)
+        # Listed before it is stored, so that racing requests can't exceed the limit.
+        preview = self._register(record)
         data = {name: getattr(record, name) for name in ("id", "port", "rewrite_host", "expires_at")}
         try:
             await session.journal.append(
@@ -112,7 +112,7 @@ class Previews:
         return preview
 
     def of(self, session: LiveSession) -> list[LivePreview]:
-        """Oldest first."""
+        """List a session's live previews, oldest first."""
         own = (it for it in self._by_label.values() if it.record.session_id == session.id)
         return sorted((it for it in own if not self._has_ended(it.record)), key=lambda it: it.record.id)
 
@@ -121,7 +121,7 @@ class Previews:
         if preview is None:
             raise Problem(Code.PREVIEW_NOT_FOUND, f"There is no preview {preview_id}.")
         record = self._by_label.pop(preview.label).record
-        preview.tally.report(session)
+        preview.traffic.report(session)
         try:
             await session.journal.append(
                 EventType.PREVIEW_REVOKED,
@@ -135,15 +135,15 @@ class Previews:
             raise
 
     def find(self, label: str) -> LivePreview:
-        """The preview that a visitor names."""
+        """Find the preview that a visitor's host name refers to."""
         if (expires_at := self.hosts.expiry_of(label)) is None:
             raise Problem(Code.PREVIEW_NOT_FOUND, "There is no preview at this address. Check the link.")
         if (preview := self._by_label.get(label)) is None:
             raise _expired() if expires_at <= now() else _revoked()
         return preview
 
-    def session_behind(self, preview: LivePreview) -> LiveSession:
-        """Raises a Problem, worded for a visitor, if the preview may not be used at this moment."""
+    def session_of(self, preview: LivePreview) -> LiveSession:
+        """Get a preview's session. Raises a Problem, worded for a visitor, if it can't be used now."""
         record = preview.record
         if record.expires_at <= now():
             raise _expired()
@@ -159,9 +159,9 @@ class Previews:
             self._limiters[session.id] = PreviewLimiter(self._settings, session.record.spec.limits.pids)
         return self._limiters[session.id]
 
-    def _admit(self, record: PreviewRecord) -> LivePreview:
+    def _register(self, record: PreviewRecord) -> LivePreview:
         label = self.hosts.label_of(record)
-        preview = self._by_label[label] = LivePreview(record, label, Tally(record))
+        preview = self._by_label[label] = LivePreview(record, label, TrafficCounter(record))
         return preview
 
     def _has_ended(self, record: PreviewRecord) -> bool:

@@ -1,4 +1,4 @@
-"""Bounds what the visitors of one session's previews may use, and sums it up for the journal."""
+"""Limits the traffic of one session's previews, and summarises it for the journal."""
 
 import asyncio
 import contextlib
@@ -21,7 +21,7 @@ REPORT_INTERVAL_S = 60
 
 
 class PreviewLimiter:
-    """Apart from the tenant's own throttle, so that visitors can't use up what its calls need."""
+    """Limits a session's visitors. Separate from the tenant's throttle, so they can't starve its calls."""
 
     def __init__(self, settings: PreviewSettings, pids: int) -> None:
         self._rate = settings.requests_per_s
@@ -31,8 +31,8 @@ class PreviewLimiter:
         self._connections = asyncio.Semaphore(self._limit)
 
     @contextlib.asynccontextmanager
-    async def turn(self) -> AsyncIterator[None]:
-        """A page may ask for hundreds of files at once, so a request waits a while for a connection."""
+    async def slot(self) -> AsyncIterator[None]:
+        """Take a connection slot, waiting a while, since a page may ask for hundreds of files at once."""
         with contextlib.ExitStack() as stack:
             try:
                 stack.enter_context(self._throttle.request())
@@ -49,18 +49,18 @@ class PreviewLimiter:
             yield
 
 
-class Tally:
-    """Visitors hold no key and have no budget, so they get one journal entry a minute between them."""
+class TrafficCounter:
+    """Counts a preview's traffic. Visitors have no key or budget, so they share one event a minute."""
 
     def __init__(self, record: PreviewRecord) -> None:
         self._record = record
         self._counts: Counter[str] = Counter()
-        self._is_resting = False
+        self._is_reporting = False
 
     def add(self, session: LiveSession, *, bytes_in: int, bytes_out: int) -> None:
         self._counts.update(requests=1, bytes_in=bytes_in, bytes_out=bytes_out)
-        if not self._is_resting:
-            self._is_resting = True
+        if not self._is_reporting:
+            self._is_reporting = True
             session.spawn(self._keep_reporting(session))
 
     def report(self, session: LiveSession) -> None:
@@ -75,5 +75,5 @@ class Tally:
                 self.report(session)
                 await asyncio.sleep(REPORT_INTERVAL_S)
         finally:
-            self._is_resting = False
+            self._is_reporting = False
             self.report(session)

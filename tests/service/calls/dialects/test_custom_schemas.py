@@ -1,7 +1,7 @@
 """An operator's tool may have any schema, where those of the tables are flat and closed."""
 
 from toolbay.calls.custom.tools import define
-from toolbay.calls.dialects.coercion import forgiven
+from toolbay.calls.dialects.coercion import coerce
 from toolbay.calls.dialects.definitions import definition
 from toolbay.calls.dialects.models import Dialect, ToolFormat
 from toolbay.calls.dialects.registry import named, offered
@@ -45,6 +45,6 @@ def test_forgiving_reaches_inside_and_leaves_what_fits():
     }
     fitting = {"env": {"UNSET": None, "N": "5"}, "suffix": "", "anything": "5"}
 
-    arguments = forgiven(fitting | {"ports": '["80", 443]', "tag": ""}, {"properties": properties})
+    arguments = coerce(fitting | {"ports": '["80", 443]', "tag": ""}, {"properties": properties})
 
     assert arguments == fitting | {"ports": [80, 443]}

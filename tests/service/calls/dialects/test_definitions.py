@@ -15,7 +15,7 @@ from openai.types.responses import ApplyPatchToolParam, FunctionShellToolParam, 
 
 from tests.support.models import Speaker, assert_fits, listed
 from tests.support.tenants import refusal
-from toolbay.calls.dialects.coercion import Mistake, forgiven
+from toolbay.calls.dialects.coercion import Mistake, coerce
 from toolbay.calls.dialects.registry import TABLES
 from toolbay.calls.dialects.strict import strict_form
 from toolbay.schemas.built_in import BUILT_IN
@@ -144,7 +144,7 @@ def test_any_arguments_are_translated_or_a_mistake(pair, data):
     schema = action.schema
     needed = dict.fromkeys(schema.get("required", ()), VALUES)
     others = dict.fromkeys(sorted(schema["properties"].keys() - needed.keys()), VALUES)
-    arguments = forgiven(data.draw(st.fixed_dictionaries(needed, optional=others)), schema)
+    arguments = coerce(data.draw(st.fixed_dictionaries(needed, optional=others)), schema)
     try:
         translated = action.translate(arguments)
     except Mistake as mistake:

@@ -15,12 +15,12 @@ async def test_a_request_past_the_limit_waits_and_is_then_refused(monkeypatch, c
     turnstile = traffic.PreviewLimiter(PreviewSettings(connections=connections), pids)
 
     async def visit():
-        async with turnstile.turn():
+        async with turnstile.slot():
             pass
 
     async with contextlib.AsyncExitStack() as stack:
         for _ in range(limit):
-            await stack.enter_async_context(turnstile.turn())
+            await stack.enter_async_context(turnstile.slot())
         patient = asyncio.create_task(visit())
         await asyncio.sleep(0)
         monkeypatch.setattr(traffic, "MAX_WAIT_S", 0.01)

@@ -18,14 +18,14 @@ def _command_or_restart(arguments: dict[str, Any]) -> dict[str, Any]:
     return {"command": ""} | arguments
 
 
-def _in_order(lines: list[int]) -> list[int]:
+def _check_range(lines: list[int]) -> list[int]:
     first, last = lines
     if first < 1 or not (last >= first or last == _TO_THE_END) or max(lines) > _MAX_LINE:
         raise ValueError("Must be a first line, counting from 1, and a last one that is no less, or -1")
     return lines
 
 
-def _as_a_page(arguments: dict[str, Any]) -> dict[str, Any]:
+def _range_to_page(arguments: dict[str, Any]) -> dict[str, Any]:
     if "offset" not in arguments:
         return arguments
     first, last = arguments["offset"]
@@ -35,9 +35,9 @@ def _as_a_page(arguments: dict[str, Any]) -> dict[str, Any]:
 _VIEW_RANGE = Argument(
     "offset",
     "The first and the last line to show, counting from 1. A last line of -1 is the end of the file.",
-    Annotated[list[int], Field(min_length=2, max_length=2), AfterValidator(_in_order)],
+    Annotated[list[int], Field(min_length=2, max_length=2), AfterValidator(_check_range)],
 )
-_IN_RANGES = {
+_RANGE_ADVICE = {
     r"Continue with offset=(\d+)": lambda found: f"Continue with view_range=[{found[1]}, -1]",
     r"offset=1 and limit=(\d+)": lambda found: f"view_range=[1, {found[1]}]",
     r"Offset (?=\d+ is past)": lambda found: "Line ",
@@ -46,8 +46,8 @@ _EDITOR = {
     "view": action(
         "read",
         {"path": shared.PATH, "view_range": _VIEW_RANGE},
-        finish=_as_a_page,
-        advice=_IN_RANGES,
+        finish=_range_to_page,
+        advice=_RANGE_ADVICE,
         for_directory=action("tree", {"path": shared.PATH}, defaults={"depth": 2}),
     ),
     "create": action("write", {"path": shared.PATH, "file_text": shared.CONTENT}),

@@ -25,10 +25,10 @@ _OFFSET = Argument(
 )
 _FROM_ZERO = {r"(?<=offset=)\d+|(?<=Offset )\d+": lambda found: str(int(found[0]) - 1)}
 # These are listed for other actions, and to ignore them would search the wrong place or give too much.
-_PLACE = {"path": Argument("path"), "file_path": Argument("path", listed=False)}
+_PATH_ARGUMENTS = {"path": Argument("path"), "file_path": Argument("path", listed=False)}
 _LIMITS = {
     "limit": Argument("limit", listed=False),
-    "head_limit": Argument("limit", kind=int, convert=lambda most: most or None, listed=False),
+    "head_limit": Argument("limit", kind=int, convert=lambda limit: limit or None, listed=False),
     "offset": Argument("offset", listed=False),
 }
 
@@ -45,7 +45,7 @@ _FILE = {
         "grep",
         {
             **same("pattern glob type output_mode"),
-            **_PLACE,
+            **_PATH_ARGUMENTS,
             "case_insensitive": "ignore_case",
             "-A": "after",
             "-B": "before",
@@ -56,8 +56,8 @@ _FILE = {
         },
         defaults={"output_mode": "files_with_matches"},
     ),
-    "glob": action("glob", {"pattern": shared.GLOB_PATTERN, **_PLACE, **_LIMITS}),
-    "ls": action("ls", {**_PLACE, "ignore": "ignore", **_LIMITS}),
+    "glob": action("glob", {"pattern": shared.GLOB_PATTERN, **_PATH_ARGUMENTS, **_LIMITS}),
+    "ls": action("ls", {**_PATH_ARGUMENTS, "ignore": "ignore", **_LIMITS}),
 }
 _SHELL = {
     "run": action(

@@ -15,13 +15,13 @@ _OTHER_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File:", re.MULTILINE)
 _ONE_FILE = {r"delete it earlier in the same patch": lambda found: "delete it first"}
 
 
-def _fit_for_a_header(path: str) -> str:
+def _check_header_path(path: str) -> str:
     if not path or path != path.strip() or "\n" in path or "\r" in path:
         raise ValueError("Must be one line, with no space at its ends")
     return path
 
 
-def _of_one_file(diff: str) -> str:
+def _check_single_file(diff: str) -> str:
     if _OTHER_FILE.search(diff):
         raise ValueError("Must hold only the lines for this file, with no `*** ... File:` header")
     return _FILE_HEADERS.sub("", diff)
@@ -33,13 +33,13 @@ def _as_a_patch(verb: str, arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _operation(verb: str, diff: str | None) -> Action:
-    path = Annotated[str, AfterValidator(_fit_for_a_header)]
+    path = Annotated[str, AfterValidator(_check_header_path)]
     arguments = {
         "path": Argument("path", "The file, relative to the working directory.", path, required=True)
     }
     if diff is not None:
         arguments["diff"] = Argument(
-            "diff", diff, Annotated[str, AfterValidator(_of_one_file)], required=True
+            "diff", diff, Annotated[str, AfterValidator(_check_single_file)], required=True
         )
     return action("patch", arguments, finish=functools.partial(_as_a_patch, verb), advice=_ONE_FILE)
 

@@ -1,4 +1,4 @@
-"""What several dialects say alike. Each sentence holds no name of a tool or an argument."""
+"""Descriptions and arguments that dialects share. No sentence names a tool or an argument."""
 
 from toolbay.calls.dialects.mapping import Argument, same
 from toolbay_agent.policy import DEFAULTS, KIB, MAX_TIMEOUT_MS
