@@ -54,7 +54,7 @@ def approve(approval_id: ApprovalId, note: Note = None, as_json: AsJson = False)
     """Let a call run."""
     with connect() as bay:
         session = bay.get_session(_find(bay, approval_id).session_id, check=False)
-        _tell(session.approve_call(approval_id, note=note), as_json)
+        _print_decision(session.approve_call(approval_id, note=note), as_json)
 
 
 @app.command()
@@ -62,7 +62,7 @@ def refuse(approval_id: ApprovalId, note: Note = None, as_json: AsJson = False) 
     """Refuse a call."""
     with connect() as bay:
         session = bay.get_session(_find(bay, approval_id).session_id, check=False)
-        _tell(session.refuse_call(approval_id, note=note), as_json)
+        _print_decision(session.refuse_call(approval_id, note=note), as_json)
 
 
 def _find(bay: "Toolbay", approval_id: str) -> "models.Approval":
@@ -80,7 +80,7 @@ def _call_of(approval: "models.Approval") -> str:
     return f"{approval.tool} {one_line(arguments)}{' (cut)' * approval.arguments_cut}"
 
 
-def _tell(approval: "models.Approval", as_json: bool) -> None:
+def _print_decision(approval: "models.Approval", as_json: bool) -> None:
     if as_json:
         print_json(approval)
     else:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from toolbay.cli.common import AsJson, SessionId, attach, fields
-from toolbay.cli.output import harmless, print_json
+from toolbay.cli.output import escaped, print_json
 
 
 def call(
@@ -27,5 +27,5 @@ def call(
     if as_json:
         print_json(result)
     else:
-        print(harmless(result.output).removesuffix("\n"))
+        print(escaped(result.output).removesuffix("\n"))
     raise typer.Exit(not result.ok)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from toolbay.cli.common import AsJson, Refusal, SessionId, attach
-from toolbay.cli.output import harmless, note, print_json, print_table, relative
+from toolbay.cli.output import escaped, note, print_json, print_table, relative
 
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _MAX_LINE_BYTES = 1024 * 1024
@@ -41,7 +41,7 @@ def diff(
             sys.stdout.buffer.writelines(patch)
             return
         for line in _lines(patch):
-            text = harmless(line.decode(errors="surrogateescape"))
+            text = escaped(line.decode(errors="surrogateescape"))
             typer.secho(text, fg=_COLOURS.get(text[:1]), bold=text.startswith("diff "))
 
 
@@ -84,7 +84,7 @@ def create(
     if as_json:
         print_json(checkpoint)
     else:
-        print(harmless(checkpoint.id))
+        print(escaped(checkpoint.id))
 
 
 @app.command()
@@ -102,10 +102,10 @@ def restore(
     if as_json:
         print_json(restored)
     else:
-        print(harmless(f"Restored {restored.id}. To take that back, restore {restored.changes.before}."))
+        print(escaped(f"Restored {restored.id}. To take that back, restore {restored.changes.before}."))
     if restored.denied:
         note(f"The path policy kept {restored.denied:,} of the paths from being restored.")
     for each in restored.not_restored:
-        note(harmless(f"Not restored ({each.reason}): {each.status} {each.path}"))
+        note(escaped(f"Not restored ({each.reason}): {each.status} {each.path}"))
     if more := restored.not_restored_count - len(restored.not_restored):
         note(f"Not restored: {more:,} more.")

@@ -45,7 +45,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")
 
 
 def utf8(text: str) -> str:
-    """A command line may hold any bytes, and a request only text."""
+    """Refuse an argument that is not UTF-8. A command line may contain any bytes, a request only text."""
     try:
         text.encode()
     except UnicodeEncodeError:
@@ -64,7 +64,7 @@ def pairs(texts: Iterable[str] | None, what: str) -> dict[str, str]:
 
 
 def fields(texts: Iterable[str] | None) -> dict[str, Any]:
-    """`a.b=text` and `a.b:=JSON` set a field. A JSON object, or `-` for one on standard input, sets many."""
+    """Parse fields. `a.b=text` and `a.b:=JSON` set one; a JSON object, or `-` for stdin, sets many."""
     found: dict[str, Any] = {}
     for text in texts or ():
         if text == "-" or text.lstrip().startswith("{"):
@@ -75,16 +75,16 @@ def fields(texts: Iterable[str] | None) -> dict[str, Any]:
             continue
         ((name, value),) = pairs([text], "A field").items()
         *parents, last = name.removesuffix(":").split(".")
-        place = found
+        target = found
         for parent in parents:
-            if not isinstance(place := place.setdefault(parent, {}), dict):
+            if not isinstance(target := target.setdefault(parent, {}), dict):
                 raise Refusal(f"{parent} has a value already, so it can't have fields.")
-        place[last] = _json(value, f"The value of {last}") if name.endswith(":") else value
+        target[last] = _json(value, f"The value of {last}") if name.endswith(":") else value
     return found
 
 
 def known(given: dict[str, Any], model: Any) -> dict[str, Any]:
-    """The fields, if a request has them all. They become a method's arguments."""
+    """Refuse fields that the request model lacks, since they become a method's arguments."""
     if unknown := [name for name in given if name not in model.model_fields]:
         raise Refusal(f"There is no field {unknown[0]}. The fields are {', '.join(model.model_fields)}.")
     return given

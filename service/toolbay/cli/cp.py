@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from toolbay.client import Copied, Session
 
 _REMOTE = re.compile(r"(ses_\w+):(.*)", re.DOTALL)
-_NAMED_SKIPS = 5
+_MAX_NAMED_SKIPS = 5
 
 
 def cp(
@@ -37,7 +37,7 @@ def cp(
     elif out_of and not into:
         with attach(out_of[1]) as session, progress_bar(out_of[2] or ".") as progress:
             copied = session.download(out_of[2] or ".", destination, exclude=exclude or (), progress=progress)
-        _name_skipped(copied, "links that lead outside, pipes or devices")
+        _report_skipped(copied, "links that lead outside, pipes or devices")
     else:
         raise Refusal(
             "One of the two must be SESSION:PATH, such as ses_0123:src, and the other a local path."
@@ -47,10 +47,10 @@ def cp(
 def upload(session: "Session", source: Path, path: str, exclude: list[str] | None) -> None:
     with progress_bar(str(source)) as progress:
         copied = session.upload(source, path, exclude=exclude or (), progress=progress)
-    _name_skipped(copied, "sockets, pipes or devices")
+    _report_skipped(copied, "sockets, pipes or devices")
 
 
-def _name_skipped(copied: "Copied", what: str) -> None:
+def _report_skipped(copied: "Copied", what: str) -> None:
     if copied.skipped:
-        names, rest = ", ".join(copied.skipped[:_NAMED_SKIPS]), len(copied.skipped) - _NAMED_SKIPS
+        names, rest = ", ".join(copied.skipped[:_MAX_NAMED_SKIPS]), len(copied.skipped) - _MAX_NAMED_SKIPS
         note(f"Left out, as {what}: {names}" + (f" and {rest} more" if rest > 0 else ""))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from toolbay.cli.common import SessionId, connect
-from toolbay.cli.output import harmless, one_line
+from toolbay.cli.output import escaped, one_line
 
 if TYPE_CHECKING:
     from toolbay.client import Session, models
@@ -62,7 +62,7 @@ def _lines(event: "models.Event", full: bool) -> Iterator[str]:
     withheld = typer.style("[withheld from this key]", dim=True) if event.withheld else ""
     yield "  ".join(filter(None, [time, title, _brief(details, full), withheld]))
     if event.type == "call.finished":
-        lines = harmless(str(data.get("output") or "")).splitlines()
+        lines = escaped(str(data.get("output") or "")).splitlines()
         if not full and len(lines) > _OUTPUT_LINES:
             lines = [f"[{len(lines) - _OUTPUT_LINES} earlier lines]", *lines[-_OUTPUT_LINES:]]
         # The mark keeps a sandbox from passing its output off as events.

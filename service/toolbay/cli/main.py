@@ -31,13 +31,13 @@ from toolbay.cli.options import OptionsAnywhere, ProgramLast
 from toolbay.cli.output import note
 
 # These exit with their command's code, so a failure of their own needs one that commands don't use.
-_PASS_ON_A_CODE = {"run", "exec", "shell"}
+_RUN_COMMANDS = {"run", "exec", "shell"}
 _OWN_FAILURE = 125
 
 
 class _Commands(OptionsAnywhere):
     def invoke(self, context: Any) -> Any:
-        """Turns each expected failure into one line."""
+        """Turn each expected failure into one line."""
         try:
             result = super().invoke(context)
             sys.stdout.flush()
@@ -49,7 +49,7 @@ class _Commands(OptionsAnywhere):
             if context.invoked_subcommand == "serve" or (line := _explanation(error)) is None:
                 raise
             note(" ".join([line, *getattr(error, "__notes__", [])]))
-            raise typer.Exit(_OWN_FAILURE if context.invoked_subcommand in _PASS_ON_A_CODE else 1) from None
+            raise typer.Exit(_OWN_FAILURE if context.invoked_subcommand in _RUN_COMMANDS else 1) from None
         return result
 
 
@@ -88,10 +88,10 @@ def _show_version(asked: bool) -> None:
 
 
 def _exit_on_signals() -> None:
-    """For a command that has a session, a call, a process or a draft to clean up."""
-    for ending in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(ending) is signal.SIG_DFL:
-            signal.signal(ending, lambda number, _: sys.exit(128 + number))
+    """Exit cleanly on SIGTERM and SIGHUP, so that a session, call, process or temp file is cleaned up."""
+    for signum in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(signum) is signal.SIG_DFL:
+            signal.signal(signum, lambda number, _: sys.exit(128 + number))
 
 
 @app.callback()
@@ -106,9 +106,9 @@ def main(
     Commands reach the server at TOOLBAY_URL with TOOLBAY_API_KEY. Its own machine needs neither.
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # A sandbox's text may hold what this terminal's encoding lacks.
+        # A sandbox's text may contain what this terminal's encoding lacks.
         sys.stdout.reconfigure(errors="backslashreplace")
-    if context.invoked_subcommand in {*_PASS_ON_A_CODE, "call", "cp", "doctor"}:
+    if context.invoked_subcommand in {*_RUN_COMMANDS, "call", "cp", "doctor"}:
         _exit_on_signals()
 
 

@@ -24,7 +24,7 @@ def mcp(
     """Serve the tools to an MCP host on standard input and output, from the server at TOOLBAY_URL."""
     import asyncio
 
-    from toolbay.cli.mcp_stdio import Unserved, serve
+    from toolbay.cli.mcp_stdio import RelayError, serve
     from toolbay.client.discovery import find_key, find_url
     from toolbay.client.errors import ConfigurationError
 
@@ -34,6 +34,6 @@ def mcp(
         if (key := find_key(None, url)) is None:
             raise ConfigurationError("Set TOOLBAY_API_KEY to a key or a session token.")
         asyncio.run(serve(url, key, {field: value for field, value in query.items() if value is not None}))
-    except (ConfigurationError, Unserved) as error:
+    except (ConfigurationError, RelayError) as error:
         typer.echo(f"toolbay: {error}", err=True)
         raise typer.Exit(1) from None

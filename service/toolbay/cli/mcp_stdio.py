@@ -26,12 +26,12 @@ _LEAVE_S = 10
 _PING_S = 900
 
 
-class Unserved(Exception):
+class RelayError(Exception):
     """The server could not be reached, or refused. The message is one line for a person or a model."""
 
 
 async def serve(url: httpx.URL, key: str, query: Mapping[str, str]) -> None:
-    """Until the input ends or a signal comes. Raises Unserved at the start if no call could succeed."""
+    """Serve until the input ends or a signal comes. Raises RelayError at once if no call could succeed."""
     headers = {
         "Authorization": f"Bearer {key}",
         "Accept": "application/json, text/event-stream",
@@ -85,7 +85,7 @@ class _Lines:
 
 
 class _Relay:
-    """A call that is cancelled here hangs up, which is what stops it there."""
+    """Forwards requests to the server. A cancelled call hangs up, which stops it on the server."""
 
     def __init__(self, http: httpx.AsyncClient, url: str) -> None:
         self._http = http
@@ -98,7 +98,7 @@ class _Relay:
     ) -> types.ListToolsResult:
         try:
             return types.ListToolsResult.model_validate(await self.ask("tools/list", {}))
-        except Unserved as error:
+        except RelayError as error:
             raise MCPError(types.INTERNAL_ERROR, str(error)) from None
 
     async def call_tool(
@@ -107,7 +107,7 @@ class _Relay:
         self._has_called = True
         try:
             result = await self.ask("tools/call", {"name": params.name, "arguments": params.arguments or {}})
-        except Unserved as error:
+        except RelayError as error:
             result = {"content": [{"type": "text", "text": str(error)}], "isError": True}
         return types.CallToolResult.model_validate(result)
 
@@ -116,24 +116,24 @@ class _Relay:
         try:
             response = await self._http.post(self._url, json=message)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
-            raise Unserved(
+            raise RelayError(
                 f"Can't reach Toolbay at {self._url} ({error}). Is `toolbay serve` running?"
             ) from None
         except httpx.HTTPError as error:
-            raise Unserved(f"The connection to Toolbay broke ({error!r}). The call may have run.") from None
+            raise RelayError(f"The connection to Toolbay broke ({error!r}). The call may have run.") from None
         match _json_of(response):
             case {"result": result}:
                 return result
-            case {"detail": said} | {"error": {"message": said}}:
-                raise Unserved(said)
+            case {"detail": detail} | {"error": {"message": detail}}:
+                raise RelayError(detail)
             case _:
-                raise Unserved(f"{self._url} answered {response.status_code}, and not as Toolbay would.")
+                raise RelayError(f"{self._url} answered {response.status_code}, and not as Toolbay would.")
 
     async def keep_lease(self) -> None:
-        """So that a host that is left open for days keeps its files."""
+        """Ping to renew the lease, so that a host that is left open for days keeps its files."""
         while True:
             await asyncio.sleep(_PING_S)
-            with contextlib.suppress(Unserved):
+            with contextlib.suppress(RelayError):
                 await self.ask("ping", {})
 
     async def leave(self) -> None:

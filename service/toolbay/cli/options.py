@@ -1,4 +1,4 @@
-"""Where options may stand on a command line."""
+"""Parsing rules for where options may appear on a command line."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,9 +10,9 @@ class OptionsAnywhere(TyperGroup):
     """An option before a subcommand is the subcommand's: `keys --tenant acme create` makes a key of acme."""
 
     def parse_args(self, context: Any, args: list[str]) -> list[str]:
-        place = next(_places_of_words(args, _commands_under(self)), None)
-        if place and args[place] in self.commands and not _asks_the_group(self, args[:place]):
-            args = [args[place], *args[:place], *args[place + 1 :]]
+        index = next(_positional_indexes(args, _commands_under(self)), None)
+        if index and args[index] in self.commands and not _has_group_option(self, args[:index]):
+            args = [args[index], *args[:index], *args[index + 1 :]]
         return super().parse_args(context, args)
 
 
@@ -21,13 +21,13 @@ class ProgramLast(TyperCommand):
 
     def parse_args(self, context: Any, args: list[str]) -> list[str]:
         before = sum(parameter.param_type_name == "argument" for parameter in self.params) - 1
-        if places := list(_places_of_words(args, [self]))[before:]:
-            args = [*args[: places[0]], "--", *args[places[0] :]]
+        if indexes := list(_positional_indexes(args, [self]))[before:]:
+            args = [*args[: indexes[0]], "--", *args[indexes[0] :]]
         return super().parse_args(context, args)
 
 
-def _places_of_words(args: list[str], commands: Iterable[Any]) -> Iterator[int]:
-    """Those that are neither an option nor its value, up to any `--`."""
+def _positional_indexes(args: list[str], commands: Iterable[Any]) -> Iterator[int]:
+    """Yield the indexes of the arguments that are neither an option nor its value, up to any `--`."""
     take_a_value = {
         name
         for command in commands
@@ -35,11 +35,11 @@ def _places_of_words(args: list[str], commands: Iterable[Any]) -> Iterator[int]:
         if parameter.param_type_name == "option" and not parameter.is_flag
         for name in parameter.opts
     }
-    place = 0
-    while place < len(args) and args[place] != "--":
-        if not args[place].startswith("-"):
-            yield place
-        place += 2 if args[place] in take_a_value else 1
+    index = 0
+    while index < len(args) and args[index] != "--":
+        if not args[index].startswith("-"):
+            yield index
+        index += 2 if args[index] in take_a_value else 1
 
 
 def _commands_under(command: Any) -> Iterator[Any]:
@@ -48,6 +48,6 @@ def _commands_under(command: Any) -> Iterator[Any]:
         yield from _commands_under(each)
 
 
-def _asks_the_group(group: TyperGroup, options: list[str]) -> bool:
-    """As `--version` does."""
+def _has_group_option(group: TyperGroup, options: list[str]) -> bool:
+    """Whether any option is for the group itself, as `--version` is."""
     return any(each.is_eager and set(each.opts) & set(options) for each in group.params)

@@ -24,13 +24,13 @@ _TITLE_CHARS = 24
 _UNITS = ((86400, "d"), (3600, "h"), (60, "min"), (1, "s"))
 
 
-def harmless(text: str) -> str:
+def escaped(text: str) -> str:
     return _UNSAFE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def one_line(value: object) -> str:
     text = "" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return harmless(text).replace("\n", "\\n").replace("\t", "\\t")
+    return escaped(text).replace("\n", "\\n").replace("\t", "\\t")
 
 
 def note(text: str) -> None:
@@ -49,7 +49,7 @@ def print_json(value: "BaseModel | Sequence[BaseModel]") -> None:
 def print_table(
     items: Sequence[M], columns: Mapping[str, Callable[[M], object]], as_json: bool, empty: str
 ) -> None:
-    """No cell is cut or wrapped, so that an id can be copied and a command is seen whole."""
+    """Print a table. No cell is cut or wrapped, so an id can be copied and a command is seen whole."""
     if as_json:
         print_json(items)
     elif not items:
@@ -82,7 +82,7 @@ def relative(time: datetime | None) -> str | None:
 
 @contextlib.contextmanager
 def progress_bar(title: str) -> Iterator["OnProgress | None"]:
-    """On standard error, if that is a terminal."""
+    """Show a progress bar on standard error, if that is a terminal."""
     if not sys.stderr.isatty():
         yield None
         return

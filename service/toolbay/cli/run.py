@@ -12,7 +12,7 @@ import typer
 
 from toolbay.cli.common import Refusal, SessionId, attach, pairs, utf8
 from toolbay.cli.output import note
-from toolbay.cli.sessions import Copy, Env, Exclude, Image, Set, request_of, throwaway
+from toolbay.cli.sessions import Copy, Env, Exclude, Image, Set, request_of, temp_session
 
 if TYPE_CHECKING:
     from toolbay.client import Session, models
@@ -41,7 +41,7 @@ def run(
 ) -> None:
     """Run a command in a new session, and delete that afterwards. Exits as the command does."""
     argv = list(map(utf8, argv))
-    with throwaway(request_of(image, env, more), copy, exclude) as session:
+    with temp_session(request_of(image, env, more), copy, exclude) as session:
         code = _stream(session, session.start_process(argv, timeout_ms=_ms(timeout_s)))
     raise typer.Exit(code)
 
@@ -74,9 +74,9 @@ def _ms(seconds: float | None) -> int | None:
 
 
 def _stream(session: "Session", process: "models.ProcessInfo") -> int:
-    threading.Thread(target=_feed, args=(session, process.id), daemon=True).start()
+    threading.Thread(target=_forward_stdin, args=(session, process.id), daemon=True).start()
     dropped = 0
-    with _passing_on_interrupt(session, process.id):
+    with _forwarding_interrupt(session, process.id):
         for chunk in session.follow_process(process.id):
             dropped += chunk.dropped_bytes
             stream = sys.stderr if chunk.stream == "stderr" else sys.stdout
@@ -98,8 +98,8 @@ def _stream(session: "Session", process: "models.ProcessInfo") -> int:
     return 128 + (ended.signal or 0) if ended.exit_code is None else ended.exit_code
 
 
-def _feed(session: "Session", process_id: str) -> None:
-    """Passes on a pipe or a file. A terminal counts as no input; `toolbay shell` is for typing."""
+def _forward_stdin(session: "Session", process_id: str) -> None:
+    """Forward stdin from a pipe or a file. A terminal counts as no input; `toolbay shell` is for typing."""
     from toolbay.client import Conflict, NotFound, ToolbayError
 
     try:
@@ -130,8 +130,8 @@ def _is_running(session: "Session", process_id: str) -> bool:
 
 
 @contextlib.contextmanager
-def _passing_on_interrupt(session: "Session", process_id: str) -> Iterator[None]:
-    """The first Ctrl-C is the command's. The second is this process's own."""
+def _forwarding_interrupt(session: "Session", process_id: str) -> Iterator[None]:
+    """Forward the first Ctrl-C to the command. The second interrupts this process."""
     from toolbay.client import ToolbayError
 
     def send() -> None:

@@ -55,13 +55,13 @@ def request_of(
 
 
 @contextlib.contextmanager
-def throwaway(
+def temp_session(
     request: dict[str, Any],
     copy: Path | None,
     exclude: list[str] | None,
     is_wanted: Callable[[], bool] = bool,
 ) -> Iterator["Session"]:
-    """It lives on a short lease, so that it also goes if this process is killed.
+    """Create a temporary session. It has a short lease, so that it also goes if this process is killed.
 
     If it `is_wanted` at the end of the block, it is kept for a day, or for the lifetime that was asked for.
     """

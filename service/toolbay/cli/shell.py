@@ -7,7 +7,7 @@ import typer
 
 from toolbay.cli.common import Refusal, attach, complete_session
 from toolbay.cli.output import note, relative
-from toolbay.cli.sessions import Copy, Env, Exclude, Image, Set, request_of, throwaway
+from toolbay.cli.sessions import Copy, Env, Exclude, Image, Set, request_of, temp_session
 
 
 def shell(
@@ -40,7 +40,7 @@ def shell(
     if session_id is None:
         if rejoin:
             raise Refusal("--rejoin needs the terminal's session.")
-        opened = throwaway(request_of(image, env, more), copy, exclude, is_wanted=lambda: code is None)
+        opened = temp_session(request_of(image, env, more), copy, exclude, is_wanted=lambda: code is None)
     elif image or copy or exclude or env or more:
         raise Refusal(
             "--image, --copy, --exclude, --env and --set are for a new session, so leave out its id."

@@ -27,7 +27,7 @@ _REJOIN_ATTEMPTS = 60
 _REJOIN_PAUSE_S = 0.5
 
 
-class _Lost(Exception):
+class _ConnectionLost(Exception):
     """The connection failed, and the terminal may well run on."""
 
 
@@ -41,12 +41,12 @@ class Terminal:
         self._outgoing: asyncio.Queue[bytes | str] = asyncio.Queue()
 
     def run(self) -> int | None:
-        """Returns the program's exit code, or None if the user left it running."""
+        """Run the terminal. Returns the program's exit code, or None if the user left it running."""
         with _raw_mode():
-            return asyncio.run(self._until_left())
+            return asyncio.run(self._run_until_detached())
 
-    async def _until_left(self) -> int | None:
-        loop, using = asyncio.get_running_loop(), asyncio.create_task(self._use())
+    async def _run_until_detached(self) -> int | None:
+        loop, connection = asyncio.get_running_loop(), asyncio.create_task(self._connect_with_retries())
 
         def on_keys() -> None:
             keys = b""
@@ -56,20 +56,20 @@ class Terminal:
                 self._outgoing.put_nowait(keys)
             else:
                 loop.remove_reader(sys.stdin.fileno())
-                using.cancel()
+                connection.cancel()
 
         loop.add_reader(sys.stdin.fileno(), on_keys)
         loop.add_signal_handler(
             signal.SIGWINCH, lambda: self._outgoing.put_nowait(json.dumps({"type": "resize", **_size()}))
         )
-        await asyncio.wait([using])
-        return None if using.cancelled() else using.result()
+        await asyncio.wait([connection])
+        return None if connection.cancelled() else connection.result()
 
-    async def _use(self) -> int:
+    async def _connect_with_retries(self) -> int:
         while True:
             try:
                 return await self._connect_once()
-            except (_Lost, OSError, WebSocketException) as error:
+            except (_ConnectionLost, OSError, WebSocketException) as error:
                 if isinstance(error, BrokenPipeError) or self._attempts_left == 0:
                     raise Refusal(f"The connection to the terminal failed: {error}") from None
                 self._attempts_left -= 1
@@ -100,7 +100,7 @@ class Terminal:
             detail = str(refused)
             with contextlib.suppress(ValueError, KeyError, TypeError):
                 detail = json.loads(refused.response.body)["detail"]
-            raise (_Lost if refused.response.status_code >= 500 else Refusal)(detail) from None
+            raise (_ConnectionLost if refused.response.status_code >= 500 else Refusal)(detail) from None
 
     async def _send(self, socket: ClientConnection) -> None:
         with contextlib.suppress(WebSocketException):
@@ -123,8 +123,8 @@ class Terminal:
                 case {"type": "exit", "exit_code": code, "signal": number}:
                     return int(128 + (number or 0) if code is None else code)
                 case {"type": "error", "detail": detail}:
-                    raise _Lost(detail)
-        raise _Lost("the server closed it")
+                    raise _ConnectionLost(detail)
+        raise _ConnectionLost("the server closed it")
 
 
 def _size() -> dict[str, int]:
@@ -134,7 +134,7 @@ def _size() -> dict[str, int]:
 
 @contextlib.contextmanager
 def _raw_mode() -> Iterator[None]:
-    """What was typed ahead is kept."""
+    """Put the terminal in raw mode, keeping what was typed ahead."""
     before = termios.tcgetattr(sys.stdin)
     tty.setraw(sys.stdin, termios.TCSADRAIN)
     try:

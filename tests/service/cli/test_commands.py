@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.parts import eventually
 from tests.support.server import free_port
-from toolbay.cli.output import harmless
+from toolbay.cli.output import escaped
 from toolbay.client import Toolbay, Unauthorized
 
 HOSTILE = "[bold]\x1b]0;title\x07\u202e"
@@ -43,7 +43,7 @@ def test_text_that_is_invisible_or_not_in_the_terminals_encoding_is_spelled_out(
     monkeypatch.setenv("PYTHONIOENCODING", "latin-1")
     output, errors = spawn("call", session.id, "read", "path=a").communicate()
     assert (rb"\u65e5" in output, errors) == (True, b"")
-    assert harmless("r\u200bm\U000e0041") == r"r\u200bm\U000e0041"
+    assert escaped("r\u200bm\U000e0041") == r"r\u200bm\U000e0041"
 
 
 def test_call_takes_fields_or_json_and_exits_as_the_call_went(cli, session):

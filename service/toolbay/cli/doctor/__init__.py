@@ -22,12 +22,12 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check this machine and the server, try a real session, and say how to fix what is wrong."""
-    from toolbay.cli.doctor.checks import examine
+    from toolbay.cli.doctor.checks import run_checks
 
     if data_dir is not None:
         os.environ["TOOLBAY_DATA_DIR"] = str(data_dir)
     findings = []
-    for finding in examine(config):
+    for finding in run_checks(config):
         findings.append(finding)
         if not as_json:
             status = typer.style(f"{finding.status:4}", fg=_COLOURS[finding.status], bold=True)

@@ -1,4 +1,4 @@
-"""The order of the checks."""
+"""Runs the checks in order."""
 
 import contextlib
 import os
@@ -21,17 +21,17 @@ from toolbay.client.discovery import find_url, is_loopback
 from toolbay.core.errors import StartupError
 from toolbay.schemas.settings.root import Settings, load_settings, unknown_variables
 
-_PATIENCE_S = 120
+_TIMEOUT_S = 120
 
 
-def examine(config: Path | None) -> Iterator[Finding]:
+def run_checks(config: Path | None) -> Iterator[Finding]:
     try:
         settings = load_settings(config, {})
         os.environ["TOOLBAY_DATA_DIR"] = str(settings.data_dir)
         key = settings.api_key.get_secret_value() if settings.api_key else None
-        is_named = bool(os.environ.get("TOOLBAY_URL"))
-        is_here = not is_named or is_loopback(find_url(None))
-        bay = Toolbay(api_key=key, retries=0, timeout_s=_PATIENCE_S)
+        has_url = bool(os.environ.get("TOOLBAY_URL"))
+        is_local = not has_url or is_loopback(find_url(None))
+        bay = Toolbay(api_key=key, retries=0, timeout_s=_TIMEOUT_S)
     except (StartupError, ToolbayError) as error:
         yield fail(
             "settings", str(error), "Correct that variable or key. docs/configuration.md lists them all."
@@ -41,25 +41,25 @@ def examine(config: Path | None) -> Iterator[Finding]:
     yield from mistyped or [ok("settings", f"Valid, from {config or 'the defaults'} and the environment")]
 
     with bay:
-        ready, server = _ask(bay, is_named)
+        ready, server = _check_server(bay, has_url)
         faults = []
-        if is_here:
+        if is_local:
             for finding in machine.check(settings, ready.backend if ready else None):
                 faults += [finding] if finding.status == "fail" and finding.check != "store" else []
                 yield finding
         yield server
         if ready is not None:
-            yield from _orphans(bay)
+            yield from _check_orphans(bay)
             yield from try_a_session(bay.with_options(retries=2), ready)
         elif server.status == "warn" and not faults:
             yield from _try_a_server(settings)
 
 
-def _ask(bay: Toolbay, is_named: bool) -> tuple[models.Readiness | None, Finding]:
+def _check_server(bay: Toolbay, has_url: bool) -> tuple[models.Readiness | None, Finding]:
     try:
         ready = bay.with_options(timeout_s=15).ready()
     except ConnectionFailed as error:
-        if not is_named:
+        if not has_url:
             fix = "Start one with `toolbay serve`. If one runs with a --data-dir, give the doctor the same."
             return None, warn("server", f"None answers at {bay.url}", fix)
         return None, fail("server", str(error), "Start `toolbay serve` there, or correct TOOLBAY_URL.")
@@ -78,7 +78,7 @@ def _ask(bay: Toolbay, is_named: bool) -> tuple[models.Readiness | None, Finding
     return ready, ok("server", detail)
 
 
-def _orphans(bay: Toolbay) -> Iterator[Finding]:
+def _check_orphans(bay: Toolbay) -> Iterator[Finding]:
     try:
         ids = [orphan.id for orphan in bay.list_orphans()]
     except ToolbayError:
@@ -105,7 +105,7 @@ def _try_a_server(settings: Settings) -> Iterator[Finding]:
 
 @contextlib.contextmanager
 def _temporary_server(settings: Settings) -> Iterator[Toolbay]:
-    """The operator's choices for sandboxes, with none of their state, hooks, ports or keys."""
+    """Run a server with the operator's sandbox settings, but none of their state, hooks, ports or keys."""
     key = secrets.token_urlsafe()
     env = {name: value for name, value in os.environ.items() if not name.startswith("TOOLBAY_")} | {
         "TOOLBAY_API_KEY": key,
@@ -131,7 +131,7 @@ def _temporary_server(settings: Settings) -> Iterator[Toolbay]:
             process_group=0,
         ) as server:
             try:
-                with Toolbay(_url_once_ready(server), key, timeout_s=_PATIENCE_S) as bay:
+                with Toolbay(_url_once_ready(server), key, timeout_s=_TIMEOUT_S) as bay:
                     yield bay
             finally:
                 server.terminate()

@@ -21,11 +21,11 @@ from toolbay.schemas.settings.root import Settings
 from toolbay.store.sqlite import DATABASE_FILE
 
 _ENFORCED = {"MemoryLimit": "memory", "SwapLimit": "swap", "CpuCfsQuota": "CPU", "PidsLimit": "process"}
-_STORE_PATIENCE_S = 10
+_STORE_TIMEOUT_S = 10
 _START_DOCKER = (
     "Start Docker and let this user reach it (the docker group), or name an engine in DOCKER_HOST."
 )
-_AT_THE_START = "`toolbay serve` makes it when it starts."
+_MADE_AT_STARTUP = "`toolbay serve` makes it when it starts."
 
 
 def check(settings: Settings, serving_on: str | None) -> Iterator[Finding]:
@@ -67,11 +67,11 @@ async def _docker(settings: Settings) -> list[Finding]:
         else warn(
             "image",
             f"{name} is not on the engine yet",
-            f"Run `docker pull {name}`." if settings.default_image else _AT_THE_START,
+            f"Run `docker pull {name}`." if settings.default_image else _MADE_AT_STARTUP,
         ),
         ok("kit", "The agent's volumes are on the engine")
         if parts >= {"runtime", "agent"}
-        else warn("kit", "The agent's volumes are not on the engine yet", _AT_THE_START),
+        else warn("kit", "The agent's volumes are not on the engine yet", _MADE_AT_STARTUP),
         _limits(info),
     ]
 
@@ -93,10 +93,7 @@ def _limits(info: dict[str, Any]) -> Finding:
     if lacking := [name for flag, name in _ENFORCED.items() if info.get(flag) is False]:
         fix = "Boot the engine's host with cgroup v2. For rootless Docker, delegate the controllers."
         return warn("limits", f"The engine does not enforce {' or '.join(lacking)} limits", fix)
-    return ok(
-        "limits",
-        "The engine enforces memory, swap, CPU and process limits",
-    )
+    return ok("limits", "The engine enforces memory, swap, CPU and process limits")
 
 
 def _bubblewrap() -> Iterator[Finding]:
@@ -128,7 +125,7 @@ def _store(settings: Settings) -> Finding:
         )
     if nearest != path:
         return ok("store", f"{path} is made at the first start")
-    deadline = time.monotonic() + _STORE_PATIENCE_S
+    deadline = time.monotonic() + _STORE_TIMEOUT_S
     try:
         with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True)) as database:
             database.set_progress_handler(lambda: time.monotonic() > deadline, 10_000)
@@ -136,7 +133,7 @@ def _store(settings: Settings) -> Finding:
     except sqlite3.Error as error:
         if error.sqlite_errorname in ("SQLITE_INTERRUPT", "SQLITE_BUSY"):
             fix = "Stop the server, and run `PRAGMA quick_check` on it with sqlite3."
-            return warn("store", f"{path} is too large or too busy to check in {_STORE_PATIENCE_S} s", fix)
+            return warn("store", f"{path} is too large or too busy to check in {_STORE_TIMEOUT_S} s", fix)
         verdict = str(error)
     if verdict != "ok":
         return fail(

@@ -3,8 +3,8 @@
 from toolbay.cli.doctor.findings import Finding, fail, ok
 from toolbay.core.errors import StartupError
 
-_PATIENCE_S = 10
-_QUESTION = """
+_TIMEOUT_S = 10
+_QUERY = """
 SELECT current_database(), current_setting('server_version'), pg_is_in_recovery(),
        has_schema_privilege(current_schema(), 'CREATE')
 """
@@ -20,8 +20,8 @@ def check(url: str) -> Finding:
             "store", "database_url is set, and its driver is missing", "pip install 'toolbay[postgresql]'"
         )
     try:
-        with PostgresDatabase(url, "doctor", _PATIENCE_S).new_connection() as connection:
-            ((name, version, is_standby, may_create),) = connection.execute(_QUESTION).fetchall()
+        with PostgresDatabase(url, "doctor", _TIMEOUT_S).new_connection() as connection:
+            ((name, version, is_standby, may_create),) = connection.execute(_QUERY).fetchall()
     except StartupError as error:
         return fail("store", str(error), "Correct database_url.")
     except psycopg.Error as error:

@@ -23,7 +23,7 @@ _FIXES = {
 _LOG_FIX = "See the server's log. If its policy refuses these calls, try again as a tenant that has none."
 
 # Only bash's own commands, since the image may have no others.
-_SURVEY = r"""
+_PROBE_SCRIPT = r"""
 while read -r name value _; do echo "${name%:}=$value"; done < /proc/self/status
 echo -n interfaces=; while IFS=': ' read -r name _; do echo -n "$name "; done < /proc/net/dev; echo
 echo -n first=; while read -r -d '' word; do echo -n "$word "; done < /proc/1/cmdline; echo
@@ -51,9 +51,9 @@ def try_a_session(bay: Toolbay, ready: models.Readiness) -> Iterator[Finding]:
                 yield fail("session", f"A tool failed: {failed[0]}", _LOG_FIX)
                 return
             yield ok("session", f"bash, write, read and grep work. The first result took {took_ms:,.0f} ms")
-            survey = session.exec(_SURVEY).stdout.decode(errors="replace")
+            probe = session.exec(_PROBE_SCRIPT).stdout.decode(errors="replace")
             yield from isolation(
-                dict(line.partition("=")[::2] for line in survey.splitlines()), session.info, ready
+                dict(line.partition("=")[::2] for line in probe.splitlines()), session.info, ready
             )
             yield _speed(session)
             yield _journal(session.verify_events())
@@ -68,8 +68,8 @@ def isolation(seen: dict[str, str], info: models.SessionInfo, ready: models.Read
     runtime = (
         "Check that the engine's runtime applies a container's options, or choose another in docker.runtime."
     )
-    # What holds, whether it does, and the fix.
-    promises = [
+    # The property, whether it was seen, and the fix.
+    checks = [
         ("its own processes", "toolbay_agent" in seen.get("first", ""), runtime),
         (
             "no network",
@@ -92,7 +92,7 @@ def isolation(seen: dict[str, str], info: models.SessionInfo, ready: models.Read
     ]
     if info.limits is not None and "limits" in ready.capabilities:
         cgroups = "Boot the engine's host with cgroup v2. A runtime such as gVisor enforces it out of sight."
-        promises += [
+        checks += [
             (
                 f"{info.limits.memory_mb} MiB of memory",
                 seen.get("memory") == str((info.limits.memory_mb or 0) << 20),
@@ -101,16 +101,16 @@ def isolation(seen: dict[str, str], info: models.SessionInfo, ready: models.Read
             (f"{info.limits.pids} processes", seen.get("pids") == str(info.limits.pids), cgroups),
         ]
     if ready.backend == "kubernetes":
-        promises = [(what, holds, _in_a_pod(what) or fix) for what, holds, fix in promises]
-    if held := [what for what, holds, _ in promises if holds]:
-        yield ok("isolation", f"Seen from inside: {', '.join(held)}")
-    yield from (warn("isolation", f"Not seen: {what}", fix) for what, holds, fix in promises if not holds)
+        checks = [(what, is_met, _kubernetes_fix(what) or fix) for what, is_met, fix in checks]
+    if met := [what for what, is_met, _ in checks if is_met]:
+        yield ok("isolation", f"Seen from inside: {', '.join(met)}")
+    yield from (warn("isolation", f"Not seen: {what}", fix) for what, is_met, fix in checks if not is_met)
     if "limits" in ready.capabilities and "hard_disk_limit" not in ready.capabilities:
         fix = "For a hard limit, use Docker with its data on XFS, mounted with pquota."
         yield warn("isolation", "The disk limit is watched, not enforced by the file system", fix)
 
 
-def _in_a_pod(what: str) -> str | None:
+def _kubernetes_fix(what: str) -> str | None:
     if what == "no network":
         return "A pod always has an interface. Make sure that the cluster enforces Toolbay's NetworkPolicy."
     return "Set podPidsLimit on the kubelets." if what.endswith(" processes") and what[0].isdigit() else None
