@@ -30,7 +30,7 @@ def transport_options(url: httpx.URL, verify: ssl.SSLContext | bool) -> dict[str
 
 
 def proxy_for(url: httpx.URL) -> str | None:
-    """The environment's proxy, which is never for this machine."""
+    """Get the environment's proxy for a URL. It is never used for this machine."""
     if is_loopback(url) or urllib.request.proxy_bypass(url.netloc.decode()):
         return None
     proxies = urllib.request.getproxies()

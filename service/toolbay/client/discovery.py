@@ -1,4 +1,4 @@
-"""Where the server is, and the key for it."""
+"""Finds the server's URL and the key for it."""
 
 import contextlib
 import ipaddress
@@ -13,7 +13,7 @@ DEFAULT_URL = "http://127.0.0.1:8750"
 
 
 def data_dir() -> Path:
-    """Where a server on this machine keeps its state, as far as the environment tells."""
+    """Find where a server on this machine keeps its state, as far as the environment tells."""
     if given := os.environ.get("TOOLBAY_DATA_DIR"):
         return Path(os.path.expanduser(given))
     return Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")) / "toolbay"
@@ -31,7 +31,7 @@ def find_url(given: str | None) -> httpx.URL:
 
 
 def find_key(given: str | None, url: httpx.URL) -> str | None:
-    """The saved key is the operator's, so it goes to no other machine."""
+    """Find the API key. The saved one is the operator's, so it is sent to no other machine."""
     key = given or os.environ.get("TOOLBAY_API_KEY")
     if not key and (is_loopback(url) or str(url) == _saved("url")):
         key = _saved("api_key")

@@ -18,7 +18,7 @@ class ConfigurationError(ToolbayError):
 
 
 class BadArgument(ToolbayError, ValueError):
-    """No request can be made of an argument."""
+    """An argument can't be put into a request."""
 
 
 class ConnectionFailed(ToolbayError):
@@ -105,7 +105,7 @@ _BY_STATUS = {
 
 
 def error_of(response: httpx.Response) -> ApiError:
-    """The error for a failed response whose body has been read."""
+    """Build the error for a failed response whose body has been read."""
     status = response.status_code
     try:
         error = error_from(ProblemDetails.model_validate_json(response.content))

@@ -52,7 +52,7 @@ def given(fields: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def segment(value: object) -> str:
-    """One part of a URL's path, which can't name another route whatever it holds."""
+    """Escape one segment of a URL's path, so that it can't name another route whatever it contains."""
     text = quote(str(_plain(value)), safe="")
     if not text:
         raise BadArgument("An id or a name can't be empty.")
@@ -78,7 +78,7 @@ def parse(model: type[M], body: bytes | str) -> M:
 
 
 def _as_pairs(value: Any) -> Any:
-    """A filter by labels may be given as the labels themselves are."""
+    """Turn a mapping into `name=value` pairs, so that a label filter can be given as a dict."""
     return [f"{name}={item}" for name, item in value.items()] if isinstance(value, Mapping) else value
 
 

@@ -44,7 +44,7 @@ class Tree:
         )
 
     def pieces(self) -> Iterator[bytes]:
-        return _gathered(self._parts())
+        return _coalesce(self._parts())
 
     def _describe(self, name: str) -> tarfile.TarInfo | None:
         status = os.lstat(self._root / name)
@@ -80,13 +80,13 @@ def _padding(member: tarfile.TarInfo) -> int:
     return -member.size % tarfile.BLOCKSIZE
 
 
-def _gathered(parts: Iterable[bytes]) -> Iterator[bytes]:
-    """Joins small parts, since each piece costs a system call and, in async code, a hop between threads."""
-    gathered = bytearray()
+def _coalesce(parts: Iterable[bytes]) -> Iterator[bytes]:
+    """Join small parts, since each piece costs a system call and, in async code, a hop between threads."""
+    buffer = bytearray()
     for part in parts:
-        gathered += part
-        if len(gathered) >= PIECE_BYTES:
-            yield bytes(gathered)
-            gathered.clear()
-    if gathered:
-        yield bytes(gathered)
+        buffer += part
+        if len(buffer) >= PIECE_BYTES:
+            yield bytes(buffer)
+            buffer.clear()
+    if buffer:
+        yield bytes(buffer)

@@ -1,4 +1,4 @@
-"""What a copy tells of itself."""
+"""The progress and the result of a copy."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

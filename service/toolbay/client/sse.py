@@ -10,7 +10,7 @@ class ServerEvent(NamedTuple):
 
 
 class EventDecoder:
-    """Splits at LF alone, since JSON text may hold other characters that count as line ends in Unicode."""
+    """Decodes events, splitting at LF alone, since JSON text may contain other Unicode line ends."""
 
     def __init__(self) -> None:
         self._partial = bytearray()
@@ -21,9 +21,9 @@ class EventDecoder:
         if b"\n" not in chunk:
             return []
         *lines, self._partial = self._partial.split(b"\n")
-        return [event for line in lines if (event := self._take(bytes(line).removesuffix(b"\r")))]
+        return [event for line in lines if (event := self._parse_line(bytes(line).removesuffix(b"\r")))]
 
-    def _take(self, line: bytes) -> ServerEvent | None:
+    def _parse_line(self, line: bytes) -> ServerEvent | None:
         if line:
             name, _, value = line.partition(b":")
             self._fields.setdefault(name, []).append(value.removeprefix(b" "))

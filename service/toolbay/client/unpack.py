@@ -28,39 +28,39 @@ _Name = tuple[str, ...]
 
 @contextlib.contextmanager
 def replacing(path: Path, mode: int) -> Iterator[IO[bytes]]:
-    """A file that takes the path's place once it is whole. The umask applies, and no link is followed."""
+    """Open a file that replaces the path once it is complete. The umask applies; no link is followed."""
 
     def create(name: str, flags: int) -> int:
         return os.open(name, flags, mode & 0o777 | 0o400)
 
-    with _draft_of(path) as draft, open(draft, "xb", opener=create) as file:
+    with _temp_path_for(path) as temp_path, open(temp_path, "xb", opener=create) as file:
         yield file
 
 
 def unpack(archive: IO[bytes], root: Path, max_bytes: int) -> Copied:
-    """Adds a plain tar's members to a directory. All names are checked before anything is written."""
-    metered = _Metered(archive)
+    """Add a plain tar's members to a directory. All names are checked before anything is written."""
+    capped = _CappedFile(archive)
     try:
-        with tarfile.open(fileobj=cast(IO[bytes], metered), mode="r:", encoding="utf-8") as tar:
-            members = _read_members(tar, metered, max_bytes)
-            metered.allowance = None
+        with tarfile.open(fileobj=cast(IO[bytes], capped), mode="r:", encoding="utf-8") as tar:
+            members = _read_members(tar, capped, max_bytes)
+            capped.allowance = None
             root.mkdir(parents=True, exist_ok=True)
-            return _Unpacking(tar, root).run(members)
+            return _Unpacker(tar, root).run(members)
     except (tarfile.TarError, RecursionError, ValueError, OverflowError) as error:
         raise UnsafeArchive(f"The archive is damaged: {error}.") from None
 
 
 @contextlib.contextmanager
-def _draft_of(path: Path) -> Iterator[Path]:
-    draft = path.with_name(f".toolbay-{secrets.token_hex(8)}")
+def _temp_path_for(path: Path) -> Iterator[Path]:
+    temp_path = path.with_name(f".toolbay-{secrets.token_hex(8)}")
     try:
-        yield draft
-        os.replace(draft, path)
+        yield temp_path
+        os.replace(temp_path, path)
     finally:
-        draft.unlink(missing_ok=True)
+        temp_path.unlink(missing_ok=True)
 
 
-class _Metered(io.RawIOBase):
+class _CappedFile(io.RawIOBase):
     """Keeps tarfile from reading a header of any size into memory."""
 
     def __init__(self, file: IO[bytes]) -> None:
@@ -83,11 +83,11 @@ class _Metered(io.RawIOBase):
         return self._file.tell()
 
 
-def _read_members(tar: tarfile.TarFile, metered: _Metered, max_bytes: int) -> dict[_Name, tarfile.TarInfo]:
+def _read_members(tar: tarfile.TarFile, capped: _CappedFile, max_bytes: int) -> dict[_Name, tarfile.TarInfo]:
     members: dict[_Name, tarfile.TarInfo] = {}
     size = 0
     for count, member in enumerate(tar, 1):
-        metered.allowance = MAX_HEADER_BYTES
+        capped.allowance = MAX_HEADER_BYTES
         if count > MAX_MEMBERS:
             raise UnsafeArchive(f"The archive has over {MAX_MEMBERS:,} members.")
         if member.size < 0:
@@ -115,19 +115,19 @@ def _name_of(text: str) -> _Name:
 
 
 def _is_plain(part: str) -> bool:
-    """On Windows, a name can hold a drive, a stream or a separator of its own."""
+    """Whether it is a plain name. On Windows, one can contain a drive, a stream or a separator."""
     return "\0" not in part and PurePath(part).name == part and not (os.name == "nt" and ":" in part)
 
 
 def _stays_inside(name: _Name, target: str) -> bool:
-    """`..` is allowed only at the start, where it climbs real directories. Later it could follow a link."""
+    """Whether a link stays inside. Only a leading `..` is allowed: a later one could follow a link."""
     parts = [part for part in target.split("/") if part not in ("", ".")]
     climbs = parts.count("..")
     inside = climbs < len(name) and all(part != ".." and _is_plain(part) for part in parts[climbs:])
     return bool(target) and not target.startswith("/") and inside
 
 
-class _Unpacking:
+class _Unpacker:
     def __init__(self, tar: tarfile.TarFile, root: Path) -> None:
         self._tar = tar
         self._root = root
@@ -154,17 +154,17 @@ class _Unpacking:
                 os.utime(path, (member.mtime, member.mtime))
             self._files.add(name)
         elif member.islnk() and (source := _name_of(member.linkname)) in self._files:
-            with _draft_of(path) as draft:
-                os.link(self._root.joinpath(*source), draft)
+            with _temp_path_for(path) as temp_path:
+                os.link(self._root.joinpath(*source), temp_path)
         elif member.issym() and _stays_inside(name, member.linkname):
-            with _draft_of(path) as draft:
-                os.symlink(member.linkname, draft)
+            with _temp_path_for(path) as temp_path:
+                os.symlink(member.linkname, temp_path)
         else:
             return False
         return True
 
     def _directory(self, name: _Name, mode: int = 0o777) -> Path:
-        """Makes sure that it and its parents are real directories, also where they were there before."""
+        """Make sure that it and its parents are real directories, also where they were there before."""
         if name not in self._directories:
             path = self._directory(name[:-1]) / name[-1]
             try:

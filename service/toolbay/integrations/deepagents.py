@@ -15,7 +15,7 @@ with needing("deepagents"):
 
 _TIMED_OUT = 124
 _CANCEL_S = 5
-_FOR_THE_MODEL = {"too_large", "budget_exceeded", "invalid_request", "too_many_processes", "outcome_unknown"}
+_MODEL_ERRORS = {"too_large", "budget_exceeded", "invalid_request", "too_many_processes", "outcome_unknown"}
 _FILE_ERRORS = {
     "not_found": "file_not_found",
     "permission_denied": "permission_denied",
@@ -27,7 +27,7 @@ _FILE_ERRORS = {
 
 
 class ToolbaySandbox(BaseSandbox):
-    """Works in a session that stays yours to delete. `timeout_s` holds for a command that sets none."""
+    """A sandbox over a session that stays yours to delete. `timeout_s` applies if a command sets none."""
 
     def __init__(self, session: Session, *, timeout_s: float = 600) -> None:
         self.session = session
@@ -41,7 +41,7 @@ class ToolbaySandbox(BaseSandbox):
         return self._execute(command, timeout, None)
 
     async def aexecute(self, command: str, *, timeout: int | None = None) -> ExecuteResponse:
-        """The thread that waits for the command can't be interrupted, so a cancellation goes by its key."""
+        """Run a command on a thread. That can't be interrupted, so cancelling uses the idempotency key."""
         key = uuid.uuid4().hex
         try:
             return await asyncio.to_thread(self._execute, command, timeout, key)
@@ -62,7 +62,7 @@ class ToolbaySandbox(BaseSandbox):
                 f"exec 2>&1; {command}", timeout_ms=timeout_ms(timeout_s or None), idempotency_key=key
             )
         except ApiError as error:
-            return ExecuteResponse(_for_the_model(error), exit_code=1, truncated=error.code == "too_large")
+            return ExecuteResponse(_detail_or_raise(error), exit_code=1, truncated=error.code == "too_large")
         output = text(result.stdout + result.stderr)
         if result.timed_out:
             return ExecuteResponse(f"{output}\n[Timed out after {timeout_s:g} s.]".lstrip(), _TIMED_OUT)
@@ -80,7 +80,7 @@ class ToolbaySandbox(BaseSandbox):
         try:
             self.session.upload_file(path, content)
         except ApiError as error:
-            return FileUploadResponse(path, error=_FILE_ERRORS.get(error.code) or _for_the_model(error))
+            return FileUploadResponse(path, error=_FILE_ERRORS.get(error.code) or _detail_or_raise(error))
         return FileUploadResponse(path)
 
     def _download(self, path: str) -> FileDownloadResponse:
@@ -89,11 +89,11 @@ class ToolbaySandbox(BaseSandbox):
         try:
             return FileDownloadResponse(path, content=self.session.download_file(path))
         except ApiError as error:
-            return FileDownloadResponse(path, error=_FILE_ERRORS.get(error.code) or _for_the_model(error))
+            return FileDownloadResponse(path, error=_FILE_ERRORS.get(error.code) or _detail_or_raise(error))
 
 
-def _for_the_model(error: ApiError) -> str:
-    """Raises what the model can do nothing about, such as a wrong key or a session that is gone."""
-    if error.code in _FOR_THE_MODEL or os_error(error):
+def _detail_or_raise(error: ApiError) -> str:
+    """Get an error's text for the model. Raises one it can't fix, such as a wrong key or a lost session."""
+    if error.code in _MODEL_ERRORS or os_error(error):
         return error.detail
     raise error

@@ -1,4 +1,4 @@
-"""What an adapter says when its framework is missing."""
+"""The error that an adapter gives when its framework is missing."""
 
 import contextlib
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def needing(extra: str) -> Iterator[None]:
-    """Wraps the imports of a framework, which may be absent or too old."""
+    """Wrap the imports of a framework, which may be absent or too old."""
     try:
         yield
     except ImportError as error:

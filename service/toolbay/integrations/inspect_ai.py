@@ -33,7 +33,7 @@ _MAX_LABEL_CHARS = 1024
 
 
 class ToolbayConfig(BaseModel):
-    """Takes every field of a request for a session too, such as `image`, `limits` and `network`."""
+    """The sandbox's settings. Takes any field of a session request too: `image`, `limits`, `network`, etc."""
 
     model_config = ConfigDict(extra="allow", frozen=True)
 
@@ -41,7 +41,7 @@ class ToolbayConfig(BaseModel):
     """With `user="root"`, whom to act as when Inspect names nobody. It is given the workspace."""
 
     def __hash__(self) -> int:
-        # Inspect keeps configurations in sets, and these hold dicts.
+        # Inspect keeps configurations in sets, and these contain dicts.
         return hash(json.dumps(self.model_dump(mode="json"), sort_keys=True))
 
 
@@ -114,7 +114,7 @@ class ToolbaySandboxEnvironment(SandboxEnvironment):
         concurrency: bool = True,
     ) -> ExecResult[str]:
         limits = SandboxEnvironmentLimits
-        with _translated(limits.MAX_EXEC_OUTPUT_SIZE_STR):
+        with _translating_errors(limits.MAX_EXEC_OUTPUT_SIZE_STR):
             result = await self.session.exec(
                 cmd,
                 stdin=input,
@@ -134,7 +134,7 @@ class ToolbaySandboxEnvironment(SandboxEnvironment):
         return ExecResult(result.exit_code == 0, exit_code(result), stdout, stderr)
 
     async def write_file(self, file: str, contents: str | bytes, *, user: str | None = None) -> None:
-        with _translated(file=file):
+        with _translating_errors(file=file):
             await self.session.upload_file(file, contents, user=user or self._default_user)
 
     @overload
@@ -145,7 +145,7 @@ class ToolbaySandboxEnvironment(SandboxEnvironment):
 
     async def read_file(self, file: str, text: bool = True, *, user: str | None = None) -> str | bytes:
         limits = SandboxEnvironmentLimits
-        with _translated(limits.MAX_READ_FILE_SIZE_STR, file):
+        with _translating_errors(limits.MAX_READ_FILE_SIZE_STR, file):
             content = await self.session.download_file(
                 file, user=user or self._default_user, max_bytes=limits.MAX_READ_FILE_SIZE
             )
@@ -163,8 +163,8 @@ def _options(config: SandboxEnvironmentConfigType | None) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _translated(output_limit: str | None = None, file: str | None = None) -> Iterator[None]:
-    """Inspect tells the model of these exceptions, and ends the sample on any other."""
+def _translating_errors(output_limit: str | None = None, file: str | None = None) -> Iterator[None]:
+    """Translate errors into those that Inspect shows to the model. It ends the sample on any other."""
     try:
         yield
     except ConnectionFailed as error:

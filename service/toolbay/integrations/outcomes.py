@@ -26,7 +26,7 @@ _ERRNO_BY_CODE = {
 
 
 def os_error(error: ApiError) -> OSError | None:
-    """FileNotFoundError and its like, if the sandbox or its policy refused the operation."""
+    """Convert a refusal by the sandbox or its policy to FileNotFoundError or its like, or else None."""
     number = _ERRNO_BY_CODE.get(error.code)
     return None if number is None else OSError(number, error.detail)
 
@@ -36,7 +36,7 @@ def timeout_ms(timeout_s: float | None) -> int:
 
 
 def exit_code(result: models.ExecResult) -> int:
-    """As a shell reports it, also for a command that a signal ended."""
+    """Get the exit code as a shell reports it, also for a command that a signal ended."""
     return _SHELL_SIGNAL_BASE + (result.signal or 0) if result.exit_code is None else result.exit_code
 
 

@@ -51,16 +51,16 @@ class ToolbayBackend:
         return self._ref
 
     async def session(self) -> AsyncSession:
-        """For the rest of Toolbay, such as checkpoints and the journal."""
+        """Get the session, for the rest of Toolbay's API, such as checkpoints and the journal."""
         opening = self._opening
-        if opening is None or _is_spent(opening):
+        if opening is None or _is_unusable(opening):
             opening = self._opening = asyncio.create_task(self._open())
         # Shielded, so that a caller who is cancelled does not lose the ref of what it made.
         return await asyncio.shield(opening)
 
     async def destroy(self) -> None:
-        """Deletes the session, if there is one."""
-        if self._ref or (self._opening and not _is_spent(self._opening)):
+        """Delete the session, if there is one."""
+        if self._ref or (self._opening and not _is_unusable(self._opening)):
             with contextlib.suppress(NotFound):
                 await (await self.session()).destroy()
 
@@ -90,7 +90,7 @@ class ToolbayBackend:
             raise TypeError("Give a string with shell=True, or a list of arguments without.")
         if timeout is not None and not (isinstance(timeout, int | float) and 0 < timeout < math.inf):
             raise ValueError("A timeout is a number of seconds above zero, or None.")
-        async with self._using() as session:
+        async with self._session_scope() as session:
             try:
                 result = await session.exec(command, cwd=cwd, env=env, timeout_ms=timeout_ms(timeout))
             except ApiError as error:
@@ -103,27 +103,27 @@ class ToolbayBackend:
         return CommandResult(exit_code=exit_code(result), stdout=stdout, stderr=stderr)
 
     async def read_bytes(self, path: str) -> bytes:
-        async with self._using() as session:
+        async with self._session_scope() as session:
             return await session.download_file(path)
 
     async def write_bytes(self, path: str, data: bytes) -> None:
-        async with self._using() as session:
+        async with self._session_scope() as session:
             await session.upload_file(path, data)
 
     async def stat(self, path: str) -> FileEntry:
-        async with self._using() as session:
+        async with self._session_scope() as session:
             return _entry(path, await session.stat_file(path))
 
     async def list_dir(self, path: str) -> list[FileEntry]:
-        async with self._using() as session:
+        async with self._session_scope() as session:
             return [_entry(posixpath.join(path, it.name), it) for it in await session.list_files(path)]
 
     async def make_dir(self, path: str) -> None:
-        async with self._using() as session:
+        async with self._session_scope() as session:
             await session.make_directory(path)
 
     async def remove(self, path: str) -> None:
-        async with self._using() as session:
+        async with self._session_scope() as session:
             try:
                 await session.remove_file(path, recursive=True)
             except ApiError as error:
@@ -141,11 +141,11 @@ class ToolbayBackend:
         return True
 
     async def realpath(self, path: str) -> str:
-        async with self._using() as session:
+        async with self._session_scope() as session:
             return (await session.resolve_path(path)).path
 
     async def move(self, src: str, dst: str) -> None:
-        async with self._using() as session:
+        async with self._session_scope() as session:
             await session.move_file(src, dst)
 
     async def _open(self) -> AsyncSession:
@@ -157,8 +157,8 @@ class ToolbayBackend:
         return session
 
     @contextlib.asynccontextmanager
-    async def _using(self) -> AsyncIterator[AsyncSession]:
-        """What is not translated may pass, so it is left for a durable engine to try again."""
+    async def _session_scope(self) -> AsyncIterator[AsyncSession]:
+        """Yield the session and translate errors. Others may be transient: a durable engine retries them."""
         try:
             yield await self.session()
         except ApiError as error:
@@ -193,15 +193,15 @@ class ToolbayWorkspace(AbstractCapability[Any]):
         return ToolbayBackend(self.client, ref=ref, **self.options)
 
 
-def _is_spent(opening: asyncio.Task[AsyncSession]) -> bool:
-    """Connections belong to their event loop, and an `asyncio.run` after a `run_sync` brings another."""
+def _is_unusable(opening: asyncio.Task[AsyncSession]) -> bool:
+    """Whether the task failed or is of another event loop, as with `asyncio.run` after `run_sync`."""
     if opening.get_loop() is not asyncio.get_running_loop():
         return True
     return opening.done() and (opening.cancelled() or opening.exception() is not None)
 
 
 def _entry(path: str, found: models.FileEntry) -> FileEntry:
-    """Under the path that was asked for, where Toolbay gives the one with its links resolved."""
+    """Build an entry under the requested path. Toolbay gives the path with its links resolved."""
     return FileEntry(
         name=posixpath.basename(path),
         path=path,
