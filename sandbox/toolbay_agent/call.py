@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from toolbay_agent import wire
 from toolbay_agent.errors import Cancelled
-from toolbay_agent.grant import ORDINARY, Grant
+from toolbay_agent.grant import DEFAULT_GRANT, Grant
 from toolbay_agent.paths import Paths
 from toolbay_agent.poller import Flag
 from toolbay_agent.rules.access import Access
@@ -31,7 +31,7 @@ class Call:
         write: Callable[[bytes], None],
         *,
         keeps_stream: bool = False,
-        grant: Grant = ORDINARY,
+        grant: Grant = DEFAULT_GRANT,
     ) -> None:
         self.id = id_
         self.session = session

@@ -115,7 +115,7 @@ class Definition(Generic[A, D]):
     """Whether its own duration counts as command time."""
     process_id_field: str | None = None
     """The field of its data that names a process which may keep running, and is then metered."""
-    is_rescue: bool = False
+    runs_when_journal_full: bool = False
     """Whether it gets files out or frees space, and so runs even when the journal is full."""
 
 

@@ -38,7 +38,7 @@ class Grant:
 
     def to_wire(self) -> dict[str, Any]:
         """Return the fields that differ from their defaults."""
-        return {name: value for name, value in vars(self).items() if value != getattr(ORDINARY, name)}
+        return {name: value for name, value in vars(self).items() if value != getattr(DEFAULT_GRANT, name)}
 
 
-ORDINARY = Grant()
+DEFAULT_GRANT = Grant()

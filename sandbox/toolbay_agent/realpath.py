@@ -47,3 +47,7 @@ def upwards(directory: str) -> Iterator[str]:
     yield directory
     while directory != "/":
         yield (directory := os.path.dirname(directory))
+
+
+def is_directory(real: str) -> bool:
+    return os.path.isdir(real) and not os.path.islink(real)

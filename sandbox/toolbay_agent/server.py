@@ -10,7 +10,7 @@ from toolbay_agent import dispatch, wire
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.memory import refusal_to_parse
-from toolbay_agent.grant import ORDINARY, Grant
+from toolbay_agent.grant import DEFAULT_GRANT, Grant
 from toolbay_agent.session import Session
 from toolbay_agent.wire import Frame, Kind, Streams
 from toolbay_agent.workers import Workers
@@ -111,7 +111,7 @@ class Server:
                 self._session,
                 lambda data: self._write(data, epoch),
                 keeps_stream=streams is not Streams.LIVE,
-                grant=Grant.from_wire(request["grant"]) if "grant" in request else ORDINARY,
+                grant=Grant.from_wire(request["grant"]) if "grant" in request else DEFAULT_GRANT,
             )
             entry = self._entries[id_] = _Entry(call, epoch, streams, bool(request.get("has_input")))
         self._workers.submit(lambda: self._run(entry, request, refusal))

@@ -10,7 +10,7 @@ from pathlib import Path
 from tests.support.box import Result
 from toolbay_agent import dispatch
 from toolbay_agent.call import Call
-from toolbay_agent.grant import ORDINARY
+from toolbay_agent.grant import DEFAULT_GRANT
 from toolbay_agent.layout import Kit
 from toolbay_agent.policy import ToolPolicy
 from toolbay_agent.session import Session
@@ -26,7 +26,7 @@ class Desk:
         self.root = self.directory / "workspace"
         self.root.mkdir()
         self.policy = ToolPolicy(roots=[str(self.root)])
-        self.grant = ORDINARY
+        self.grant = DEFAULT_GRANT
         self.restart()
         self.set_policy(**policy)
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.safe_open import CHUNK_BYTES, open_regular
-from toolbay_agent.files.stream import changed, steady_chunks
+from toolbay_agent.files.stream import changed, verified_chunks
 from toolbay_agent.files.temp_files import TEMPORARY_NAME
 from toolbay_agent.rules.access import Access
 from toolbay_agent.rules.path_rules import PathRules
@@ -28,7 +28,7 @@ _TYPES = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Packing:
+class Packer:
     root: str
     """A real path. A directory gives its content, and anything else gives itself."""
     exclude: Collection[str]
@@ -94,7 +94,7 @@ class Packing:
             with open_regular(path, path) as file:
                 status = self._admitted(os.fstat(file.fileno()), path)
                 yield _header(name, status)
-                yield from steady_chunks(file, status, path, self.check)
+                yield from verified_chunks(file, status, path, self.check)
             yield bytes(-status.st_size % tarfile.BLOCKSIZE)
             if status.st_nlink > 1 and len(self._first_names) < _MAX_REMEMBERED_LINKS:
                 self._first_names[status.st_dev, status.st_ino] = name
@@ -113,7 +113,7 @@ def _header(name: str, status: os.stat_result, link: str = "") -> bytes:
     return info.tobuf(tarfile.GNU_FORMAT)
 
 
-def gathered(pieces: Iterable[bytes]) -> Iterator[bytes]:
+def coalesced(pieces: Iterable[bytes]) -> Iterator[bytes]:
     """Yield the same bytes, with small pieces joined so that each is worth a frame."""
     buffered: list[bytes] = []
     size = 0

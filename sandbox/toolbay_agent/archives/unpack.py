@@ -34,7 +34,7 @@ class Progress:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unpacking:
+class Unpacker:
     root: str
     """The real path of the target, which is made if need be."""
     strip_components: int
@@ -97,7 +97,7 @@ def _make_target(root: str) -> None:
 
 
 class _Writer:
-    def __init__(self, job: Unpacking) -> None:
+    def __init__(self, job: Unpacker) -> None:
         _make_target(job.root)
         self._job = job
         self._dir_stack = DirStack(job.root)

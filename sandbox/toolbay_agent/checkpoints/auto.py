@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from toolbay_agent import wire
 from toolbay_agent.call import Call
 from toolbay_agent.checkpoints.history import Saved
-from toolbay_agent.checkpoints.manager import CheckpointManager, KnownChanges, Sight
+from toolbay_agent.checkpoints.manager import CheckpointManager, KnownChanges, ScanResult
 from toolbay_agent.checkpoints.report import policy_of, real_of, report, rules_of
 from toolbay_agent.checkpoints.state_diff import Differences, differences
 from toolbay_agent.checkpoints.targets import Targets, named_paths, targets_of
@@ -64,7 +64,7 @@ def with_checkpoints(
 
 @dataclass(eq=False)
 class _ActiveCall:
-    scan: Sight
+    scan: ScanResult
     before: Saved
     named: list[str]
     """The real paths that the call can change. Empty if it can change any."""
@@ -155,7 +155,7 @@ class Observer:
         """Record that no checkpoint has the workspace's state, so that `undo` does not jump over it."""
         self._manager.history.step_to(None)
 
-    def _scan(self, check: Callable[[], None], changed: KnownChanges | None = None) -> Sight:
+    def _scan(self, check: Callable[[], None], changed: KnownChanges | None = None) -> ScanResult:
         manager, began, last = self._manager, time.monotonic(), self._overflow
         if last and began < last.retry_at:
             gained = last.size_bytes - manager.estimate_size(check) + self._room_bytes() - last.room_bytes

@@ -7,7 +7,7 @@ from toolbay_agent.call import Call
 from toolbay_agent.checkpoints.extras import Extras
 from toolbay_agent.checkpoints.history import Saved
 from toolbay_agent.checkpoints.ignore_rules import IgnoreMatcher
-from toolbay_agent.checkpoints.manager import CheckpointManager, Sight
+from toolbay_agent.checkpoints.manager import CheckpointManager, ScanResult
 from toolbay_agent.checkpoints.state_diff import differences, reason_of
 from toolbay_agent.checkpoints.steps import DeepChanges, with_deep
 from toolbay_agent.checkpoints.tree_diff import Change
@@ -24,7 +24,7 @@ class Selection(NamedTuple):
 
 
 class Comparison:
-    def __init__(self, manager: CheckpointManager, old: Saved, new: Saved | Sight) -> None:
+    def __init__(self, manager: CheckpointManager, old: Saved, new: Saved | ScanResult) -> None:
         self._manager = manager
         self._states = old, new
         self._extras = [Extras.load(manager.store, state.extras) for state in self._states]
@@ -32,7 +32,7 @@ class Comparison:
     def changes(self, call: Call, deep: list[Change] | None = None) -> list[Change]:
         """List all changes. Pass `deep` if the large ignored directories have been searched already."""
         manager, (old, new) = self._manager, self._states
-        if deep is None and isinstance(new, Sight):
+        if deep is None and isinstance(new, ScanResult):
             deep = DeepChanges(manager, call).since(manager.history.times(old)[0], new)
         found = with_deep(differences(manager.store, old, new), deep or [])
         return found.listed(manager.store, incidental=True)

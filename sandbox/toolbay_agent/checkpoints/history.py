@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.models.checkpoints import Checkpoint
+from toolbay_agent.models.processes import timestamp
 from toolbay_agent.session import Session
 from toolbay_agent.text.budget import printable
 
@@ -81,7 +82,7 @@ class History:
         newest = max((number_of(id_) for id_, _ in self._list.items()[-1:]), default=0)
         number = max(self._notes.get("last_number") or 0, newest) + 1
         self._notes.set("last_number", number)
-        fields = {"id": f"cp_{number}", "created_at": _now(), "tree": tree.hex(), **described}
+        fields = {"id": f"cp_{number}", "created_at": timestamp(), "tree": tree.hex(), **described}
         self._details.set(f"cp_{number}", {"extras": extras.hex(), "reached_ns": reached_ns})
         self._list.set(f"cp_{number}", fields)
         return self._saved(fields)
@@ -173,8 +174,3 @@ class History:
 
 def number_of(id_: str) -> int:
     return int(id_.removeprefix("cp_"))
-
-
-def _now() -> str:
-    seconds, nanoseconds = divmod(time.time_ns(), 10**9)
-    return f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(seconds))}.{nanoseconds // 1000:06}Z"

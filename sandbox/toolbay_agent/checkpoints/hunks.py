@@ -1,11 +1,11 @@
 """The hunks of a unified diff. `difflib` alone can take minutes, so it is given only short stretches."""
 
-import bisect
 from collections import Counter
 from collections.abc import Callable, Iterator
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
+from toolbay_agent.text.alignment import longest_rising
 from toolbay_agent.text.hunk_format import CONTEXT_LINES, NO_NEWLINE, hunk_header
 
 _MAX_COMPARED_PAIRS = 40_000
@@ -63,16 +63,7 @@ def _anchors(old: list[str], new: list[str]) -> list[tuple[int, int]]:
     in_old, in_new = Counter(old), Counter(new)
     places = {line: at for at, line in enumerate(new) if in_new[line] == 1 == in_old[line]}
     pairs = [(at, places[line]) for at, line in enumerate(old) if line in places]
-    ends: list[int] = []
-    lengths = []
-    for _, place in pairs:
-        lengths.append(length := bisect.bisect_left(ends, place))
-        ends[length : length + 1] = [place]
-    series: list[tuple[int, int]] = []
-    for pair, length in zip(reversed(pairs), reversed(lengths), strict=True):
-        if length == len(ends) - 1 - len(series):
-            series.append(pair)
-    return series[::-1]
+    return longest_rising(pairs)
 
 
 def format_hunk(old: list[str], new: list[str], spans: list[_Span]) -> str:

@@ -26,7 +26,7 @@ from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.models.checkpoints import MAX_LEFT_OUT, Kind
 from toolbay_agent.policy import MIB
 from toolbay_agent.session import Session
-from toolbay_agent.worktrees.stack import Stack
+from toolbay_agent.worktrees.stack import WorktreeStack
 
 _LOCK_POLL_S = 0.05
 _SHARE_OF_DISK = 3
@@ -69,7 +69,7 @@ class LiveSet:
         return True
 
 
-class Sight(NamedTuple):
+class ScanResult(NamedTuple):
     """The workspace as one scan found it. It is stored, but lasts only if it is saved or pinned."""
 
     tree: bytes
@@ -85,7 +85,7 @@ class Sight(NamedTuple):
 class KnownChanges(NamedTuple):
     """The only paths that have changed since an earlier scan."""
 
-    since: Sight
+    since: ScanResult
     paths: Collection[bytes]
 
 
@@ -159,7 +159,7 @@ class CheckpointManager:
         like: Saved | None = None,
         fit_in: int | None = None,
         changed: KnownChanges | None = None,
-    ) -> Sight:
+    ) -> ScanResult:
         """Scan the workspace, covering all that `like` covers.
 
         The scan may pass the limit, by as much again: a session that is at its limit must be able to go back.
@@ -218,12 +218,12 @@ class CheckpointManager:
         self.history.step_to(saved := self.save(scan, "manual", call, label))
         return saved
 
-    def record_state(self, scan: Sight, kind: Kind, call: Call) -> Saved:
+    def record_state(self, scan: ScanResult, kind: Kind, call: Call) -> Saved:
         """Put this state on top of the undo stack, saving a new checkpoint only if it is not there yet."""
         self.history.step_to(saved := self.matching_checkpoint(scan) or self.save(scan, kind, call))
         return saved
 
-    def matching_checkpoint(self, scan: Sight) -> Saved | None:
+    def matching_checkpoint(self, scan: ScanResult) -> Saved | None:
         """Return the undo stack's latest checkpoint, if it has all that the scan has and nothing differs."""
         latest = self.history.latest()
         if latest and latest.include_ignored == scan.include_ignored and latest.tree in self.store:
@@ -233,7 +233,7 @@ class CheckpointManager:
                     return self.history.amend(latest, scan.extras, scan.seen_ns)
         return None
 
-    def save(self, scan: Sight, kind: Kind, call: Call, label: str | None = None) -> Saved:
+    def save(self, scan: ScanResult, kind: Kind, call: Call, label: str | None = None) -> Saved:
         counts, start = None, len(self.workspace)
         if latest := self.history.latest():
             with contextlib.suppress(Damaged):
@@ -260,11 +260,11 @@ class CheckpointManager:
                 self.history.remove(old.id)
         return saved
 
-    def not_held(self, *states: Saved | Sight) -> list[str]:
+    def unsaved_paths(self, *states: Saved | ScanResult) -> list[str]:
         """List the files that any of these states left out, although git does not ignore them."""
         paths, start = set[str](), len(self.workspace)
         for state in states:
-            if isinstance(state, Sight):
+            if isinstance(state, ScanResult):
                 paths.update(shown(path[start:]) for path, why in state.skipped if why is not Reason.SPECIAL)
             else:
                 left_out = self.history.left_out(state.id)
@@ -283,7 +283,7 @@ class CheckpointManager:
         include_ignored: bool,
         like: Saved | None,
         changed: KnownChanges | None,
-    ) -> Sight:
+    ) -> ScanResult:
         store, earlier = self.store, View.of(self.store, like) if like else None
         covered = earlier.extras if earlier else Extras()
         targets = frozenset[bytes]().union(*list(self.targets))
@@ -315,16 +315,16 @@ class CheckpointManager:
                 self.history.account_for(changed.since.seen_ns, seen_ns)
         self._aliases.apply(marks)
         extras = survey.extras.put(store)
-        return Sight(tree, extras, include_ignored, survey.files, survey.skipped, seen_ns, partial)
+        return ScanResult(tree, extras, include_ignored, survey.files, survey.skipped, seen_ns, partial)
 
     def _worktrees(self) -> tuple[list[bytes], list[bytes]]:
         """Return the worktrees to scan, and all that the session has made."""
-        stack = self._session.part(Stack)
+        stack = self._session.part(WorktreeStack)
         entered = stack.entries
         paths = [os.fsencode(each.path).removeprefix(self.workspace) for each in (*entered, *stack.left)]
         return paths[: len(entered) + _LEFT_WORKTREES], paths
 
-    def _trim(self, current: Sight, max_bytes: int) -> None:
+    def _trim(self, current: ScanResult, max_bytes: int) -> None:
         """Drop the oldest automatic checkpoints, but none if the current tree would not fit even then."""
         live, evictable = LiveSet(self.store), self._evictable()
         live.add([*self._pins, *trees_of(*set(self.history.all()) - set(evictable))])

@@ -10,7 +10,7 @@ from toolbay_agent.checkpoints.checkout import Restore, discard_drafts, require_
 from toolbay_agent.checkpoints.extras import View
 from toolbay_agent.checkpoints.history import Saved, Unfinished
 from toolbay_agent.checkpoints.ignore_rules import IgnoreMatcher
-from toolbay_agent.checkpoints.manager import CheckpointManager, KnownChanges, Sight
+from toolbay_agent.checkpoints.manager import CheckpointManager, KnownChanges, ScanResult
 from toolbay_agent.checkpoints.report import Allows, may_name, report, shown
 from toolbay_agent.checkpoints.state_diff import Differences, differences, reason_of
 from toolbay_agent.checkpoints.steps import DeepChanges, Step, with_deep
@@ -90,7 +90,7 @@ def restore(
         if step or not failure:
             history.step_to(after)
         if now.partial:
-            history.account_for(since_ns, outcome.seen_ns if isinstance(outcome, Sight) else now.seen_ns)
+            history.account_for(since_ns, outcome.seen_ns if isinstance(outcome, ScanResult) else now.seen_ns)
 
         made = differences(store, now if before is saved else before, outcome)._replace(unsaved=[])
         left = differences(store, target, outcome)
@@ -106,7 +106,7 @@ def restore(
 
 
 def _changes_needed(
-    manager: CheckpointManager, now: Sight, target: Saved, *, with_extras: bool
+    manager: CheckpointManager, now: ScanResult, target: Saved, *, with_extras: bool
 ) -> tuple[list[Change], list[Change]]:
     """Return all the changes that lead to the target, in order, and those outside the workspace's tree."""
     files = list(compare(manager.store, now.tree, target.tree, obstacles=True))
@@ -125,7 +125,7 @@ def _allowed(changes: list[Change], allows: Allows) -> list[Change]:
     return kept[::-1]
 
 
-def _has_new_work(manager: CheckpointManager, begun: Saved, now: Sight, plan: list[Change]) -> bool:
+def _has_new_work(manager: CheckpointManager, begun: Saved, now: ScanResult, plan: list[Change]) -> bool:
     """Whether a file was written since the interruption. Undoing the restore must bring that file back."""
     planned = {change.path for change in plan}
     since = compare(manager.store, begun.tree, now.tree)
@@ -145,7 +145,7 @@ def _change_files(
     manager: CheckpointManager,
     call: Call,
     plan: list[Change],
-    now: Sight,
+    now: ScanResult,
     target: Saved,
     begun: Saved | None,
     *,
@@ -199,7 +199,7 @@ def _failure(work: Restore, target: Saved, before: Saved) -> ToolError | None:
 
 def _save_outcome(
     manager: CheckpointManager, call: Call, target: Saved, made: KnownChanges
-) -> tuple[Sight | Saved, Saved]:
+) -> tuple[ScanResult | Saved, Saved]:
     """Scan the outcome, and save it if it differs from the target, or `undo` would never get past it."""
     try:
         scan = manager.look(call.check, like=target, fit_in=2 * manager.max_bytes, changed=made)
@@ -217,7 +217,7 @@ def _not_restored(
     work: Restore,
     denied: set[bytes],
     allows: Allows | None,
-    now: Sight,
+    now: ScanResult,
     target: Saved,
 ) -> tuple[list[Leftover], set[bytes]]:
     """Return the unrestored paths to report, and those that may not be named."""

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from toolbay_agent.call import Call
 from toolbay_agent.checkpoints.history import Saved
-from toolbay_agent.checkpoints.manager import CheckpointManager, Sight
+from toolbay_agent.checkpoints.manager import CheckpointManager, ScanResult
 from toolbay_agent.checkpoints.state_diff import Differences, differences
 from toolbay_agent.checkpoints.tree_diff import Change
 from toolbay_agent.errors import ErrorCode, ToolError
@@ -14,14 +14,14 @@ class Step(NamedTuple):
     position: int
     """The position of `before` on the undo stack."""
     before: Saved
-    now: Sight
+    now: ScanResult
     deep: list[Change]
     """The large directories in which the step changed something that their fingerprints don't cover."""
     since_ns: int
     """When it began."""
 
 
-class Gap(ToolError):
+class MissingCheckpoint(ToolError):
     """The state before the last step is not known."""
 
     def __init__(self, older: Saved | None) -> None:
@@ -42,7 +42,7 @@ def last_step(manager: CheckpointManager, call: Call) -> Step | None:
         if saved is None:
             # Without `auto`, checkpoints are not steps, and one that is gone was deleted on purpose.
             if call.session.setup.auto_checkpoints:
-                raise Gap(next((older for _, older in undo_stack if older), None))
+                raise MissingCheckpoint(next((older for _, older in undo_stack if older), None))
             continue
         now, repeated = manager.look(call.check, like=saved), manager.just_undone.get(saved.id, set())
         reached_ns, left_ns = history.times(saved)
@@ -69,7 +69,7 @@ class DeepChanges:
         self._call = call
         self._newest_ns: dict[bytes, int] = {}
 
-    def since(self, time_ns: int, now: Sight) -> list[Change]:
+    def since(self, time_ns: int, now: ScanResult) -> list[Change]:
         """List the directories with a later change that no step accounts for yet."""
         manager, changes = self._manager, []
         for path, mark in now.partial.items():

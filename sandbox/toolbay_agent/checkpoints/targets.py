@@ -11,10 +11,10 @@ from toolbay_agent.checkpoints.scan import NEVER_ENTERED
 from toolbay_agent.definition import PATH_ARGUMENTS, AnyDefinition, Tool, Writes
 from toolbay_agent.dir_walk import bottom_up
 from toolbay_agent.errors import ToolError
-from toolbay_agent.realpath import is_under, real_path
+from toolbay_agent.realpath import is_directory, is_under, real_path
 from toolbay_agent.rules.access import Access
 from toolbay_agent.session import Session
-from toolbay_agent.worktrees.stack import Stack
+from toolbay_agent.worktrees.stack import WorktreeStack
 
 MAX_TREE_ENTRIES = 2000
 
@@ -62,7 +62,7 @@ def _file_targets(named: list[str], arguments: dict[str, Any], workspace: bytes)
     paths, are_all = set(named), True
     for path in named:
         paths.update(_missing_parents(path))
-        if (arguments.get("recursive") or "source" in arguments) and _is_directory(path):
+        if (arguments.get("recursive") or "source" in arguments) and is_directory(path):
             inner = list(itertools.islice(_entries(path), MAX_TREE_ENTRIES + 1))
             if len(inner) > MAX_TREE_ENTRIES or any(".git" in each.split("/") for each in inner):
                 paths.update(each + "/" for each in named)
@@ -82,7 +82,7 @@ def _directory_targets(named: list[str], workspace: bytes) -> Targets:
 
 def _command_targets(session: Session, workspace: bytes) -> Targets:
     """Watch the working directory, unless it lies in a worktree, which each scan covers anyway."""
-    cwd, stack = real_path(session.cwd), session.part(Stack)
+    cwd, stack = real_path(session.cwd), session.part(WorktreeStack)
     is_scanned = any(is_under(cwd, each.path) for each in (*stack.entries, *stack.left))
     return _directory_targets([] if is_scanned else [cwd], workspace)
 
@@ -102,10 +102,6 @@ def _keys(paths: set[str], workspace: bytes) -> frozenset[bytes]:
 def _missing_parents(path: str) -> Iterator[str]:
     while not os.path.lexists(path := os.path.dirname(path)):
         yield path
-
-
-def _is_directory(path: str) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
 
 
 def _entries(top: str) -> Iterator[str]:

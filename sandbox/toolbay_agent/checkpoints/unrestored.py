@@ -45,7 +45,7 @@ def leftover(change: Change, reason: LeftoverReason | None = None) -> Leftover:
     )
 
 
-def first_of(leftovers: list[Leftover]) -> list[Leftover]:
+def most_important(leftovers: list[Leftover]) -> list[Leftover]:
     """Return as many leftovers as fit in a result, the most important first."""
     listed, room, order = [], LISTED_CHARS, list(_CAUSES)
     for each in sorted(leftovers, key=lambda each: order.index(each.reason))[:MAX_LISTED]:

@@ -30,16 +30,16 @@ def save(real: str, chunks: Iterable[bytes], *, mode: int | None = None, shown: 
     error becomes a ToolError that names `shown`.
     """
     shown = shown or real
-    with translated(shown), Draft(real, shown) as draft:
+    with as_tool_error(shown), Draft(real, shown) as draft:
         size = draft.fill(chunks)
-        with locked(real), Steps() as steps:
+        with locked(real), Transaction() as steps:
             draft.install(steps, mode)
     return size
 
 
 def append(real: str, content: bytes, shown: str) -> None:
     """Add to the end of an existing file, all or nothing, without touching its content."""
-    with translated(shown), locked(real), _open_existing(real, os.O_WRONLY | os.O_APPEND, shown) as file:
+    with as_tool_error(shown), locked(real), _open_existing(real, os.O_WRONLY | os.O_APPEND, shown) as file:
         size = os.fstat(file.fileno()).st_size
         try:
             _write_all(file, content)
@@ -66,7 +66,7 @@ def writable_status(real: str, shown: str) -> os.stat_result | None:
 
 
 @contextlib.contextmanager
-def translated(shown: str) -> Iterator[None]:
+def as_tool_error(shown: str) -> Iterator[None]:
     """Report a system error under the file's name, not under that of a temporary file."""
     try:
         yield
@@ -76,7 +76,7 @@ def translated(shown: str) -> Iterator[None]:
         raise ToolError(failure.code, f"{failure.message} Nothing was changed.{advice}") from None
 
 
-class Steps:
+class Transaction:
     """Changes to the file system that are all rolled back if the block fails. Rollback needs no space."""
 
     def __init__(self) -> None:
@@ -158,7 +158,7 @@ class Draft:
                 raise
         return self._write_chunks(chunks)
 
-    def install(self, steps: Steps, mode: int | None = None, *, reversible: bool = False) -> None:
+    def install(self, steps: Transaction, mode: int | None = None, *, reversible: bool = False) -> None:
         """Put the content in place. The caller holds the lock, and ends `steps` before this draft.
 
         Pass `reversible` if a later step may fail.
@@ -197,7 +197,7 @@ class Draft:
                 os.unlink(self._path)
             self._path = None
 
-    def _create(self, steps: Steps, mode: int | None) -> None:
+    def _create(self, steps: Transaction, mode: int | None) -> None:
         if self._path is None:
             raise FileNotFoundError(errno.ENOENT, "The file was removed while it was being written")
         if mode is not None:
@@ -207,7 +207,9 @@ class Draft:
         self._release()
         steps.on_failure(lambda: os.unlink(self._real))
 
-    def _replace(self, steps: Steps, status: os.stat_result, mode: int | None, reversible: bool) -> bool:
+    def _replace(
+        self, steps: Transaction, status: os.stat_result, mode: int | None, reversible: bool
+    ) -> bool:
         """Rename the draft over the file. Returns False, with nothing changed, where that can't be done."""
         if self._path is None:
             return False
@@ -228,7 +230,7 @@ class Draft:
             steps.on_success(lambda: os.unlink(backup))
         return True
 
-    def _overwrite(self, steps: Steps, status: os.stat_result, mode: int | None) -> None:
+    def _overwrite(self, steps: Transaction, status: os.stat_result, mode: int | None) -> None:
         """Swap the bytes of the file and the draft, so that the draft has the old content for rollback."""
         readable = os.access(self._real, os.R_OK)
         access = os.O_RDWR if readable else os.O_WRONLY

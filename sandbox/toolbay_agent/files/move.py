@@ -6,14 +6,14 @@ import os
 import stat
 from collections.abc import Callable
 
-from toolbay_agent.files.atomic_write import Steps
+from toolbay_agent.files.atomic_write import Transaction
 from toolbay_agent.files.remove import remove
 from toolbay_agent.files.safe_open import chunks_of, open_regular
 
 
 def move(source: str, destination: str, check: Callable[[], None]) -> None:
     """Move an entry to a new real path, making its parents. Remove the source only once its copy is whole."""
-    with Steps() as steps:
+    with Transaction() as steps:
         steps.make_parents(destination)
         try:
             os.rename(source, destination)

@@ -24,7 +24,7 @@ def _open_record(session: Session) -> Record:
     return session.record("files", _MAX_FILES)
 
 
-class Sighting(NamedTuple):
+class FileState(NamedTuple):
     """A file as it was at one moment. It counts as seen only after `note_seen`."""
 
     real: str
@@ -71,23 +71,23 @@ class ReadTracker:
                 "Read it again, then repeat the change.",
             )
 
-    def sight(self, real: str, file: BinaryIO) -> Sighting:
+    def capture(self, real: str, file: BinaryIO) -> FileState:
         """Capture a file's state. Call this before reading, so that a change meanwhile counts as unseen."""
         status = os.fstat(file.fileno())
         stamp, noted = _stamp(status), self._record.get(real)
         if status.st_size > self._max_hashed_bytes:
-            return Sighting(real, {"hash": None, "stamp": stamp}, noted)
+            return FileState(real, {"hash": None, "stamp": stamp}, noted)
         if noted and noted["stamp"] == stamp:
-            return Sighting(real, noted, noted)
+            return FileState(real, noted, noted)
         settled = is_settled(status, time.time_ns())
         digest = self._hash_file(file, status.st_size)
         entry = {"hash": digest, "stamp": stamp if settled and status.st_size > MIB else None}
-        return Sighting(real, entry, noted)
+        return FileState(real, entry, noted)
 
-    def note_seen(self, sighting: Sighting) -> None:
+    def note_seen(self, state: FileState) -> None:
         """Record a file as seen, unless another call has recorded a newer state since it was captured."""
-        if self._record.get(sighting.real) == sighting.replaces:
-            self._record.set(sighting.real, sighting.entry)
+        if self._record.get(state.real) == state.replaces:
+            self._record.set(state.real, state.entry)
 
     def note_written(self, real: str, content: bytes | None = None) -> None:
         """Record a write, reading the file if `content` is None. Never fail, since the change is made."""
@@ -96,7 +96,7 @@ class ReadTracker:
             return
         try:
             with open_regular(real, real) as file:
-                self.note_seen(self.sight(real, file))
+                self.note_seen(self.capture(real, file))
         except (ToolError, OSError):
             self.forget(real)
 

@@ -12,7 +12,7 @@ def changed(shown: str) -> ToolError:
     return ToolError(ErrorCode.STALE_READ, f"{shown} changed while it was being read. Try again.")
 
 
-def steady_chunks(
+def verified_chunks(
     file: BinaryIO, status: os.stat_result, shown: str, check: Callable[[], None]
 ) -> Iterator[bytes]:
     """Yield exactly as many bytes as `status` says. If the file changed, raise in place of the last chunk.

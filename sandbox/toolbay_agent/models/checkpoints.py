@@ -119,7 +119,7 @@ class Checkpoint(Data):
     """The first 20 paths that it could not hold. A restore leaves them alone."""
 
 
-def in_words(changes: Changes) -> str:
+def summarize(changes: Changes) -> str:
     """Summarise changes, such as `added a.py, b.py and 3 more; removed c.py`."""
     parts = []
     for status, total in vars(changes.counts).items():

@@ -115,7 +115,7 @@ def headline(command: str) -> str:
     return line if len(line) <= _HEADLINE_CHARS else f"{line[:_HEADLINE_CHARS]}…"
 
 
-def fate(status: ProcessStatus) -> str:
+def describe_outcome(status: ProcessStatus) -> str:
     """Describe a command's state or outcome, in a few words that follow "the command"."""
     if status.state == "running":
         return "is running"
@@ -132,7 +132,7 @@ def fate(status: ProcessStatus) -> str:
     return f"exited with code {status.exit_code}{cause}"
 
 
-def limits_met(status: Ending, setup: Setup) -> list[str]:
+def limit_notices(status: Ending, setup: Setup) -> list[str]:
     """Return a sentence for each of the sandbox's limits that the command ran into."""
     sentences = []
     if status.out_of_memory:

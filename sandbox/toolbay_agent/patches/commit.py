@@ -7,16 +7,16 @@ import stat
 from collections.abc import Iterable
 
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.files.atomic_write import Draft, Steps, translated
+from toolbay_agent.files.atomic_write import Draft, Transaction, as_tool_error
 from toolbay_agent.files.safe_open import chunks_of, open_regular
-from toolbay_agent.patches.plan import Entry, is_directory
+from toolbay_agent.patches.plan import Entry
 from toolbay_agent.paths import Paths
-from toolbay_agent.realpath import is_under
+from toolbay_agent.realpath import is_directory, is_under
 
 
 def commit(entries: dict[str, Entry | None], paths: Paths) -> None:
     """Apply the entries. What is deleted or moved is renamed aside, and unlinked once all else succeeds."""
-    with contextlib.ExitStack() as drafts, Steps() as steps:
+    with contextlib.ExitStack() as drafts, Transaction() as steps:
         _Commit(entries, paths, drafts, steps).run()
 
 
@@ -31,7 +31,7 @@ def prune(reals: Iterable[str], kept: Iterable[str]) -> None:
 
 class _Commit:
     def __init__(
-        self, entries: dict[str, Entry | None], paths: Paths, drafts: contextlib.ExitStack, steps: Steps
+        self, entries: dict[str, Entry | None], paths: Paths, drafts: contextlib.ExitStack, steps: Transaction
     ) -> None:
         self._entries = entries
         self._paths = paths
@@ -44,11 +44,11 @@ class _Commit:
         present = [real for real in self._entries if _is_file_or_link(real)]
         for real in present:
             if (self._entries[real] or Entry()).origin != real:
-                with translated(self._paths.display(real)):
+                with as_tool_error(self._paths.display(real)):
                     self._set_aside(real)
         for real, entry in self._entries.items():
             if entry:
-                with translated(shown := self._paths.display(real)):
+                with as_tool_error(shown := self._paths.display(real)):
                     self._place(real, entry, shown)
 
     def _set_aside(self, real: str) -> None:

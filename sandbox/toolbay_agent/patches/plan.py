@@ -14,6 +14,7 @@ from toolbay_agent.patches.changes import LINK_MODE, Batch, FileChange
 from toolbay_agent.patches.hunks import Patched, apply_hunks
 from toolbay_agent.paths import Paths
 from toolbay_agent.policy import MIB
+from toolbay_agent.realpath import is_directory
 from toolbay_agent.rules.access import Access
 from toolbay_agent.text.document import Document, Reserve
 from toolbay_agent.text.encodings import Encoding, by_bom
@@ -244,10 +245,6 @@ class Plan:
         if self._buffered_bytes > MAX_BUFFERED_BYTES:
             message = f"With {shown}, the patch changes over {MAX_BUFFERED_BYTES} bytes of files. Split it."
             raise ToolError(ErrorCode.TOO_LARGE, message)
-
-
-def is_directory(real: str) -> bool:
-    return os.path.isdir(real) and not os.path.islink(real)
 
 
 def _is_executable(entry: Entry) -> bool | None:

@@ -11,7 +11,7 @@ from signal import SIGCONT, SIGKILL, SIGTERM
 
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.models.processes import ProcessInfo, ProcessStatus, fate, signal_number
+from toolbay_agent.models.processes import ProcessInfo, ProcessStatus, describe_outcome, signal_number
 from toolbay_agent.poller import Flag, wait
 from toolbay_agent.processes.cgroup import Cgroup, LimitHits
 from toolbay_agent.processes.children import Child
@@ -97,7 +97,7 @@ class Job:
         try:
             return self.stdin.write(data, call, deadline)
         except BrokenPipeError:
-            why = fate(self.status) if self.ended else "has its standard input closed"
+            why = describe_outcome(self.status) if self.ended else "has its standard input closed"
             raise ToolError(
                 ErrorCode.NOT_RUNNING, f"Process {self.status.id} {why}, so it takes no input."
             ) from None

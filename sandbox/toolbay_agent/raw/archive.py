@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from toolbay_agent.archives.pack import Packing, gathered, gzipped
-from toolbay_agent.archives.unpack import Unpacking
+from toolbay_agent.archives.pack import Packer, coalesced, gzipped
+from toolbay_agent.archives.unpack import Unpacker
 from toolbay_agent.call import Call
 from toolbay_agent.definition import InputKind, Operation, Writes
 from toolbay_agent.raw.files import MAX_UPLOAD_BYTES, PathArguments, Transferred, send_download
@@ -35,7 +35,7 @@ class Unpacked(Data):
 
 def _unpack(arguments: UnpackArguments, call: Call) -> Unpacked:
     root = locate(arguments.path, call, access=Access.WRITE)
-    tally = Unpacking(
+    tally = Unpacker(
         root=root,
         strip_components=arguments.strip_components,
         max_members=MAX_MEMBERS,
@@ -53,11 +53,11 @@ class PackArguments(PathArguments):
 
 
 def _pack(arguments: PackArguments, call: Call) -> Transferred:
-    packing = Packing(
+    packing = Packer(
         root=locate(arguments.path, call), exclude=set(arguments.exclude), check=call.check, rules=call.rules
     )
     packing.survey()
-    chunks = gathered(packing.chunks())
+    chunks = coalesced(packing.chunks())
     return send_download(packing.root, None, gzipped(chunks) if arguments.gzip else chunks, call)
 
 
@@ -76,7 +76,7 @@ PACK = Operation(
     arguments=PackArguments,
     data=Transferred,
     run=_pack,
-    is_rescue=True,
+    runs_when_journal_full=True,
     access=Access.READ,
     walk=Access.READ,
 )

@@ -14,7 +14,7 @@ from toolbay_agent.checkpoints.report import may_name, name_of, real_of, rules_o
 from toolbay_agent.checkpoints.restore import restore
 from toolbay_agent.checkpoints.state_diff import is_incidental
 from toolbay_agent.checkpoints.tree_diff import Change
-from toolbay_agent.checkpoints.unrestored import first_of
+from toolbay_agent.checkpoints.unrestored import most_important
 from toolbay_agent.definition import Operation, Risk, Writes
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.models.checkpoints import (
@@ -138,7 +138,7 @@ def _restore(arguments: RestoreArguments, call: Call) -> CheckpointRestored:
         id=done.target,
         changes=done.changes,
         denied=done.denied,
-        not_restored=first_of(done.not_restored),
+        not_restored=most_important(done.not_restored),
         not_restored_count=len(done.not_restored),
     )
 

@@ -13,7 +13,7 @@ from toolbay_agent.processes.children import Children
 from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.session_setup import Setup
 
-MAX_SOUGHT = 256
+MAX_SEEK_TEXTS = 256
 
 _MAX_SEEK_BYTES = 4 * 1024 * 1024
 

@@ -10,7 +10,7 @@ from typing import Any
 from toolbay_agent.call import Call
 from toolbay_agent.definition import Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.models.processes import ProcessStatus, fate, limits_met
+from toolbay_agent.models.processes import ProcessStatus, describe_outcome, limit_notices
 from toolbay_agent.policy import KIB
 from toolbay_agent.processes import views
 from toolbay_agent.processes.jobs import Jobs
@@ -80,7 +80,7 @@ def _run(arguments: CommandArguments, call: Call) -> Outcome[CustomData]:
         view.text,
         views.cut_notice(spool, view, status.id),
         error.message if error else None,
-        *limits_met(status, session.setup),
+        *limit_notices(status, session.setup),
         f"It left processes running. The `process` tool knows them as {status.id}." if lingers else None,
     )
     data = CustomData(
@@ -123,7 +123,7 @@ def _error(status: ProcessStatus, timeout_ms: int) -> ToolError | None:
         (status.disk_full, ErrorCode.NO_SPACE),
     )
     code = next((code for is_cause, code in causes if is_cause), ErrorCode.COMMAND_FAILED)
-    return ToolError(code, f"The tool's command {fate(status)}.")
+    return ToolError(code, f"The tool's command {describe_outcome(status)}.")
 
 
 RUN = Tool(

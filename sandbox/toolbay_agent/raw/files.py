@@ -12,9 +12,9 @@ from toolbay_agent.definition import PATH, InputKind, Operation, Writes
 from toolbay_agent.dir_walk import bottom_up
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files import move, remove
-from toolbay_agent.files.atomic_write import Steps, save, translated
+from toolbay_agent.files.atomic_write import Transaction, as_tool_error, save
 from toolbay_agent.files.safe_open import CHUNK_BYTES, open_regular
-from toolbay_agent.files.stream import steady_chunks
+from toolbay_agent.files.stream import verified_chunks
 from toolbay_agent.policy import MIB
 from toolbay_agent.raw.paths import check_opened, locate
 from toolbay_agent.raw.run_as import acting_as
@@ -181,7 +181,7 @@ def _download(arguments: FileArguments, call: Call) -> Transferred:
         if len(head) < CHUNK_BYTES:
             size, chunks = len(head), iter([head])
         elif status.st_size >= len(head):
-            size, chunks = status.st_size, steady_chunks(file, status, arguments.path, call.check)
+            size, chunks = status.st_size, verified_chunks(file, status, arguments.path, call.check)
         else:
             file.seek(0)
             size, chunks = None, iter(lambda: file.read(CHUNK_BYTES), b"")
@@ -275,7 +275,7 @@ class MakeDirectoryArguments(UserArguments):
 
 def _mkdir(arguments: MakeDirectoryArguments, call: Call) -> FileEntry:
     real = locate(arguments.path, call)
-    with translated(arguments.path), Steps() as steps:
+    with as_tool_error(arguments.path), Transaction() as steps:
         steps.make_parents(real)
         try:
             os.mkdir(real)
@@ -377,12 +377,20 @@ def _operation(
 
 
 UPLOAD = _operation("files.upload", UploadArguments, Transferred, _upload, Access.WRITE, input=InputKind.FILE)
-DOWNLOAD = _operation("files.download", FileArguments, Transferred, _download, Access.READ, is_rescue=True)
-STAT = _operation("files.stat", StatArguments, FileEntry, _stat, is_rescue=True)
+DOWNLOAD = _operation(
+    "files.download", FileArguments, Transferred, _download, Access.READ, runs_when_journal_full=True
+)
+STAT = _operation("files.stat", StatArguments, FileEntry, _stat, runs_when_journal_full=True)
 REALPATH = _operation("files.realpath", FileArguments, RealPath, _realpath)
-LIST = _operation("files.list", ListArguments, FilePage, _list, walk=Access.NAME, is_rescue=True)
+LIST = _operation("files.list", ListArguments, FilePage, _list, walk=Access.NAME, runs_when_journal_full=True)
 MKDIR = _operation("files.mkdir", MakeDirectoryArguments, FileEntry, _mkdir, Access.WRITE)
 MOVE = _operation("files.move", MoveArguments, FileEntry, _move, Access.ALL, walk=Access.ALL)
 REMOVE = _operation(
-    "files.remove", RemoveArguments, Removed, _remove, Access.REMOVE, walk=Access.REMOVE, is_rescue=True
+    "files.remove",
+    RemoveArguments,
+    Removed,
+    _remove,
+    Access.REMOVE,
+    walk=Access.REMOVE,
+    runs_when_journal_full=True,
 )

@@ -11,6 +11,7 @@ from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.poller import wait
 from toolbay_agent.processes.launch import bash_argv, command_environment
 from toolbay_agent.processes.terminals import Terminal, Terminals, Viewer
+from toolbay_agent.raw.control import NoArguments
 from toolbay_agent.schema import Arguments, Data
 
 MAX_CELLS = 10_000
@@ -178,11 +179,6 @@ def _describe(terminal: Terminal) -> TerminalInfo:
         connections=len(terminal.viewers),
         started_at=terminal.started_at,
     )
-
-
-@dataclass(frozen=True, kw_only=True)
-class NoArguments(Arguments):
-    pass
 
 
 def _list(arguments: NoArguments, call: Call) -> TerminalPage:

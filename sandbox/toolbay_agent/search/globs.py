@@ -106,8 +106,8 @@ def _expand(pattern: str) -> list[_Tokens]:
         elif token in _SYNTAX_ERRORS:
             raise _malformed(pattern, _SYNTAX_ERRORS[token])
         else:
-            translated = _translate(token, pattern)
-            current = [(*tokens, translated) for tokens in current]
+            as_tool_error = _translate(token, pattern)
+            current = [(*tokens, as_tool_error) for tokens in current]
         _check_size(pattern, len(current), sum(map(len, current)))
     if open_braces:
         raise _malformed(pattern, _SYNTAX_ERRORS["{"])

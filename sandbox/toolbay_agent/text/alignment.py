@@ -58,10 +58,10 @@ def _anchors(old: Sequence[AnyStr], new: Sequence[AnyStr], olds: range, news: ra
     for index in reversed(news):
         if new[index] in places:
             places[new[index]].append(index)
-    return _longest_rising([(index, places[old[index]].pop()) for index in olds if places.get(old[index])])
+    return longest_rising([(index, places[old[index]].pop()) for index in olds if places.get(old[index])])
 
 
-def _longest_rising(pairs: list[Pair]) -> list[Pair]:
+def longest_rising(pairs: list[Pair]) -> list[Pair]:
     ends: list[int] = []
     lengths = []
     for _, index in pairs:

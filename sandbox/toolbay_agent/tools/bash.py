@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from toolbay_agent.call import Call
 from toolbay_agent.definition import PATH, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.models.processes import Ending, ProcessStatus, fate, limits_met
+from toolbay_agent.models.processes import Ending, ProcessStatus, describe_outcome, limit_notices
 from toolbay_agent.policy import DEFAULTS, KIB, MAX_TIMEOUT_MS, MIB, MIN_TIMEOUT_MS, Limits, clamp_timeout_ms
 from toolbay_agent.processes import shell_state, views
 from toolbay_agent.processes.exports import Exports
@@ -107,7 +107,7 @@ def _in_foreground(arguments: BashArguments, cwd: str, call: Call) -> Outcome[Ba
     output = with_notices(
         shell_state.without_traces(view.text),
         views.cut_notice(spool, view, job.status.id),
-        *([error.message] if error else limits_met(job.status, session.setup)),
+        *([error.message] if error else limit_notices(job.status, session.setup)),
         not_carried,
         f"The shell was restarted in {cwd}, with no earlier exports." if arguments.restart else None,
         f"It left processes running. The `process` tool knows them as {job.status.id}." if lingers else None,
@@ -163,7 +163,7 @@ def _check_working_directory(session: Session) -> None:
 def _error(status: ProcessStatus, timeout_ms: int, session: Session) -> ToolError | None:
     if status.exit_code == 0 and status.state == "exited":
         return None
-    code, text = ErrorCode.COMMAND_FAILED, f"The command {fate(status)}."
+    code, text = ErrorCode.COMMAND_FAILED, f"The command {describe_outcome(status)}."
     if status.timed_out:
         code = ErrorCode.TIMEOUT
         longer = "Raise timeout_ms, or run" if timeout_ms < MAX_TIMEOUT_MS else "Run"
@@ -177,7 +177,7 @@ def _error(status: ProcessStatus, timeout_ms: int, session: Session) -> ToolErro
         code = ErrorCode.TOO_MANY_PROCESSES
     elif status.disk_full:
         code = ErrorCode.NO_SPACE
-    return ToolError(code, " ".join([text, *limits_met(status, session.setup)]))
+    return ToolError(code, " ".join([text, *limit_notices(status, session.setup)]))
 
 
 def _data(job: Job, ending: Ending, timeout_ms: int | None, session: Session, *, runs: bool) -> BashData:

@@ -19,7 +19,7 @@ from toolbay_agent.rules.access import Access
 from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.text.budget import with_notices
 from toolbay_agent.text.numbering import counted
-from toolbay_agent.worktrees.stack import Stack
+from toolbay_agent.worktrees.stack import WorktreeStack
 
 _Kind = Literal["file", "link", "directory"]
 
@@ -93,7 +93,7 @@ def _require_unprotected(path: str, real: str, paths: Paths, workspace: str) -> 
 
 def _require_no_worktree_loss(path: str, real: str, call: Call) -> None:
     """Refuse to delete a worktree of the session's where `worktree` would refuse to clean it up."""
-    stack = call.session.part(Stack)
+    stack = call.session.part(WorktreeStack)
     for entered in stack.entries:
         if is_under(entered.common_dir, real):
             message = f"{path} holds the repository of the worktree {entered.path}. Exit that first."
@@ -131,7 +131,7 @@ TOOL = Tool(
     data=DeleteData,
     example={"path": "build", "recursive": True},
     run=_run,
-    is_rescue=True,
+    runs_when_journal_full=True,
     access=Access.REMOVE,
     walk=Access.REMOVE,
     untrusted=False,

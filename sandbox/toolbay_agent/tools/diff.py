@@ -11,13 +11,13 @@ from toolbay_agent.call import Call
 from toolbay_agent.checkpoints.diff_filter import Comparison
 from toolbay_agent.checkpoints.extras import View
 from toolbay_agent.checkpoints.history import Saved
-from toolbay_agent.checkpoints.manager import CheckpointManager, Sight
+from toolbay_agent.checkpoints.manager import CheckpointManager, ScanResult
 from toolbay_agent.checkpoints.report import count, may_name, name_of, policy_of, real_of, status_of
-from toolbay_agent.checkpoints.steps import Gap, Step, last_step
+from toolbay_agent.checkpoints.steps import MissingCheckpoint, Step, last_step
 from toolbay_agent.checkpoints.store import Store
 from toolbay_agent.checkpoints.tree_diff import Change
 from toolbay_agent.checkpoints.trees import Entry, Reason
-from toolbay_agent.checkpoints.unrestored import first_of, sentences
+from toolbay_agent.checkpoints.unrestored import most_important, sentences
 from toolbay_agent.definition import PATH, Outcome, PathBase, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.models.checkpoints import LISTED, REFERENCE, ChangeCounts, Leftover, Status
@@ -92,7 +92,7 @@ def _run(arguments: DiffArguments, call: Call) -> Outcome[DiffData]:
         workspace, store = manager.workspace, manager.store
         scope = paths.resolve(arguments.path, follow=False) if arguments.path else "/"
         old, step, gap = _earlier(arguments, manager, call)
-        new: Saved | Sight
+        new: Saved | ScanResult
         if arguments.to:
             new = manager.history.find(arguments.to)
         else:
@@ -118,7 +118,7 @@ def _run(arguments: DiffArguments, call: Call) -> Outcome[DiffData]:
             counts=count(changes),
             entries=[],
             patch="" if arguments.format == "patch" else None,
-            not_shown=first_of(named),
+            not_shown=most_important(named),
             not_shown_count=len(named),
             denied=len(in_scope) - len(allowed),
             next_offset=None,
@@ -132,9 +132,11 @@ def _run(arguments: DiffArguments, call: Call) -> Outcome[DiffData]:
             text, notice, data = _patch_page(store, changes, arguments.offset, data, call)
         else:
             text, notice, data = _summary_page(changes, arguments.offset, data, call)
-        not_held = manager.not_held(old, new)
+        unsaved_paths = manager.unsaved_paths(old, new)
     skipped = [
-        path for path in not_held if is_under(os.path.join(top, path), scope) and allows(os.fsencode(path))
+        path
+        for path in unsaved_paths
+        if is_under(os.path.join(top, path), scope) and allows(os.fsencode(path))
     ]
     output = with_notices(
         text,
@@ -161,7 +163,7 @@ def _earlier(
     try:
         if call.session.setup.auto_checkpoints and (step := last_step(manager, call)):
             return step.before, step, False
-    except Gap as gap:
+    except MissingCheckpoint as gap:
         older, is_gap = gap.older, True
     if latest := older or manager.history.latest():
         return latest, None, is_gap
@@ -182,7 +184,7 @@ def _not_shown(named: list[Leftover]) -> Iterator[str]:
         yield "For a patch of a worktree, give it as `path`."
 
 
-def _why_absent(manager: CheckpointManager, scope: str, *states: Saved | Sight) -> str | None:
+def _why_absent(manager: CheckpointManager, scope: str, *states: Saved | ScanResult) -> str | None:
     """Say why a path is in neither state, so that a typo or an ignored file does not pass as unchanged."""
     path = os.fsencode(scope).removeprefix(manager.workspace)
     entries = [View.of(manager.store, state).find(path) for state in states]

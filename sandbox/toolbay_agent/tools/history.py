@@ -5,7 +5,7 @@ from typing import Literal
 
 from toolbay_agent.call import Call
 from toolbay_agent.definition import Outcome, Risk, Tool, Writes
-from toolbay_agent.models.processes import ProcessStatus, fate, headline
+from toolbay_agent.models.processes import ProcessStatus, describe_outcome, headline
 from toolbay_agent.policy import DEFAULTS
 from toolbay_agent.processes.history import MAX_COMMANDS, History
 from toolbay_agent.schema import Arguments, Data
@@ -53,7 +53,7 @@ def _run(arguments: HistoryArguments, call: Call) -> Outcome[HistoryData]:
 def _row(status: ProcessStatus) -> str:
     took = "" if status.duration_ms is None else f" after {status.duration_ms} ms"
     when = f"{status.started_at[:_TO_THE_SECOND]}Z"
-    return f"{when} {status.id} {status.cwd}$ {headline(status.command)} [{fate(status)}{took}]"
+    return f"{when} {status.id} {status.cwd}$ {headline(status.command)} [{describe_outcome(status)}{took}]"
 
 
 TOOL = Tool(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from toolbay_agent.call import Call
 from toolbay_agent.definition import Outcome, Risk, Tool
-from toolbay_agent.models.processes import MAX_POSITION, PROCESS_ID, fate
+from toolbay_agent.models.processes import MAX_POSITION, PROCESS_ID, describe_outcome
 from toolbay_agent.processes import patterns, views
 from toolbay_agent.processes.job import Job
 from toolbay_agent.processes.jobs import Jobs
@@ -95,7 +95,7 @@ def _state(job: Job) -> str | None:
     """Describe the job's state. How a foreground command ended was already in its own result."""
     if not job.ended:
         return "The command is still running."
-    return f"The command {fate(job.status)}." if job.status.background else None
+    return f"The command {describe_outcome(job.status)}." if job.status.background else None
 
 
 def _page(job: Job, start: Position, shown: _Shown, arguments: OutputArguments, call: Call) -> None:

@@ -7,7 +7,14 @@ from typing import Literal
 from toolbay_agent.call import Call
 from toolbay_agent.definition import Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.models.processes import OFFSET, PROCESS_ID, ProcessInfo, fate, headline, limits_met
+from toolbay_agent.models.processes import (
+    OFFSET,
+    PROCESS_ID,
+    ProcessInfo,
+    describe_outcome,
+    headline,
+    limit_notices,
+)
 from toolbay_agent.policy import MIB, Limits, clamp_timeout_ms
 from toolbay_agent.processes import views
 from toolbay_agent.processes.job import GRACE_S, Job
@@ -159,15 +166,16 @@ def _report(
             f"There is more. Poll again with offset={view.end}." if view.end < end else None,
         ]
     job.polled_offset = max(job.polled_offset, view.end)
-    state = " ".join([f"Process {info.id} {_state(info)}.", *limits_met(info, call.session.setup)])
+    state = " ".join([f"Process {info.id} {_state(info)}.", *limit_notices(info, call.session.setup)])
     output = with_notices(view.text, None if view.text else "No new output.", *cuts, notice, state)
     return Outcome(output, ProcessData(process=info, next_offset=view.end, wait_result=result), view.cut)
 
 
 def _state(info: ProcessInfo) -> str:
     if info.state != "running" and info.live_processes:
-        return f"{fate(info)}, and left {counted(info.live_processes, 'process', 'processes')} running"
-    return fate(info)
+        left = counted(info.live_processes, "process", "processes")
+        return f"{describe_outcome(info)}, and left {left} running"
+    return describe_outcome(info)
 
 
 def _timeout_ms(arguments: ProcessArguments) -> int:

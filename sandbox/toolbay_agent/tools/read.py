@@ -118,7 +118,7 @@ def _run(arguments: ReadArguments, call: Call) -> Outcome[ReadData]:
             encoding = None if media_type else sniff(head, named, arguments.path)
             if encoding:
                 _require_paging(arguments, size, call.session.policy.max_file_bytes)
-            sighting = reads.sight(real, file)
+            sighting = reads.capture(real, file)
             if encoding is None:
                 # No read could ever show more of a binary file, and `write` may replace it.
                 reads.note_seen(sighting)

@@ -8,10 +8,10 @@ from toolbay_agent.checkpoints.manager import CheckpointManager
 from toolbay_agent.checkpoints.report import policy_of
 from toolbay_agent.checkpoints.restore import Restored, restore
 from toolbay_agent.checkpoints.steps import Step, last_step
-from toolbay_agent.checkpoints.unrestored import first_of, joined, sentences
+from toolbay_agent.checkpoints.unrestored import joined, most_important, sentences
 from toolbay_agent.definition import Outcome, PathBase, Risk, Tool, Writes
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.models.checkpoints import LISTED, REFERENCE, Changes, Leftover, in_words
+from toolbay_agent.models.checkpoints import LISTED, REFERENCE, Changes, Leftover, summarize
 from toolbay_agent.policy import MAX_TIMEOUT_MS
 from toolbay_agent.rules.access import Access
 from toolbay_agent.schema import Arguments, Data
@@ -73,7 +73,7 @@ def _run(arguments: UndoArguments, call: Call) -> Outcome[UndoData]:
         checkpoint=done.target,
         changes=done.changes,
         denied=done.denied,
-        not_restored=first_of(done.not_restored),
+        not_restored=most_important(done.not_restored),
         not_restored_count=len(done.not_restored),
     )
     return Outcome(output, data, shown != text, done.failure)
@@ -97,7 +97,7 @@ def _headline(done: Restored) -> str:
         each.reason != "cache" or each.status == "removed" for each in done.not_restored
     )
     if _has_changed(done):
-        return f"Went back to {done.target}{', in part' if is_partial else ''}: {in_words(done.changes)}."
+        return f"Went back to {done.target}{', in part' if is_partial else ''}: {summarize(done.changes)}."
     if is_partial:
         return f"Nothing was restored: what differs from {done.target} was not taken back."
     return f"Went back to {done.target}. No file changed."

@@ -17,7 +17,7 @@ from toolbay_agent.text.budget import printable, with_notices
 from toolbay_agent.worktrees import checkout, location
 from toolbay_agent.worktrees.git import Git
 from toolbay_agent.worktrees.repository import Repository, WorktreeInfo
-from toolbay_agent.worktrees.stack import Entered, Stack
+from toolbay_agent.worktrees.stack import Entered, WorktreeStack
 from toolbay_agent.worktrees.unsaved import Losses, WorktreeLoss, find_losses, require_allowed
 
 _MAX_DEPTH = 32
@@ -64,12 +64,12 @@ class WorktreeData(Data):
 
 def _run(arguments: WorktreeArguments, call: Call) -> Outcome[WorktreeData]:
     git = Git(call, deadline=time.monotonic() + MAX_TIMEOUT_MS / 1000)
-    stack = call.session.part(Stack)
+    stack = call.session.part(WorktreeStack)
     with stack.locked(call):
         return {"enter": _enter, "exit": _exit, "list": _list}[arguments.action](arguments, git, stack)
 
 
-def _enter(arguments: WorktreeArguments, git: Git, stack: Stack) -> Outcome[WorktreeData]:
+def _enter(arguments: WorktreeArguments, git: Git, stack: WorktreeStack) -> Outcome[WorktreeData]:
     session = git.call.session
     paths = git.call.paths(Access.NAME)
     if len(stack.entries) >= _MAX_DEPTH:
@@ -98,7 +98,9 @@ def _enter(arguments: WorktreeArguments, git: Git, stack: Stack) -> Outcome[Work
     return _outcome([output, *notices], data, git.call)
 
 
-def _left_earlier(arguments: WorktreeArguments, repository: Repository, stack: Stack) -> Entered | None:
+def _left_earlier(
+    arguments: WorktreeArguments, repository: Repository, stack: WorktreeStack
+) -> Entered | None:
     if not (arguments.name or arguments.path):
         return None
     given_path = arguments.path and real_path(repository.git.call.session.paths().absolute(arguments.path))
@@ -113,7 +115,7 @@ def _left_earlier(arguments: WorktreeArguments, repository: Repository, stack: S
 
 
 def _enter_again(
-    left: Entered, arguments: WorktreeArguments, repository: Repository, stack: Stack
+    left: Entered, arguments: WorktreeArguments, repository: Repository, stack: WorktreeStack
 ) -> Outcome[WorktreeData]:
     session = repository.git.call.session
     if arguments.base:
@@ -132,7 +134,7 @@ def _enter_again(
     return Outcome(output, data)
 
 
-def _exit(arguments: WorktreeArguments, git: Git, stack: Stack) -> Outcome[WorktreeData]:
+def _exit(arguments: WorktreeArguments, git: Git, stack: WorktreeStack) -> Outcome[WorktreeData]:
     session = git.call.session
     entered = _innermost(arguments, git, stack)
     losses, error, branch_deleted = Losses(), None, False
@@ -155,8 +157,8 @@ def _exit(arguments: WorktreeArguments, git: Git, stack: Stack) -> Outcome[Workt
             if is_registered:
                 checkout.remove(git, entered)
             branch_deleted = checkout.delete_merged_branch(git, entered)
-            fate = "is gone too" if branch_deleted else "was kept, since it is unmerged or in use"
-            text = f"The worktree {entered.path} is gone. The branch {entered.branch} {fate}."
+            describe_outcome = "is gone too" if branch_deleted else "was kept, since it is unmerged or in use"
+            text = f"The worktree {entered.path} is gone. The branch {entered.branch} {describe_outcome}."
     if not error:
         back = entered.previous_cwd if os.path.isdir(entered.previous_cwd) else session.setup.workspace
         stack.pop(back, stays=not arguments.cleanup)
@@ -175,7 +177,7 @@ def _exit(arguments: WorktreeArguments, git: Git, stack: Stack) -> Outcome[Workt
     return _outcome([text, *heading, *listed], data, git.call, error)
 
 
-def _innermost(arguments: WorktreeArguments, git: Git, stack: Stack) -> Entered:
+def _innermost(arguments: WorktreeArguments, git: Git, stack: WorktreeStack) -> Entered:
     if not stack.entries:
         raise ToolError(
             ErrorCode.INVALID_ARGUMENT, "There is nothing to exit: the session is in no worktree."
@@ -208,7 +210,7 @@ def _losses(git: Git, entered: Entered, *, force: bool) -> Losses:
         ) from None
 
 
-def _list(arguments: WorktreeArguments, git: Git, stack: Stack) -> Outcome[WorktreeData]:
+def _list(arguments: WorktreeArguments, git: Git, stack: WorktreeStack) -> Outcome[WorktreeData]:
     paths = git.call.paths(Access.NAME)
     found = Repository(git, git.call.session.paths()).worktrees([each.path for each in stack.entries])
     worktrees = [each for each in found if not (paths.blocking(each.path) or paths.rule_against(each.path))]

@@ -51,7 +51,7 @@ def _run(arguments: WriteArguments, call: Call) -> Outcome[WriteData]:
             ErrorCode.NOT_A_FILE, f"{path} names a directory, not a regular file. Add a file name."
         )
     named = lookup(arguments.encoding)
-    with locked(real), atomic_write.translated(path), Headroom(call.session) as headroom:
+    with locked(real), atomic_write.as_tool_error(path), Headroom(call.session) as headroom:
         status = atomic_write.writable_status(real, path)
         rewrite = Rewrite(call, headroom, path, named, append=arguments.append, verbatim=arguments.verbatim)
         if status is None:

@@ -23,7 +23,7 @@ class Entered(NamedTuple):
     previous_git_dir: str
 
 
-class Stack:
+class WorktreeStack:
     """The session's stack of entered worktrees. It outlives the agent."""
 
     def __init__(self, session: Session) -> None:

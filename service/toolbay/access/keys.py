@@ -125,7 +125,7 @@ class Keys:
             raise _invalid_key()
         return key.meter
 
-    def saving_use(self, key_id: str) -> list[Change]:
+    def usage_changes(self, key_id: str) -> list[Change]:
         """Build the statement, if any, that stores what `meter` shows."""
         key = self._by_id.get(key_id)
         if key is None or key.meter is None:

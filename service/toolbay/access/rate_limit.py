@@ -41,7 +41,7 @@ class Throttle(BufferAccount):
         finally:
             self._open_requests -= 1
 
-    def owe(self, requests: int) -> None:
+    def charge(self, requests: int) -> None:
         """Count more against the rate. It may leave a debt, so that a batch always fits."""
         self._tokens -= requests
 

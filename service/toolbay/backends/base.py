@@ -184,7 +184,7 @@ class Backend(Protocol):
     async def confirm(self, name: str) -> None:
         """Note for good that a sandbox or a snapshot has been handed out. Succeeds if it is gone."""
 
-    async def survey_provisional(self) -> set[str]:
+    async def list_provisional(self) -> set[str]:
         """List the sandboxes and snapshots that were never confirmed. In doubt, one is left out."""
 
     async def describe(self, sandbox: SandboxId) -> Description:
@@ -205,7 +205,7 @@ class Backend(Protocol):
     async def remove(self, sandbox: SandboxId) -> None:
         """Delete the sandbox. Succeeds if it is already gone."""
 
-    async def survey(self) -> dict[SandboxId, SandboxState]:
+    async def list_sandboxes(self) -> dict[SandboxId, SandboxState]:
         """List every sandbox of this instance, half-made ones included."""
 
     async def snapshot(self, sandbox: SandboxId, key: SnapshotKey) -> int:
@@ -218,7 +218,7 @@ class Backend(Protocol):
     async def remove_snapshot(self, key: SnapshotKey) -> None:
         """Delete a snapshot, unless it is gone. Sandboxes and snapshots made from it lose nothing."""
 
-    async def survey_snapshots(self) -> set[SnapshotKey]:
+    async def list_snapshots(self) -> set[SnapshotKey]:
         """List every snapshot of this instance, half-made ones included."""
 
     async def used_bytes(self, sandbox: SandboxId) -> int:
@@ -227,7 +227,7 @@ class Backend(Protocol):
     async def free_bytes(self) -> int:
         """Read the free space of the sandboxes' disk. Cheap."""
 
-    async def tidy(self) -> None:
+    async def prune(self) -> None:
         """Remove whatever else this instance made and nothing uses any more."""
 
     async def close(self) -> None:

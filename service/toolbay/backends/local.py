@@ -159,7 +159,7 @@ class LocalBackend:
         except OSError as error:
             raise BackendUnavailable(f"Can't write to {self._provisional}: {error.strerror}.") from error
 
-    async def survey_provisional(self) -> set[str]:
+    async def list_provisional(self) -> set[str]:
         return set(os.listdir(self._provisional))
 
     async def describe(self, sandbox: SandboxId) -> Description:
@@ -217,7 +217,7 @@ class LocalBackend:
             raise BackendUnavailable(f"Can't remove the files of sandbox {sandbox}.")
         await self.confirm(sandbox)
 
-    async def survey(self) -> dict[SandboxId, SandboxState]:
+    async def list_sandboxes(self) -> dict[SandboxId, SandboxState]:
         found = dict.fromkeys(map(SandboxId, os.listdir(self._sandboxes)), SandboxState.STOPPED)
         running = [sandbox for sandbox, process in self._running.items() if not process.ended.done()]
         return found | dict.fromkeys(running, SandboxState.RUNNING)
@@ -235,7 +235,7 @@ class LocalBackend:
             raise BackendUnavailable(f"Can't remove the files of snapshot {key}.")
         await self.confirm(key)
 
-    async def survey_snapshots(self) -> set[SnapshotKey]:
+    async def list_snapshots(self) -> set[SnapshotKey]:
         return set(map(SnapshotKey, os.listdir(self._snapshots)))
 
     async def used_bytes(self, sandbox: SandboxId) -> int:
@@ -250,8 +250,8 @@ class LocalBackend:
         except OSError as error:
             raise BackendUnavailable(f"Can't read the free space: {error.strerror}.") from error
 
-    async def tidy(self) -> None:
-        for name in await self.survey_provisional():
+    async def prune(self) -> None:
+        for name in await self.list_provisional():
             if not ((self._sandboxes / name).exists() or (self._snapshots / name).exists()):
                 await self.confirm(name)
 
@@ -260,7 +260,7 @@ class LocalBackend:
             await self._end(sandbox)
 
     def _make_provisional(self, directory: Path) -> None:
-        """Make a provisional directory, with no await in which `tidy` could see its mark alone."""
+        """Make a provisional directory, with no await in which `prune` could see its mark alone."""
         try:
             (self._provisional / directory.name).touch()
             directory.mkdir(exist_ok=True)

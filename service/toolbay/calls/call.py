@@ -21,7 +21,7 @@ from toolbay.sessions.session import LiveSession
 from toolbay.store.statements import Change
 from toolbay_agent import wire
 from toolbay_agent.definition import AnyDefinition, InputKind
-from toolbay_agent.grant import ORDINARY, Grant
+from toolbay_agent.grant import DEFAULT_GRANT, Grant
 from toolbay_agent.raw import custom
 
 _MAX_ARGUMENT_BYTES = wire.MAX_REQUEST_BYTES - 1024 * 1024
@@ -46,7 +46,7 @@ class Call:
     id: str = field(default_factory=lambda: new_id("call"))
     input: Sequence[bytes] | None = None
     """The whole input of a raw operation."""
-    grant: Grant = ORDINARY
+    grant: Grant = DEFAULT_GRANT
     claim: IdempotencyRecord | None = None
     meters: Sequence[Meter] = ()
     warnings: list[CallWarning] = field(default_factory=list)

@@ -259,7 +259,7 @@ async def _check_credentials(call: Call, tool: Tool[Any, Any]) -> None:
     else:
         found = added_credentials(tool, call.arguments)
     if found and "path" in arguments:
-        texts = [credential.text for credential in found[: control.MAX_SOUGHT]]
+        texts = [credential.text for credential in found[: control.MAX_SEEK_TEXTS]]
         sought = control.SeekArguments(path=arguments["path"], texts=texts)
         await call.session.acquire_channel(call.actor)
         present = set((await call.session.ask(control.SEEK, sought)).found)

@@ -21,7 +21,7 @@ from toolbay.calls.metering import charge_budget, check_budget, meter_background
 from toolbay.calls.metrics import Metrics
 from toolbay.calls.result import build_result, mask_large_data
 from toolbay.core.errors import Problem
-from toolbay.schemas.events import Clipper, EventType, thinned
+from toolbay.schemas.events import Clipper, EventType, blank_long_lists
 from toolbay.schemas.results import CallResult
 from toolbay.store.statements import Change
 from toolbay_agent.definition import Risk, Tool
@@ -109,7 +109,9 @@ class Pipeline:
     def record_finished(self, call: Call, result: CallResult) -> asyncio.Future[None]:
         """Journal a result. The future is done once it is committed."""
         shown = result.result
-        data = {name: getattr(shown, name) for name in _JOURNALLED_FIELDS} | {"data": thinned(shown.data)}
+        data = {name: getattr(shown, name) for name in _JOURNALLED_FIELDS} | {
+            "data": blank_long_lists(shown.data)
+        }
         if shown.changes:
             data["changes"] = shown.changes
         outcome = shown.error.code if shown.error else "ok"
@@ -137,13 +139,13 @@ class Pipeline:
         return [] if call.claim is None else self.idempotency.storing(call.claim, result.pack_to_keep())
 
     def _key_use(self, call: Call) -> list[Change]:
-        return self.keys.saving_use(call.actor.key_id) if call.actor else []
+        return self.keys.usage_changes(call.actor.key_id) if call.actor else []
 
 
 async def check_usable(call: Call) -> None:
     """Refuse early, before a hook or an approver is asked about a call that can't run."""
     call.session.require_usable()
-    await call.session.journal.require_room(is_rescue=call.definition.is_rescue)
+    await call.session.journal.require_room(runs_when_journal_full=call.definition.runs_when_journal_full)
     check_budget(call)
 
 

@@ -11,7 +11,7 @@ from toolbay.policy.masking import masked_data, masked_json
 from toolbay.schemas.results import CallError, CallResult, ToolResult
 from toolbay_agent.definition import Tool, Writes
 from toolbay_agent.errors import ErrorCode
-from toolbay_agent.models.checkpoints import Changes, in_words
+from toolbay_agent.models.checkpoints import Changes, summarize
 from toolbay_agent.text.budget import with_notices
 
 _INLINE_MASKING_CHARS = 64 * 1024
@@ -92,4 +92,4 @@ def _add_changes(fields: dict[str, Any], call: Call, reply: Reply[Any]) -> None:
 
 def _notice(changes: Changes) -> str:
     others = " Something else was running, and may have done part of that." * changes.overlapped
-    return f"Checkpoint {changes.checkpoint}, after {changes.before}: {in_words(changes)}.{others}"
+    return f"Checkpoint {changes.checkpoint}, after {changes.before}: {summarize(changes)}.{others}"

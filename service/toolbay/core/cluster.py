@@ -39,7 +39,7 @@ class Cluster:
         """End a random name with this replica's id. That protects a resource that has no record yet."""
         return name[: -len(self.id)] + self.id
 
-    def is_anothers(self, name: str) -> bool:
+    def is_marked_by_peer(self, name: str) -> bool:
         """Whether another live replica marked the name."""
         return name[-len(self.id) :] in self.urls
 

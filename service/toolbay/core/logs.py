@@ -2,6 +2,7 @@
 
 import json
 import logging
+import secrets
 from contextvars import ContextVar
 from datetime import UTC, datetime
 
@@ -38,3 +39,7 @@ def configure(level: str) -> None:
         lambda record: "without completing response" not in str(record.msg)
     )
     logging.captureWarnings(True)
+
+
+def new_request_id() -> str:
+    return f"req_{secrets.token_hex(10)}"

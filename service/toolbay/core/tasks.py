@@ -39,3 +39,15 @@ class Tasks:
                 task.cancel()
             # A library can swallow a cancellation that comes just as its own wait ends.
             await asyncio.wait(self._running, timeout=_CANCEL_AGAIN_S)
+
+
+async def first_of(*works: Coroutine[Any, Any, None]) -> None:
+    """Run until one of them ends, and end as it did."""
+    tasks = [asyncio.create_task(work) for work in works]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+    next(task for task in tasks if task in done).result()

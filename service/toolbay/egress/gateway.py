@@ -12,7 +12,7 @@ from toolbay.access.credentials import Credentials, LiveCredential
 from toolbay.access.tenants import LiveTenant
 from toolbay.backends.agent.channel import Channel, ChannelClosed
 from toolbay.backends.agent.link import ask
-from toolbay.backends.agent.tunnel import Tunnel, TunnelBroken, most_tunnels
+from toolbay.backends.agent.tunnel import Tunnel, TunnelBroken, max_tunnels
 from toolbay.core.errors import Code, Problem
 from toolbay.core.tasks import Tasks
 from toolbay.core.types import adapter
@@ -243,7 +243,7 @@ class Gateway:
         return asyncio.Semaphore(self._max_connections() + _REFUSED_AT_ONCE)
 
     def _max_connections(self) -> int:
-        return most_tunnels(self._deps.settings.egress_max_connections, self._session.record.spec.limits.pids)
+        return max_tunnels(self._deps.settings.egress_max_connections, self._session.record.spec.limits.pids)
 
     async def _serve(self, channel: Channel, arrival: egress.Arrival) -> None:
         try:

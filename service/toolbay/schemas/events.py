@@ -179,7 +179,7 @@ class Clipper:
         return f"[{count} more {what}]"
 
 
-def thinned(result: Any) -> Any:
+def blank_long_lists(result: Any) -> Any:
     """Blank the list items of a typed result that `bounded` only counts, so that none is converted."""
 
     def thin(value: Any) -> Any:
@@ -194,7 +194,7 @@ def thinned(result: Any) -> Any:
     return result
 
 
-def bounded(data: dict[str, Any], settings: JournalSettings, masker: Masker) -> dict[str, Any]:
+def clip_event(data: dict[str, Any], settings: JournalSettings, masker: Masker) -> dict[str, Any]:
     """Mask and cut an event's data. A tool's typed result gets little room: it repeats the output."""
     clipper = Clipper(settings.max_field_chars, masker)
     special: dict[str, Callable[[Any], Any]] = {

@@ -1,7 +1,6 @@
 """Uvicorn's two protocols, with limits on what a connection may send and on how long it may stall."""
 
 import asyncio
-import secrets
 from collections.abc import Iterable
 from typing import Any, NoReturn
 
@@ -279,7 +278,7 @@ def _headers_too_large() -> Problem:
 
 
 def _as_response(problem: Problem) -> bytes:
-    logs.request_id.set(request_id := f"req_{secrets.token_hex(10)}")
+    logs.request_id.set(request_id := logs.new_request_id())
     logger.info("A request was refused unread", extra={"code": problem.code})
     response = render(problem)
     headers = [*response.raw_headers, (b"x-request-id", request_id.encode()), (b"connection", b"close")]

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import logging
 import re
-import secrets
 import time
 from typing import Protocol
 
@@ -50,7 +49,7 @@ class RequestMiddleware:
         started = time.perf_counter()
         headers: dict[bytes, bytes] = dict(scope["headers"])
         given_id = headers.get(b"x-request-id", b"")
-        request_id = given_id.decode() if _REQUEST_ID.fullmatch(given_id) else f"req_{secrets.token_hex(10)}"
+        request_id = given_id.decode() if _REQUEST_ID.fullmatch(given_id) else logs.new_request_id()
         logs.request_id.set(request_id)
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         needs_no_key = is_public(path)

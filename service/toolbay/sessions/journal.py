@@ -11,7 +11,7 @@ from toolbay.core.cluster import session_moved
 from toolbay.core.errors import Code, Problem
 from toolbay.policy.budgets import Meter
 from toolbay.policy.masking import marked_event
-from toolbay.schemas.events import Actor, EventType, bounded
+from toolbay.schemas.events import Actor, EventType, clip_event
 from toolbay.schemas.records import SessionRecord
 from toolbay.schemas.sessions import SessionState
 from toolbay.sessions.call_tracker import CallTracker
@@ -66,9 +66,9 @@ class SessionJournal:
     def _is_past_own_limit(self) -> bool:
         return self._record.journal_bytes >= self._deps.settings.journal.max_session_mb << 20
 
-    async def require_room(self, *, is_rescue: bool = False) -> None:
+    async def require_room(self, *, runs_when_journal_full: bool = False) -> None:
         """Refuse to add to a journal that is full, unless that is to get files out or to free space."""
-        if is_rescue:
+        if runs_when_journal_full:
             await self._deps.journal_quota.database.require_room(Room.DOWNLOADS)
             return
         await self._deps.journal_quota.require_room(self._tenant)
@@ -96,7 +96,7 @@ class SessionJournal:
             self._calls.note(kind, call_id)
         record.calls, record.command_ms = self._meter.calls, self._meter.command_ms
         plain = marked_event(data) if self._masker else pydantic_core.to_jsonable_python(data)
-        data = bounded(plain, self._deps.settings.journal, self._masker)
+        data = clip_event(plain, self._deps.settings.journal, self._masker)
         size_bytes = len(pydantic_core.to_json(data)) + _EVENT_OVERHEAD_BYTES
         record.journal_bytes += size_bytes
         self._tenant.journal_bytes += size_bytes + size_of(also)

@@ -174,7 +174,7 @@ class Sessions:
     async def delete(self, session: LiveSession, reason: str, actor: Actor | None) -> None:
         """Delete a session. If the back end becomes unreachable half-way, the sweep removes the sandbox."""
         record = session.record
-        session.require_held()
+        session.require_owned()
         if record.state is not SessionState.LOST:
             session.require_usable()
         kind = session.enter(SessionState.DELETED, reason)

@@ -98,8 +98,8 @@ class Orphans:
     async def survey(self) -> Survey:
         deps, backend, rows = self._deps, self._backend, self._deps.rows
         deleted_earlier = await self._snapshots.deleted()
-        sandboxes, snapshots = await backend.survey(), await backend.survey_snapshots()
-        provisional = await backend.survey_provisional()
+        sandboxes, snapshots = await backend.list_sandboxes(), await backend.list_snapshots()
+        provisional = await backend.list_provisional()
         # A thing is listed before it is made, so one that is unlisted after the survey will stay so.
         await deps.cluster.catch_up()
         records = self._sessions.records()
@@ -107,7 +107,9 @@ class Orphans:
             it.sandbox for it in records if it.state is not SessionState.CREATING
         } | self._snapshots.handed_out
         in_use = {it.sandbox for it in records} | deps.pool.sandboxes | self._snapshots.in_use
-        unknown = {name for name in {*sandboxes, *snapshots} - in_use if not deps.cluster.is_anothers(name)}
+        unknown = {
+            name for name in {*sandboxes, *snapshots} - in_use if not deps.cluster.is_marked_by_peer(name)
+        }
         ended = await rows.load_each(rows.c.sandbox, unknown, rows.c.state == SessionState.DELETED)
         proven = provisional | {record.sandbox for record in ended} | await self._snapshots.deleted()
         await self._snapshots.forget_deleted(deleted_earlier - snapshots)

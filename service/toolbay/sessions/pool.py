@@ -50,7 +50,7 @@ class Pooled:
     """The replica's epoch when the sandbox was made."""
     link: Link = field(init=False)
 
-    def require_held(self) -> None:
+    def require_owned(self) -> None:
         """Do nothing, since no other replica ever uses a pooled sandbox."""
 
     def setup(self) -> Setup:

@@ -101,7 +101,7 @@ class LiveSession:
         self._epoch, self.is_closing = None, True
         self.gateway.detach("The session passed to another replica.")
 
-    def require_held(self) -> None:
+    def require_owned(self) -> None:
         if self.is_released:
             raise session_moved()
         self._deps.cluster.require_lease()
@@ -109,7 +109,7 @@ class LiveSession:
     # Calls
 
     def require_usable(self) -> None:
-        self.require_held()
+        self.require_owned()
         state = self.record.state
         if state is SessionState.DELETED:
             raise Problem(Code.SESSION_NOT_FOUND, f"There is no session {self.id}.")

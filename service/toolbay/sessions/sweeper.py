@@ -134,7 +134,7 @@ class Sweeper:
                 record.active_at = max(record.active_at, now() - timedelta(milliseconds=activity.idle_ms))
         except (ChannelClosed, SandboxGone):
             # No answer is not an answer of "idle", unless nothing can be running at all.
-            if (await self._deps.backend.survey()).get(record.sandbox) is SandboxState.RUNNING:
+            if (await self._deps.backend.list_sandboxes()).get(record.sandbox) is SandboxState.RUNNING:
                 raise
         reason = f"The sandbox was stopped after {session.record.spec.idle_timeout_s:g} s with no activity."
         await session.stop(reason, None, unless=lambda: not _is_idle(session, now()))
@@ -158,7 +158,7 @@ class Sweeper:
             if _is_inconsistent(session, state):
                 self._start(f"mend {session.id}", self._reconcile, session)
         await purge_journals(self._database, deleted_before, found)
-        await self._deps.backend.tidy()
+        await self._deps.backend.prune()
 
     async def _reconcile(self, session: LiveSession) -> None:
         """Reconcile a session with its sandbox. The survey may be stale, so ask the back end again."""
@@ -167,7 +167,7 @@ class Sweeper:
                 await session.link.channel()
                 return
             async with session.lock:
-                session.require_held()
+                session.require_owned()
                 if session.record.state in (SessionState.STOPPED, SessionState.LOST):
                     await self._deps.backend.stop(session.record.sandbox)
                 if session.record.state is SessionState.LOST:

@@ -86,7 +86,7 @@ class Membership(Cluster):
         with socket.socket(fileno=socket.dup(self._connection.fileno())) as sock:
             return "127.0.0.1" if sock.family == socket.AF_UNIX else str(sock.getsockname()[0])
 
-    async def bury_the_dead(self) -> None:
+    async def remove_dead_replicas(self) -> None:
         await self._sql(self._connection, _REAP, self.id)
 
     def require_lease(self) -> None:
@@ -194,7 +194,7 @@ class Membership(Cluster):
     async def _beat(self) -> None:
         while True:
             async with asyncio.timeout(self.lease_s / 2):
-                await self.bury_the_dead()
+                await self.remove_dead_replicas()
             await asyncio.sleep(min(_HEARTBEAT_S, self.lease_s / 10))
 
     async def _follow(self) -> None:

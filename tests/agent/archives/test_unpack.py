@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from tests.support.parts import need_program
 from tests.support.tars import MTIME, directory, hard_link, member, symlink, tar
-from toolbay_agent.archives.unpack import Unpacking
+from toolbay_agent.archives.unpack import Unpacker
 from toolbay_agent.errors import ToolError
 from toolbay_agent.models.files import MAX_ARCHIVE_DEPTH
 
@@ -30,7 +30,7 @@ def root(tmp_path):
 
 
 def unpack(root, data, *, chunk_bytes=MIB, strip_components=0, max_members=1000, max_bytes=64 * MIB):
-    job = Unpacking(
+    job = Unpacker(
         root=str(root),
         strip_components=strip_components,
         max_members=max_members,

@@ -7,7 +7,7 @@ import pytest
 from tests.support.desk import tree_of
 from tests.support.parts import missing
 from toolbay_agent.errors import Cancelled
-from toolbay_agent.files.atomic_write import Draft, Steps, save
+from toolbay_agent.files.atomic_write import Draft, Transaction, save
 from toolbay_agent.files.locks import locked
 from toolbay_agent.files.safe_open import CHUNK_BYTES
 
@@ -69,7 +69,7 @@ def test_an_installed_draft_can_be_taken_back(tmp_path, size, hard_linked):
     before, status = tree_of(tmp_path), path.stat()
 
     def install_and_fail():
-        with Draft(str(path), "f") as draft, Steps() as steps:
+        with Draft(str(path), "f") as draft, Transaction() as steps:
             draft.fill([new])
             draft.install(steps, 0o700, reversible=True)
             assert path.read_bytes().startswith(new)

@@ -88,7 +88,7 @@ class Driver:
     async def clear(self):
         while self._channels:
             self._channels.pop().close()
-        await asyncio.gather(*map(self.backend.remove, await self.backend.survey()))
+        await asyncio.gather(*map(self.backend.remove, await self.backend.list_sandboxes()))
 
 
 @contextlib.asynccontextmanager

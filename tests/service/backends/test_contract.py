@@ -30,28 +30,28 @@ async def test_a_sandbox_goes_from_stopped_to_running_to_stopped_to_gone(driver)
     backend = driver.backend
     await backend.check()
     sandbox = await driver.create()
-    assert await backend.survey() == {sandbox: SandboxState.STOPPED}
+    assert await backend.list_sandboxes() == {sandbox: SandboxState.STOPPED}
     await backend.stop(sandbox)
     await driver.connect(sandbox)
-    assert await backend.survey() == {sandbox: SandboxState.RUNNING}
+    assert await backend.list_sandboxes() == {sandbox: SandboxState.RUNNING}
     await backend.stop(sandbox)
     await backend.stop(sandbox)
-    assert await backend.survey() == {sandbox: SandboxState.STOPPED}
+    assert await backend.list_sandboxes() == {sandbox: SandboxState.STOPPED}
     await backend.remove(sandbox)
     await backend.remove(sandbox)
-    assert await backend.survey() == {}
+    assert await backend.list_sandboxes() == {}
 
 
 async def test_a_sandbox_is_provisional_until_confirmed_and_describes_itself(driver):
     backend = driver.backend
     sandbox = await driver.create(workspace="/srv/app")
-    assert await backend.survey_provisional() == {sandbox}
+    assert await backend.list_provisional() == {sandbox}
     await driver.connect(sandbox)
-    assert await backend.survey_provisional() == {sandbox}
+    assert await backend.list_provisional() == {sandbox}
     await backend.confirm(sandbox)
     await backend.confirm(sandbox)
     await backend.stop(sandbox)
-    assert await backend.survey_provisional() == set()
+    assert await backend.list_provisional() == set()
 
     description, spec = await backend.describe(sandbox), await driver.spec()
     assert (description.session_id, description.workspace) == ("ses_test", "/srv/app")
@@ -68,7 +68,7 @@ async def test_a_repeated_create_makes_no_second_sandbox_and_loses_no_file(drive
     agent = await driver.start()
     await agent.sh("echo kept > note")
     await driver.backend.create(agent.sandbox, await driver.spec())
-    assert list(await driver.backend.survey()) == [agent.sandbox]
+    assert list(await driver.backend.list_sandboxes()) == [agent.sandbox]
     assert await agent.sh("cat note") == "kept"
 
 
@@ -111,7 +111,7 @@ async def test_removal_ends_the_connection_and_later_writes_are_dropped(driver):
     connection.write(bytes(1 << 20))
     await connection.drain()
     connection.close()
-    assert await driver.backend.survey() == {}
+    assert await driver.backend.list_sandboxes() == {}
 
 
 async def test_the_channel_carries_megabytes_unchanged_both_ways(driver):
@@ -163,7 +163,7 @@ async def test_a_workspace_that_is_a_file_is_refused(driver):
 async def test_an_instance_neither_sees_nor_touches_the_sandboxes_of_another(driver, drive, backend):
     agent = await driver.start()
     async with drive(backend) as stranger:
-        assert await stranger.backend.survey() == {}
+        assert await stranger.backend.list_sandboxes() == {}
         await stranger.backend.remove(agent.sandbox)
         with pytest.raises(SandboxGone):
             await stranger.backend.connect(agent.sandbox)
@@ -176,7 +176,7 @@ async def test_a_restarted_service_finds_its_sandboxes(drive, backend):
         await first.sh("echo kept > note")
         first.channel.close()
         async with drive(backend, before.instance) as after:
-            assert list(await after.backend.survey()) == [first.sandbox]
+            assert list(await after.backend.list_sandboxes()) == [first.sandbox]
             second = await after.connect(first.sandbox)
             assert await second.sh("cat note") == "kept"
             same_agent = second.channel.boot_id == first.channel.boot_id
@@ -247,14 +247,14 @@ async def test_a_snapshot_has_the_files_of_its_moment_and_its_removal_harms_no_s
     assert 1 << 20 <= await backend.snapshot(first.sandbox, key) < 2 << 20
     await first.sh("echo later > note; until grep -qx sleep /proc/[0-9]*/comm; do :; done")
     await backend.remove(first.sandbox)
-    await backend.tidy()
-    assert await backend.survey_snapshots() == await backend.survey_provisional() == {key}
+    await backend.prune()
+    assert await backend.list_snapshots() == await backend.list_provisional() == {key}
 
     second = await driver.start(snapshot=key)
     await backend.remove_snapshot(key)
     await backend.remove_snapshot(key)
-    await backend.tidy()
-    assert await backend.survey_snapshots() == set()
+    await backend.prune()
+    assert await backend.list_snapshots() == set()
     assert await second.sh(f"cat note ~/note {layout.STATE_DIR}/note") == "a\nb\nc"
     assert not await second.succeeds("grep -qx sleep /proc/[0-9]*/comm")
     assert await backend.used_bytes(second.sandbox) >= 1 << 20
@@ -266,4 +266,4 @@ async def test_there_is_no_snapshot_of_a_sandbox_that_does_not_exist(driver):
     need(driver, Capability.SNAPSHOTS)
     with pytest.raises(SandboxGone):
         await driver.backend.snapshot(new_id(), new_id())
-    assert await driver.backend.survey_snapshots() == set()
+    assert await driver.backend.list_snapshots() == set()

@@ -1,8 +1,8 @@
-from toolbay_agent.grant import ORDINARY, Grant
+from toolbay_agent.grant import DEFAULT_GRANT, Grant
 
 
 def test_a_grant_sends_only_what_is_not_ordinary():
-    assert ORDINARY.to_wire() == {}
+    assert DEFAULT_GRANT.to_wire() == {}
     assert Grant(may_run_commands=False).to_wire() == {"may_run_commands": False}
 
 

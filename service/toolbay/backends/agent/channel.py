@@ -13,7 +13,7 @@ from pydantic import BaseModel, Field, ValidationError
 from toolbay.backends.base import Connection
 from toolbay.core.pacing import paced, slices
 from toolbay_agent import wire
-from toolbay_agent.grant import ORDINARY, Grant
+from toolbay_agent.grant import DEFAULT_GRANT, Grant
 from toolbay_agent.wire import Frame, Kind, ProtocolError, Streams
 
 _MAX_BYTES_BEFORE_WELCOME = 4 * wire.MAX_RESULT_BYTES
@@ -213,11 +213,11 @@ class Channel:
         streams: Streams = Streams.NONE,
         *,
         has_input: bool = False,
-        grant: Grant = ORDINARY,
+        grant: Grant = DEFAULT_GRANT,
     ) -> Exchange:
         """Send a call, given its arguments as JSON. The caller must close the exchange."""
         head = _head(operation, streams, has_input)
-        if grant != ORDINARY:
+        if grant != DEFAULT_GRANT:
             head += b',"grant":' + wire.dump(grant.to_wire())
         head += b',"arguments":'
         if isinstance(arguments, bytes):

@@ -25,7 +25,7 @@ _CLOSING_S = 10
 
 
 class LinkOwner(Protocol):
-    def require_held(self) -> None:
+    def require_owned(self) -> None:
         """Raise a Problem if the sandbox may be another replica's by now."""
 
     def setup(self) -> Setup:
@@ -64,7 +64,7 @@ class _Fenced:
 
     def write(self, data: bytes) -> None:
         try:
-            self.owner.require_held()
+            self.owner.require_owned()
         except Problem:
             self._connection.close()
         else:
@@ -107,7 +107,7 @@ class Link:
     async def channel(self) -> Channel:
         """Get the channel, connecting if needed. Raises BackendError, or ChannelClosed if the start fails."""
         while (channel := self.ready) is None:
-            self._owner.require_held()
+            self._owner.require_owned()
             if self._connecting is None:
                 # One attempt serves everyone who is waiting, and outlives any of them.
                 self._connecting = asyncio.create_task(self._connect())
@@ -171,7 +171,7 @@ class Link:
                 if not error.is_agent_fault:
                     raise
                 fault = error
-        self._owner.require_held()
+        self._owner.require_owned()
         logger.warning("Restarting a sandbox", extra={"sandbox": self._sandbox, "cause": str(fault)})
         await self._backend.stop(self._sandbox)
         return await self._open(3 * self._patience_s, str(fault))

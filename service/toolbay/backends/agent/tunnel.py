@@ -17,7 +17,7 @@ _PIDS_PER_TUNNEL = 4
 _OPENED, _ENDED, _CLOSE = map(wire.dump, (socket_relay.OPENED, socket_relay.ENDED, socket_relay.CLOSE))
 
 
-def most_tunnels(setting: int, pids: int) -> int:
+def max_tunnels(setting: int, pids: int) -> int:
     """Cap the number of tunnels. Each takes a thread in the sandbox, and must leave room for its commands."""
     return min(setting, pids // _PIDS_PER_TUNNEL)
 

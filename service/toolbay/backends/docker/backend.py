@@ -130,7 +130,7 @@ class DockerBackend:
     async def confirm(self, name: str) -> None:
         await self._marks.remove(name)
 
-    async def survey_provisional(self) -> set[str]:
+    async def list_provisional(self) -> set[str]:
         return await self._containers.never_started() | await self._marks.names()
 
     async def describe(self, sandbox: SandboxId) -> Description:
@@ -177,7 +177,7 @@ class DockerBackend:
                 await self._snapshots.collect()
         await self._marks.remove(sandbox)
 
-    async def survey(self) -> dict[SandboxId, SandboxState]:
+    async def list_sandboxes(self) -> dict[SandboxId, SandboxState]:
         return await self._containers.sandboxes()
 
     async def snapshot(self, sandbox: SandboxId, key: SnapshotKey) -> int:
@@ -189,7 +189,7 @@ class DockerBackend:
         await self._snapshots.remove(key)
         await self._marks.remove(key)
 
-    async def survey_snapshots(self) -> set[SnapshotKey]:
+    async def list_snapshots(self) -> set[SnapshotKey]:
         return await self._snapshots.survey()
 
     async def used_bytes(self, sandbox: SandboxId) -> int:
@@ -198,13 +198,13 @@ class DockerBackend:
     async def free_bytes(self) -> int:
         return await self._free_space.free_bytes()
 
-    async def tidy(self) -> None:
+    async def prune(self) -> None:
         await self._containers.remove_scratch()
         await self._kit.remove_unused()
         await self._upgrade.remove_unused_images()
         await self._snapshots.collect()
         if old := await self._marks.old_names():
-            for name in old - {*await self.survey(), *await self.survey_snapshots()}:
+            for name in old - {*await self.list_sandboxes(), *await self.list_snapshots()}:
                 await self._marks.remove(name)
 
     async def close(self) -> None:

@@ -160,7 +160,7 @@ class Containers:
         await self.cluster.catch_up()
         for key, found in listed.items():
             if key.startswith(_SCRATCH) and not (
-                key in self._scratch_in_use or self.cluster.is_anothers(key)
+                key in self._scratch_in_use or self.cluster.is_marked_by_peer(key)
             ):
                 await self.remove(found["Id"])
 

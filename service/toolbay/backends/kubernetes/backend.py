@@ -141,7 +141,7 @@ class KubernetesBackend:
             if refusal.status != 404:
                 raise
 
-    async def survey_provisional(self) -> set[str]:
+    async def list_provisional(self) -> set[str]:
         selector = f"{self._manifests.selector},{labels.PROVISIONAL}"
         claims = await self._api.find_all("persistentvolumeclaims", labelSelector=selector)
         return {_sandbox_of(claim) for claim in claims if not statuses.is_terminating(claim)}
@@ -217,7 +217,7 @@ class KubernetesBackend:
         await self._api.delete("pods", self._manifests.name(sandbox))
         await self._api.delete("persistentvolumeclaims", self._manifests.name(sandbox))
 
-    async def survey(self) -> dict[SandboxId, SandboxState]:
+    async def list_sandboxes(self) -> dict[SandboxId, SandboxState]:
         selector = f"{self._manifests.selector},{labels.SANDBOX}"
         claims = await self._api.find_all("persistentvolumeclaims", labelSelector=selector)
         pods = await self._api.find_all("pods", labelSelector=selector)
@@ -231,7 +231,7 @@ class KubernetesBackend:
     async def remove_snapshot(self, key: SnapshotKey) -> None:
         pass
 
-    async def survey_snapshots(self) -> set[SnapshotKey]:
+    async def list_snapshots(self) -> set[SnapshotKey]:
         return set()
 
     async def used_bytes(self, sandbox: SandboxId) -> int:
@@ -256,7 +256,7 @@ class KubernetesBackend:
         """Report unlimited space: the sandboxes are on no single disk, so there is no minimum to keep."""
         return _UNLIMITED_BYTES
 
-    async def tidy(self) -> None:
+    async def prune(self) -> None:
         await self._pods.remove_abandoned(self._manifests.selector)
 
     async def close(self) -> None:

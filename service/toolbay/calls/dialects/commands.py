@@ -29,7 +29,7 @@ async def run(
     commands, cap = arguments["commands"], arguments.get("max_output_length")
     each = [BatchCall(tool="bash", arguments=first(arguments) | {"command": command}) for command in commands]
     calls.session.require_usable()
-    calls.session.tenant.throttle.owe(len(each) - 1)
+    calls.session.tenant.throttle.charge(len(each) - 1)
     batch = await run_batch(calls, BatchRequest(calls=each), key)
     results = [
         _truncate(rewriter.rewrite(ToolResult.model_validate_json(text), action), cap)

@@ -24,7 +24,7 @@ _MAX_DOMAIN_CHARS = 189
 _DOMAIN = re.compile(r"(?:[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?\.)*[a-z](?:[a-z0-9-]{0,61}[a-z0-9])?")
 
 
-def _make_absolute(path: Any) -> Any:
+def make_absolute(path: Any) -> Any:
     return os.path.abspath(os.path.expanduser(path)) if isinstance(path, str | Path) else path
 
 
@@ -43,7 +43,7 @@ class EgressSettings(BaseModel):
     """The hosts that are reached without it."""
     egress_proxy_resolves: bool = False
     """Whether it is given names, not checked addresses. It must then keep private addresses out itself."""
-    egress_ca_bundle: Annotated[FilePath, BeforeValidator(_make_absolute)] | None = None
+    egress_ca_bundle: Annotated[FilePath, BeforeValidator(make_absolute)] | None = None
     """More certificate authorities, which both the service and the sandboxes trust."""
     egress_max_connections: int = Field(128, ge=1, le=512)
     """The connections that one session may have open, and no more than a quarter of its process limit."""

@@ -17,7 +17,7 @@ from toolbay.policy.layers import Policy
 from toolbay.schemas.built_in import BUILT_IN
 from toolbay.schemas.sessions import Limits
 from toolbay.schemas.settings.backends import DockerSettings, KubernetesSettings
-from toolbay.schemas.settings.network import EgressSettings, PreviewSettings
+from toolbay.schemas.settings.network import EgressSettings, PreviewSettings, make_absolute
 from toolbay.schemas.settings.sessions import (
     Capacity,
     DiskSettings,
@@ -124,10 +124,7 @@ class Settings(BaseSettings, EgressSettings):
     kubernetes: KubernetesSettings = KubernetesSettings()
     """Settings of the `kubernetes` back end."""
 
-    @field_validator("data_dir", "tls_certificate", "tls_key", mode="before")
-    @classmethod
-    def _make_absolute(cls, path: Any) -> Any:
-        return os.path.abspath(os.path.expanduser(path)) if isinstance(path, str | Path) else path
+    _absolute = field_validator("data_dir", "tls_certificate", "tls_key", mode="before")(make_absolute)
 
     @field_validator("api_key")
     @classmethod

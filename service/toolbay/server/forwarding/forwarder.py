@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import hmac
 import logging
-import secrets
 import time
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -99,7 +98,7 @@ class Forwarder:
                     return False
                 except NotReached as error:
                     logger.warning("Can't reach a replica", extra={"url": url, "cause": str(error)})
-            await self._membership.bury_the_dead()
+            await self._membership.remove_dead_replicas()
             await asyncio.sleep(_RETRY_S)
 
     async def _owner(self, scope: Scope, hops: int) -> str | None:
@@ -159,7 +158,7 @@ class Forwarder:
 
 async def _fail(problem: Problem, scope: Scope, receive: Receive, request: _Forwarded) -> None:
     """Answer with the problem. If a response has begun, returning without its end cuts the connection."""
-    logs.request_id.set(f"req_{secrets.token_hex(10)}")
+    logs.request_id.set(logs.new_request_id())
     logger.warning("A request was not served", extra={"code": problem.code})
     if not request.has_answered:
         with contextlib.suppress(OSError):

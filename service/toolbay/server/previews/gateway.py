@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import html
 import logging
-import secrets
 import time
 
 from starlette.responses import HTMLResponse, Response
@@ -66,7 +65,7 @@ class PreviewGateway:
 
     async def _serve(self, label: str, scope: Scope, receive: Receive, reply: "_Reply") -> None:
         started, preview = time.perf_counter(), None
-        logs.request_id.set(f"req_{secrets.token_hex(10)}")
+        logs.request_id.set(logs.new_request_id())
         scope["headers"] = [(name.lower(), value) for name, value in scope["headers"]]
         try:
             self._service.sessions.require_ready()

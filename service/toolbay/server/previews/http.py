@@ -10,8 +10,9 @@ from starlette.types import Receive, Scope, Send
 from toolbay.backends.agent.tunnel import TunnelBroken
 from toolbay.core.errors import Code, Problem
 from toolbay.core.headers import MAX_HEAD_BYTES, Headers
+from toolbay.core.tasks import first_of
 from toolbay.server.previews.headers import Translation
-from toolbay.server.previews.visit import Visit, first_of
+from toolbay.server.previews.visit import Visit
 
 _EVENTS_AT_ONCE = 64
 _BODILESS = (204, 304)

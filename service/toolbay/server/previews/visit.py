@@ -2,8 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Coroutine
-from typing import Any
+from collections.abc import AsyncIterator
 
 from toolbay.backends.agent.tunnel import Tunnel, TunnelBroken
 from toolbay.core.errors import Code, Problem
@@ -112,15 +111,3 @@ class Visit:
             raise self.failure(f"can't be reached ({problem.code})") from None
         self.check()
         raise self.failure("can't be reached")
-
-
-async def first_of(*works: Coroutine[Any, Any, None]) -> None:
-    """Run until one of them ends, and end as it did."""
-    tasks = [asyncio.create_task(work) for work in works]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-    next(task for task in tasks if task in done).result()

@@ -13,9 +13,10 @@ from websockets.utils import accept_key, generate_key
 
 from toolbay.backends.agent.tunnel import TunnelBroken
 from toolbay.core.headers import Headers
+from toolbay.core.tasks import first_of
 from toolbay.server.previews.headers import Translation
 from toolbay.server.previews.http import AppConnection
-from toolbay.server.previews.visit import Visit, first_of
+from toolbay.server.previews.visit import Visit
 
 MAX_MESSAGE_BYTES = 16 * 1024 * 1024
 """From the app. A visitor's messages have the server's own limit."""

@@ -6,13 +6,14 @@ import re
 import ssl
 from collections.abc import AsyncIterator, Iterable
 from pathlib import Path
-from typing import Any
 
 import httpx2
 from starlette.types import Receive, Scope, Send
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.frames import CloseCode
+
+from toolbay.core.tasks import first_of
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -64,7 +65,7 @@ class Relay:
         if b"host" not in dict(headers):
             request.headers["host"] = request.url.netloc.decode()
         with contextlib.suppress(_CallerLeft):
-            await _first_of(self._exchange(request, send), body.hang_up())
+            await first_of(self._exchange(request, send), body.hang_up())
 
     async def _exchange(self, request: httpx2.Request, send: Send) -> None:
         try:
@@ -114,7 +115,7 @@ class Relay:
             raise Broken(str(error)) from None
         try:
             await send({"type": "websocket.accept", "subprotocol": upstream.subprotocol})
-            await _first_of(_to_caller(upstream, send), _to_upstream(receive, upstream))
+            await first_of(_to_caller(upstream, send), _to_upstream(receive, upstream))
         except OSError:
             pass
         finally:
@@ -169,18 +170,6 @@ def _sendable(code: int | None) -> int:
     if code == CloseCode.NO_STATUS_RCVD:
         return CloseCode.NORMAL_CLOSURE
     return CloseCode.GOING_AWAY if code in (None, CloseCode.ABNORMAL_CLOSURE) else int(code or 0)
-
-
-async def _first_of(*works: Any) -> None:
-    tasks = [asyncio.create_task(work) for work in works]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            task.result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def _without(headers: Iterable[tuple[bytes, bytes]], names: set[bytes]) -> Headers:

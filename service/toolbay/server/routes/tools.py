@@ -94,7 +94,7 @@ async def batch(
 ) -> Response:
     """Each call is judged, counted and journalled as if it had come alone, and has its own result."""
     calls.session.require_usable()
-    calls.session.tenant.throttle.owe(len(request.calls) - 1)
+    calls.session.tenant.throttle.charge(len(request.calls) - 1)
     pieces = list(as_json(await run_batch(calls, request, key)))
     if (size := sum(map(len, pieces))) <= SLICE:
         return Response(b"".join(pieces), media_type="application/json")

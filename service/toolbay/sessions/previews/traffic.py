@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 
 from toolbay.access.rate_limit import Throttle
-from toolbay.backends.agent.tunnel import most_tunnels
+from toolbay.backends.agent.tunnel import max_tunnels
 from toolbay.core.errors import Code, Problem
 from toolbay.schemas.access import Quota
 from toolbay.schemas.events import EventType
@@ -25,7 +25,7 @@ class PreviewLimiter:
 
     def __init__(self, settings: PreviewSettings, pids: int) -> None:
         self._rate = settings.requests_per_s
-        self._limit = most_tunnels(settings.connections, pids)
+        self._limit = max_tunnels(settings.connections, pids)
         quota = Quota(requests_per_s=self._rate, open_requests=self._limit + MAX_WAITING)
         self._throttle = Throttle(lambda: quota)
         self._connections = asyncio.Semaphore(self._limit)

@@ -31,7 +31,7 @@ async def local(tmp_path):
 class Owner:
     is_held = True
 
-    def require_held(self):
+    def require_owned(self):
         if not self.is_held:
             raise session_moved()
 

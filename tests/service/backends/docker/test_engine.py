@@ -164,7 +164,7 @@ async def test_a_cancelled_create_is_over_before_a_remove_can_follow_it(drive):
         relay.fault = cancel_when_sent
         with pytest.raises(asyncio.CancelledError):
             await creating
-        assert list(await driver.backend.survey()) == ["late"]
+        assert list(await driver.backend.list_sandboxes()) == ["late"]
         await driver.backend.remove("late")
         assert driver.containers() == []
 

@@ -186,7 +186,7 @@ async def test_an_image_that_carries_toolbays_labels_is_not_taken_for_a_sandbox(
     bystander = engine().api.create_container(image, "true")
     try:
         pooled = await docker.create(image, session_id=None)
-        assert list(await docker.backend.survey()) == [pooled]
+        assert list(await docker.backend.list_sandboxes()) == [pooled]
         assert docker.inspect(pooled)["Config"]["Labels"]["toolbay.session"] == ""
         await docker.backend.remove("abc")
         assert len(docker.containers()) == 2

@@ -28,12 +28,12 @@ async def test_snapshots_and_changes_of_kit_can_follow_each_other(docker, monkey
     assert await backend.snapshot(refitted.sandbox, late) >> 20 == 1
     await docker.clear()
     await backend.remove_snapshot(early)
-    await backend.tidy()
+    await backend.prune()
 
     assert await (await docker.start(snapshot=late)).sh("wc -c < f; stat -c %a .") == "1048576\n500"
     await docker.clear()
     await backend.remove_snapshot(late)
-    await backend.tidy()
+    await backend.prune()
     assert engine().api.images(all=True, filters={"label": f"toolbay.instance={docker.instance}"}) == []
 
 
@@ -54,7 +54,7 @@ class Owner:
     def setup(self):
         return Setup(workspace="/workspace")
 
-    def require_held(self):
+    def require_owned(self):
         pass
 
     async def connected(self, *_):
