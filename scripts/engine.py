@@ -13,8 +13,8 @@ import os
 import sys
 from pathlib import Path
 
-from toolbay.backends.base import BackendError
 from toolbay.backends.docker.backend import DockerBackend
+from toolbay.backends.errors import BackendError
 from toolbay.core.errors import StartupError
 from toolbay.schemas.settings.backends import DockerSettings
 from toolbay.schemas.settings.root import load_settings

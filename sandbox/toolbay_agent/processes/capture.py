@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from toolbay_agent.call import Call
 from toolbay_agent.poller import wait
@@ -13,6 +13,7 @@ from toolbay_agent.processes.fifos import Feed
 _CHUNK_BYTES = 64 * 1024
 _TRICKLE_BYTES = 8 * 1024
 _PAUSE_S = 0.002
+_MAX_BATCH_BYTES = 64 * 1024
 
 
 class Capture:
@@ -84,3 +85,16 @@ def capture(
         finally:
             if not child.exited:
                 child.kill()
+
+
+def batches(words: Iterable[str]) -> Iterator[list[str]]:
+    """Split words into groups that each fit on a command line."""
+    batch: list[str] = []
+    size = 0
+    for word in words:
+        batch.append(word)
+        if (size := size + len(os.fsencode(word)) + 16) > _MAX_BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch

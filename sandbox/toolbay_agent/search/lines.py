@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Generator, Iterator, Sequence
 from typing import NamedTuple
 
+from toolbay_agent.processes.capture import batches
 from toolbay_agent.search.decoded import BATCH_FILES, Copies
 from toolbay_agent.search.query import Query
 from toolbay_agent.search.report import ELLIPSIS
@@ -21,7 +22,6 @@ _FORMAT = (
 )
 _HEADER = rb"\./([^\0]*)\0(\d+)(?:-|(\x01)(?:(\d+)\x01)?)"
 _MAX_HEADER_BYTES = 8192
-_MAX_ARGUMENT_BYTES = 64 * 1024
 _MAX_CHARACTER_BYTES = 4
 
 
@@ -85,7 +85,7 @@ class Lines:
                 for at in range(0, len(group), BATCH_FILES):
                     yield self.copies.search(names := group[at : at + BATCH_FILES], self._options), names
             else:
-                for batch in _batches(group):
+                for batch in batches(os.fsdecode(b"./" + path) for path in group):
                     options = [*self._options, *self._query.options, "--", *batch]
                     yield Ripgrep(walk.call, walk.scope.directory, options, walk.deadline), []
 
@@ -121,16 +121,3 @@ def parse(chunks: Iterator[bytes], reach_bytes: int, *, multiline: bool) -> Iter
         content += buffer[max(first, 0) : max(min(last, end), 0)]
         position = end + 1
         yield Line(path, number, found[3] is not None, content, focus)
-
-
-def _batches(paths: Sequence[bytes]) -> Iterator[list[str]]:
-    batch: list[str] = []
-    size = 0
-    for path in paths:
-        batch.append(os.fsdecode(b"./" + path))
-        size += len(path) + 16
-        if size > _MAX_ARGUMENT_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch

@@ -13,8 +13,9 @@ from dataclasses import replace
 from functools import cached_property
 
 from toolbay_agent.files.safe_open import chunks_of, open_regular
+from toolbay_agent.processes.capture import batches
 from toolbay_agent.realpath import real_path
-from toolbay_agent.worktrees.git import Git, batches
+from toolbay_agent.worktrees.git import Git
 from toolbay_agent.worktrees.index import Tracked, tracked_files
 
 _COMMAND_KEY = re.compile(r"filter\.(.+)\.(clean|smudge|process)")

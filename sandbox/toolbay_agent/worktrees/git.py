@@ -11,7 +11,7 @@ import os
 import re
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -50,7 +50,6 @@ _HARMLESS_SETTING = re.compile(
 _SHARED_ENTRIES = ("objects", "refs", "packed-refs", "reftable", "info", "shallow")
 _MAX_OUTPUT_BYTES = 4 * MIB
 _MAX_STDERR_BYTES = 4 * KIB
-_MAX_BATCH_CHARS = 32 * KIB
 
 
 class Reply(NamedTuple):
@@ -193,19 +192,6 @@ def user_environment(session: Session) -> dict[str, str]:
     return {
         name: value for name, value in command_environment(session).items() if name not in _REPO_VARIABLES
     }
-
-
-def batches(words: Iterable[str]) -> Iterator[list[str]]:
-    """Split words into groups that each fit on a command line."""
-    batch: list[str] = []
-    size = 0
-    for word in words:
-        batch.append(word)
-        if (size := size + len(word) + 16) > _MAX_BATCH_CHARS:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch
 
 
 def program_directories(session: Session) -> list[str]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.paths import Paths
-from toolbay_agent.realpath import is_under
+from toolbay_agent.realpath import is_under, repository_of
 from toolbay_agent.rules.access import Access
 from toolbay_agent.schema import Data
 from toolbay_agent.worktrees.git import Git
@@ -121,11 +121,7 @@ def _top_of(paths: Paths) -> str:
     directory = paths.resolve(paths.cwd)
     if not os.path.isdir(directory):
         raise ToolError(ErrorCode.NOT_FOUND, f"The working directory, {paths.cwd}, no longer exists.")
-    while not os.path.exists(os.path.join(directory, ".git")):
-        if directory == "/":
-            raise ToolError(
-                ErrorCode.NOT_A_REPOSITORY,
-                f"The working directory, {paths.cwd}, is not in a git repository. Change to one first.",
-            )
-        directory = os.path.dirname(directory)
-    return paths.resolve(directory)
+    if (top := repository_of(directory)) is None:
+        message = f"The working directory, {paths.cwd}, is not in a git repository. Change to one first."
+        raise ToolError(ErrorCode.NOT_A_REPOSITORY, message)
+    return paths.resolve(top)

@@ -10,6 +10,7 @@ from typing import Literal
 
 from toolbay_agent.call import Call
 from toolbay_agent.policy import MAX_TIMEOUT_MS
+from toolbay_agent.processes.capture import batches
 from toolbay_agent.processes.descendants import ProcessTable
 from toolbay_agent.processes.jobs import Jobs
 from toolbay_agent.realpath import repository_of
@@ -19,7 +20,7 @@ from toolbay_agent.text.budget import printable, whole_if_short
 from toolbay_agent.worktrees.caches import is_only_cache
 from toolbay_agent.worktrees.checkout import is_registered
 from toolbay_agent.worktrees.filters import Checkout, unchanged
-from toolbay_agent.worktrees.git import Git, batches
+from toolbay_agent.worktrees.git import Git
 from toolbay_agent.worktrees.stack import Entered
 
 MAX_LISTED = 50

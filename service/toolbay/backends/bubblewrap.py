@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import toolbay_agent
-from toolbay.backends.base import BackendUnavailable
+from toolbay.backends.errors import BackendUnavailable
 from toolbay_agent.layout import IMAGE_ENV_VARIABLE, KIT_DIR, KIT_MANIFEST, STATE_DIR, Kit
 from toolbay_agent.realpath import is_under
 
@@ -139,15 +139,8 @@ def copy_command(source: Path, target: Path) -> list[str]:
     """Build a `cp` that sees only the two directories. As root of its namespace, it reads any file."""
     return [
         *(shutil.which("bwrap") or "bwrap", "--unshare-all", "--unshare-user", "--uid", "0", "--gid", "0"),
-        *(
-            "--cap-drop",
-            "ALL",
-            "--cap-add",
-            "CAP_DAC_OVERRIDE",
-            "--die-with-parent",
-            "--as-pid-1",
-            *_programs(),
-        ),
+        *("--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE", "--die-with-parent", "--as-pid-1"),
+        *_programs(),
         *("--proc", "/proc", "--ro-bind", str(source), "/from", "--bind", str(target), "/to"),
         *("cp", "--archive", "--reflink=auto", "--no-target-directory", "/from", "/to"),
     ]

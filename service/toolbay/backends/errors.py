@@ -1,32 +1,32 @@
-"""Turns the failures of a back end, or of a sandbox agent's start, into failed requests."""
-
-import contextlib
-from collections.abc import Iterator
-
-from toolbay.backends.agent.channel import ChannelClosed
-from toolbay.backends.base import BackendError, ImageUnavailable, SnapshotGone, SnapshotTooDeep, SpecRefused
-from toolbay.core.errors import Code, Problem
+"""The ways in which a back end fails."""
 
 
-@contextlib.contextmanager
-def backend_problems() -> Iterator[None]:
-    try:
-        yield
-    except ImageUnavailable as error:
-        raise Problem(Code.IMAGE_UNAVAILABLE, str(error)) from None
-    except SpecRefused as error:
-        raise Problem(Code.INVALID_REQUEST, str(error)) from None
-    except SnapshotGone as error:
-        raise Problem(Code.SNAPSHOT_LOST, str(error)) from None
-    except SnapshotTooDeep as error:
-        raise Problem(Code.SNAPSHOT_TOO_DEEP, str(error)) from None
-    except BackendError as error:
-        raise Problem(Code.BACKEND_UNAVAILABLE, str(error)) from None
-    except ChannelClosed as error:
-        raise Problem(Code.SANDBOX_FAILED, f"The sandbox's agent does not work: {error}.") from None
+class BackendError(Exception):
+    """The message is a sentence that a caller or an operator can act on."""
 
 
-def unreachable(cause: Exception) -> Problem:
-    """Build the Problem for a call that was sent before the sandbox became unreachable."""
-    detail = f"The sandbox can't be reached ({cause}). The call may have run, or be running still."
-    return Problem(Code.BACKEND_UNAVAILABLE, detail)
+class BackendUnavailable(BackendError):
+    """The back end can't be reached or is failing. It says nothing about any sandbox."""
+
+
+class SandboxGone(BackendError):
+    """The back end answered, and has no such sandbox."""
+
+
+class ImageUnavailable(BackendError):
+    """The image is not here and can't be pulled."""
+
+
+class SpecRefused(BackendError):
+    """No sandbox can be made as specified: an unknown user, say, or a workspace that is a file."""
+
+
+class SnapshotGone(BackendError):
+    """The back end answered, and has no such snapshot, or only a part of it."""
+
+    def __init__(self) -> None:
+        super().__init__("The snapshot's files were removed from outside Toolbay. Delete the snapshot.")
+
+
+class SnapshotTooDeep(BackendError):
+    """The sandbox is built on so many snapshots that there can be no more."""

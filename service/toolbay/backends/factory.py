@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from importlib.metadata import entry_points
 
-from toolbay.backends.base import Backend, BackendContext, BackendError, Progress
+from toolbay.backends.base import Backend, BackendContext, Progress
+from toolbay.backends.errors import BackendError
 from toolbay.core.errors import StartupError
 
 ENTRY_POINT_GROUP = "toolbay.backends"

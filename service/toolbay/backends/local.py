@@ -11,16 +11,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from toolbay.backends import bubblewrap, local_files
-from toolbay.backends.base import (
+from toolbay.backends.base import Capability, Description, Image, Progress, SandboxSpec, SandboxState
+from toolbay.backends.errors import (
     BackendUnavailable,
-    Capability,
-    Description,
-    Image,
     ImageUnavailable,
-    Progress,
     SandboxGone,
-    SandboxSpec,
-    SandboxState,
     SnapshotGone,
     SpecRefused,
 )

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from toolbay.backends import bubblewrap
-from toolbay.backends.base import BackendUnavailable
+from toolbay.backends.errors import BackendUnavailable
 
 _VANISHED = b"No such file or directory"
 _ERROR_BYTES = 500

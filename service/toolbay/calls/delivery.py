@@ -7,7 +7,7 @@ from typing import Any
 
 from toolbay.backends.agent.channel import AgentFault, Channel, ChannelClosed, Exchange
 from toolbay.backends.agent.replies import Reply, parse_reply
-from toolbay.backends.errors import unreachable
+from toolbay.backends.problems import unreachable
 from toolbay.calls.call import Call, CallFailed
 from toolbay.core.buffers import NO_ROOM, Buffers
 from toolbay.core.pacing import paced

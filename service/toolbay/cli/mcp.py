@@ -7,8 +7,7 @@ import typer
 
 def mcp(
     session: Annotated[
-        str | None,
-        typer.Option(help="The id of a session to work in.", show_default="a new one"),
+        str | None, typer.Option(help="The id of a session to work in.", show_default="a new one")
     ] = None,
     name: Annotated[
         str | None, typer.Option(help="Any name. It gives the same session each time, made on first use.")

@@ -167,10 +167,7 @@ class Gateway:
     async def record_denial(self, flow: Flow | None, refusal: Refusal) -> None:
         """Journal a refusal. It waits for the store, so that a flood of requests can't outrun it."""
         if not self._session.journal.is_full:
-            data = (flow.described() if flow else {}) | {
-                "code": refusal.code,
-                "reason": refusal.reason,
-            }
+            data = (flow.described() if flow else {}) | {"code": refusal.code, "reason": refusal.reason}
             with contextlib.suppress(Problem):
                 await self.record(EventType.NETWORK_DENIED, data)
 

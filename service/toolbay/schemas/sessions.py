@@ -42,9 +42,7 @@ def _check_env_size(env: dict[str, str]) -> dict[str, str]:
 
 Name = Annotated[str, Field(min_length=1, max_length=256, pattern=r"^[^=\x00]+$")]
 Environment = Annotated[
-    dict[Name, Annotated[str, Field(pattern=NO_NUL)]],
-    Field(max_length=1024),
-    AfterValidator(_check_env_size),
+    dict[Name, Annotated[str, Field(pattern=NO_NUL)]], Field(max_length=1024), AfterValidator(_check_env_size)
 ]
 Secrets = Annotated[
     dict[Name, Annotated[str, Field(min_length=MIN_SECRET_CHARS, max_length=16384, pattern=NO_NUL)]],

@@ -1,6 +1,7 @@
 """The application: every router, and the OpenAPI document that describes them."""
 
 import asyncio
+from importlib import import_module
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -14,59 +15,18 @@ from toolbay.server import errors
 from toolbay.server.console import routes as pages
 from toolbay.server.middleware import HeadAsGet
 from toolbay.server.openapi import DESCRIPTION, complete
-from toolbay.server.routes import (
-    approvals,
-    archive,
-    checkpoints,
-    credentials,
-    dialects,
-    events,
-    files,
-    health,
-    identity,
-    journals,
-    keys,
-    mcp,
-    orphans,
-    ports,
-    processes,
-    resources,
-    sessions,
-    snapshots,
-    tenants,
-    terminal,
-    tools,
-    usage,
-)
-from toolbay.server.routes import exec as exec_
+from toolbay.server.routes import tools
 
 # Routes are tried in order, so the busiest come first.
-_FRONTS = (
-    tools,
-    dialects,
-    mcp,
-    sessions,
-    files,
-    archive,
-    exec_,
-    processes,
-    terminal,
-    ports,
-    resources,
-    checkpoints,
-    snapshots,
-    events,
-    journals,
-    approvals,
-    identity,
-    keys,
-    credentials,
-    tenants,
-    usage,
-    orphans,
-    health,
+_ROUTE_MODULES = (
+    *("tools", "dialects", "mcp", "sessions", "files", "archive", "exec", "processes", "terminal", "ports"),
+    *("resources", "checkpoints", "snapshots", "events", "journals", "approvals", "keys", "credentials"),
+    *("tenants", "usage", "orphans", "health"),
 )
-ROUTERS = (*(front.router for front in _FRONTS), tools.custom_router)
+ROUTERS = (
+    *(import_module(f"toolbay.server.routes.{name}").router for name in _ROUTE_MODULES),
+    tools.custom_router,
+)
 
 
 class _App(FastAPI):

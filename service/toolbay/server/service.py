@@ -15,14 +15,8 @@ from toolbay.access.idempotency import Idempotency
 from toolbay.access.keys import Keys, new_secret
 from toolbay.access.tenants import Tenants
 from toolbay.access.vault import API_KEY_FILE, ENCRYPTION_KEY_FILE, Vault, WrongKey, read_key, write_key
-from toolbay.backends.base import (
-    Backend,
-    BackendContext,
-    BackendError,
-    BackendUnavailable,
-    Capability,
-    Progress,
-)
+from toolbay.backends.base import Backend, BackendContext, Capability, Progress
+from toolbay.backends.errors import BackendError, BackendUnavailable
 from toolbay.backends.factory import choose_backend
 from toolbay.calls.approvals import Approvals
 from toolbay.calls.cancellations import Cancellations

@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from toolbay.backends.base import Backend, BackendError, Capability
+from toolbay.backends.base import Backend, Capability
+from toolbay.backends.errors import BackendError
 from toolbay.core.errors import Code, Problem
 from toolbay.core.tasks import Tasks
 from toolbay.core.types import now

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 
 from toolbay.access.tenants import LiveTenant
-from toolbay.backends.base import Backend, Image, ImageUnavailable
+from toolbay.backends.base import Backend, Image
+from toolbay.backends.errors import ImageUnavailable
 from toolbay.backends.image_names import _host, full_name, repository_of
 from toolbay.core.errors import Code, Problem
 from toolbay.core.types import new_id

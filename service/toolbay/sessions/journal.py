@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pydantic_core
@@ -25,26 +26,17 @@ _EVENT_OVERHEAD_BYTES = 500
 _SAVE_RETRY_S = 1
 
 
+@dataclass(eq=False)
 class SessionJournal:
-    def __init__(
-        self,
-        record: SessionRecord,
-        tenant: LiveTenant,
-        masker: Masker,
-        meter: Meter,
-        calls: CallTracker,
-        deps: SessionDeps,
-        is_released: Callable[[], bool],
-    ) -> None:
-        self._record = record
-        self._tenant = tenant
-        self._masker = masker
-        self._meter = meter
-        self._calls = calls
-        self._deps = deps
-        self._is_released = is_released
-        self.saving: asyncio.Task[None] | None = None
-        """Done once the last change of the record is in the store."""
+    _record: SessionRecord
+    _tenant: LiveTenant
+    _masker: Masker
+    _meter: Meter
+    _calls: CallTracker
+    _deps: SessionDeps
+    _is_released: Callable[[], bool]
+    saving: asyncio.Task[None] | None = None
+    """Done once the last change of the record is in the store."""
 
     @property
     def has_begun(self) -> bool:

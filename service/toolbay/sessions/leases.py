@@ -5,12 +5,12 @@ import contextlib
 import logging
 import random
 from collections.abc import Collection
+from dataclasses import dataclass, field
 
 from sqlalchemy import delete, exists, or_, update
 
 from toolbay.access.keys import Keys
 from toolbay.access.tenants import Tenants
-from toolbay.core.cluster import Cluster
 from toolbay.core.errors import Problem
 from toolbay.schemas.records import SessionRecord
 from toolbay.schemas.sessions import SessionState
@@ -27,30 +27,21 @@ _ADOPTED_AT_ONCE = 100
 _HANDOVER_S = 0.05
 
 
+@dataclass(eq=False)
 class Leases:
-    def __init__(
-        self,
-        deps: SessionDeps,
-        table: SessionTable,
-        database: Database,
-        tenants: Tenants,
-        keys: Keys,
-        approvals: PendingApprovals,
-    ) -> None:
-        self._deps = deps
-        self._cluster: Cluster = deps.cluster
-        self._table = table
-        self._database = database
-        self._tenants = tenants
-        self._keys = keys
-        self._approvals = approvals
-        self._ownership_lock = asyncio.Lock()
-        """Held while a session changes owner, so that a stale row is never mistaken for an update."""
-        self.is_leaving = False
+    _deps: SessionDeps
+    _table: SessionTable
+    _database: Database
+    _tenants: Tenants
+    _keys: Keys
+    _approvals: PendingApprovals
+    _ownership_lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Held while a session changes owner, so that a stale row is not taken for a new one."""
+    is_leaving: bool = False
 
     def is_orphan(self, record: SessionRecord) -> bool:
         """Whether a remote session lacks a live owner, which may be this replica before a lost lease."""
-        return record.owner not in self._cluster.urls
+        return record.owner not in self._deps.cluster.urls
 
     async def reload(self, ids: Collection[str] | None) -> None:
         rows = self._deps.rows
@@ -59,7 +50,7 @@ class Leases:
             for id_ in {*(self._table.remote if ids is None else ids)} - {record.id for record in found}:
                 self._table.remote.pop(id_, None)
             for record in found:
-                if record.id in self._table.owned and record.owner != self._cluster.id:
+                if record.id in self._table.owned and record.owner != self._deps.cluster.id:
                     await self._release(self._table.owned[record.id])
                 if record.id not in self._table.owned:
                     self._table.remote[record.id] = record
@@ -91,16 +82,16 @@ class Leases:
                     async with self._ownership_lock:
                         if self._table.owned.get(session.id) is session and _is_quiescent(session):
                             await self._release(session)
-                            is_own = sessions.c.id == session.id, sessions.c.owner == self._cluster.id
+                            is_own = sessions.c.id == session.id, sessions.c.owner == self._deps.cluster.id
                             await self._database.execute(update(sessions).where(*is_own).values(owner=None))
             await asyncio.sleep(_HANDOVER_S)
 
     async def _adopt(self, session_id: str) -> None:
-        me, rows = self._cluster.id, self._deps.rows
+        me, rows = self._deps.cluster.id, self._deps.rows
         has_no_owner = or_(sessions.c.owner == me, ~exists().where(replicas.c.id == sessions.c.owner))
         is_free = sessions.c.id == session_id, has_no_owner, sessions.c.state != SessionState.DELETED
         async with self._ownership_lock:
-            self._cluster.require_lease()
+            self._deps.cluster.require_lease()
             if session_id not in self._table.remote or self.is_leaving:
                 return
             await self._database.execute(
@@ -116,7 +107,7 @@ class Leases:
             else:
                 await self._approvals.withdraw_stored(session_id)
                 await self._keys.reload_meters(session_id)
-                self._cluster.require_lease()
+                self._deps.cluster.require_lease()
                 session = self._table.owned[session_id] = LiveSession(
                     record, self._tenants[record.tenant], self._deps
                 )

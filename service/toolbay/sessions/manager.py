@@ -4,14 +4,16 @@ import asyncio
 import contextlib
 import secrets
 from collections.abc import Iterable
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from toolbay.access.idempotency import Idempotency, fingerprint_of
 from toolbay.access.keys import Keys
 from toolbay.access.tenants import LiveTenant, Tenants
 from toolbay.backends.agent.link import ask
-from toolbay.backends.base import BackendError, Capability
-from toolbay.backends.errors import backend_problems
+from toolbay.backends.base import Capability
+from toolbay.backends.errors import BackendError
+from toolbay.backends.problems import backend_problems
 from toolbay.core.cluster import ADMISSION, session_moved
 from toolbay.core.errors import Code, Problem
 from toolbay.core.rights import Caller
@@ -40,27 +42,17 @@ from toolbay_agent.raw.snapshots import FORGET_HISTORY
 from toolbay_agent.text.masking import Masker
 
 
+@dataclass(eq=False)
 class Sessions:
-    def __init__(
-        self,
-        deps: SessionDeps,
-        table: SessionTable,
-        planner: Planner,
-        tenants: Tenants,
-        keys: Keys,
-        approvals: PendingApprovals,
-        idempotency: Idempotency,
-        snapshots: Snapshots,
-    ) -> None:
-        self._deps = deps
-        self._table = table
-        self._planner = planner
-        self._tenants = tenants
-        self._keys = keys
-        self._approvals = approvals
-        self._idempotency = idempotency
-        self._snapshots = snapshots
-        self._host: Host | None = None
+    _deps: SessionDeps
+    _table: SessionTable
+    _planner: Planner
+    _tenants: Tenants
+    _keys: Keys
+    _approvals: PendingApprovals
+    _idempotency: Idempotency
+    _snapshots: Snapshots
+    _host: Host | None = None
 
     async def open(self, host: Host) -> None:
         """Load the stored sessions, unless they are leased. The sweep removes half-created sandboxes."""

@@ -9,8 +9,9 @@ from datetime import datetime
 from enum import StrEnum
 
 from toolbay.access.tenants import Tenants
-from toolbay.backends.base import BackendError, Description, SandboxGone, SandboxState, SnapshotGone
-from toolbay.backends.errors import backend_problems
+from toolbay.backends.base import Description, SandboxState
+from toolbay.backends.errors import BackendError, SandboxGone, SnapshotGone
+from toolbay.backends.problems import backend_problems
 from toolbay.core.cluster import ADMISSION
 from toolbay.core.errors import Code, Problem
 from toolbay.core.types import Output, Page

@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 
 from toolbay.backends.agent.channel import Channel, ChannelClosed
 from toolbay.backends.agent.link import Link, ask
-from toolbay.backends.base import Backend, BackendError, Capability, SandboxSpec
+from toolbay.backends.base import Backend, Capability, SandboxSpec
+from toolbay.backends.errors import BackendError
 from toolbay.core.cluster import Cluster
 from toolbay.core.errors import Problem
 from toolbay.core.tasks import Tasks

@@ -9,8 +9,9 @@ from typing import Any
 from toolbay.access.tenants import LiveTenant
 from toolbay.backends.agent.channel import Channel, ChannelClosed
 from toolbay.backends.agent.link import Link, ask
-from toolbay.backends.base import BackendError, BackendUnavailable, Capability, SandboxGone
-from toolbay.backends.errors import backend_problems, unreachable
+from toolbay.backends.base import Capability
+from toolbay.backends.errors import BackendError, BackendUnavailable, SandboxGone
+from toolbay.backends.problems import backend_problems, unreachable
 from toolbay.core.cluster import ADMISSION, session_moved
 from toolbay.core.errors import Code, Problem
 from toolbay.core.types import now

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from toolbay.access.idempotency import Idempotency, fingerprint, fingerprint_of
 from toolbay.access.tenants import LiveTenant
-from toolbay.backends.base import Backend, BackendError, Capability, SandboxGone
-from toolbay.backends.errors import backend_problems
+from toolbay.backends.base import Backend, Capability
+from toolbay.backends.errors import BackendError, SandboxGone
+from toolbay.backends.problems import backend_problems
 from toolbay.core.cluster import ADMISSION
 from toolbay.core.errors import Code, Problem
 from toolbay.core.rights import Caller, Right
@@ -276,10 +277,7 @@ class Snapshots:
             try:
                 if session := self._table.owned.get(record.session_id):
                     await session.journal.append(
-                        EventType.SNAPSHOT_DELETED,
-                        {"snapshot_id": record.id},
-                        actor=actor,
-                        also=changes,
+                        EventType.SNAPSHOT_DELETED, {"snapshot_id": record.id}, actor=actor, also=changes
                     )
                 else:
                     await self._rows.apply(*changes)

@@ -4,12 +4,14 @@ import asyncio
 import logging
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 
 from toolbay.access.idempotency import Idempotency
 from toolbay.backends.agent.channel import ChannelClosed
 from toolbay.backends.agent.link import ask
-from toolbay.backends.base import BackendError, SandboxGone, SandboxState
+from toolbay.backends.base import SandboxState
+from toolbay.backends.errors import BackendError, SandboxGone
 from toolbay.core.errors import Problem
 from toolbay.core.types import now
 from toolbay.schemas.sandboxes import SandboxId
@@ -32,32 +34,24 @@ _RESTART_WINDOW = timedelta(minutes=1)
 _GRACE_S = 24 * 3600
 
 
+@dataclass(eq=False)
 class Sweeper:
     """Runs the upkeep jobs. One that finds the back end or the store unreachable is a no-op, and retried."""
 
-    def __init__(
-        self,
-        deps: SessionDeps,
-        sessions: Sessions,
-        orphans: Orphans,
-        idempotency: Idempotency,
-        database: Database,
-    ) -> None:
-        self._deps = deps
-        self._sessions = sessions
-        self._orphans = orphans
-        self._idempotency = idempotency
-        self._database = database
-        self._lifetimes = deps.settings.lifetimes
-        self._started_at = now()
-        self._running: set[str] = set()
-        self._slots = asyncio.Semaphore(_JOBS_AT_ONCE)
+    _deps: SessionDeps
+    _sessions: Sessions
+    _orphans: Orphans
+    _idempotency: Idempotency
+    _database: Database
+    _started_at: datetime = field(default_factory=now)
+    _running: set[str] = field(default_factory=set)
+    _slots: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(_JOBS_AT_ONCE))
 
     async def run(self) -> None:
         next_sweep = 0.0
         while True:
             if time.monotonic() >= next_sweep:
-                next_sweep = time.monotonic() + self._lifetimes.sweep_interval_s
+                next_sweep = time.monotonic() + self._deps.settings.lifetimes.sweep_interval_s
                 self._start("sweep", self._sweep)
             at = now()
             for session in self._sessions.owned():
@@ -88,9 +82,9 @@ class Sweeper:
             return None
         if record.expires_at is not None and record.expires_at <= at:
             return "It reached the end of its lifetime."
-        end = retention_end(record, self._lifetimes)
+        end = retention_end(record, self._deps.settings.lifetimes)
         if end is not None and end <= at and not session.calls.is_busy:
-            retention_s = self._lifetimes.retention(record.spec.stopped_retention_s)
+            retention_s = self._deps.settings.lifetimes.retention(record.spec.stopped_retention_s)
             return f"It was {record.state} for {retention_s:g} s."
         return None
 
@@ -108,7 +102,7 @@ class Sweeper:
         """Whether the deadline passed long before this start. Nobody could renew the session then, or the
         database is a restored backup that lacks the renewal."""
         record = session.record
-        latest_end = self._lifetimes.end(record.created_at, None)
+        latest_end = self._deps.settings.lifetimes.end(record.created_at, None)
         if record.state is SessionState.LOST or (latest_end and latest_end <= now()):
             return False
         return self._reason_to_delete(session, self._started_at - _RESTART_WINDOW) is not None
@@ -141,7 +135,7 @@ class Sweeper:
 
     async def _sweep(self) -> None:
         settings = self._deps.settings
-        await self._idempotency.forget_older_than(self._lifetimes.idempotency_retention_s)
+        await self._idempotency.forget_older_than(self._deps.settings.lifetimes.idempotency_retention_s)
         deleted_before = now() - timedelta(seconds=settings.journal.retention_s)
         survey = await self._orphans.survey()
         found = survey.sandboxes

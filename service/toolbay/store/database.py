@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import alembic.command
 import alembic.config
@@ -97,6 +97,15 @@ class Database:
 
     async def fetch(self, statement: Executable) -> list[RowMapping]:
         return await self.run(lambda connection: list(connection.execute(statement).mappings()))
+
+    async def run_sql(self, sql: str, values: tuple[Any, ...] | list[Any] = ()) -> list[Any]:
+        """Execute the driver's own SQL. With a list of values, execute it once for each item."""
+
+        def work(connection: Connection) -> list[Any]:
+            result = connection.exec_driver_sql(sql, values)
+            return list(map(tuple, result)) if result.returns_rows else []
+
+        return await self.run(work)
 
     async def get_or_set(self, name: str, first_value: str) -> str:
         """Return a value that is set once for this database, storing `first_value` if there is none."""

@@ -37,10 +37,7 @@ class UtcDateTime(TypeDecorator[datetime]):
 metadata = MetaData()
 
 facts = Table(
-    "facts",
-    metadata,
-    Column("name", String(64), primary_key=True),
-    Column("value", Text, nullable=False),
+    "facts", metadata, Column("name", String(64), primary_key=True), Column("value", Text, nullable=False)
 )
 
 sessions = Table(

@@ -8,14 +8,8 @@ import random
 import pytest
 
 from tests.service.backends.driving import listen, new_id, reaches
-from toolbay.backends.base import (
-    Capability,
-    ImageUnavailable,
-    SandboxGone,
-    SandboxState,
-    SnapshotGone,
-    SpecRefused,
-)
+from toolbay.backends.base import Capability, SandboxState
+from toolbay.backends.errors import ImageUnavailable, SandboxGone, SnapshotGone, SpecRefused
 from toolbay_agent import layout, wire
 
 pytestmark = pytest.mark.anyio

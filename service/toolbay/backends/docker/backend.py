@@ -3,16 +3,13 @@
 import contextlib
 
 from toolbay.backends.base import (
-    BackendUnavailable,
     Capability,
     Connection,
     Description,
     Image,
     Progress,
-    SandboxGone,
     SandboxSpec,
     SandboxState,
-    SpecRefused,
 )
 from toolbay.backends.docker import configuration, images, labels
 from toolbay.backends.docker.configuration import Abilities
@@ -26,6 +23,7 @@ from toolbay.backends.docker.network import Bridge
 from toolbay.backends.docker.provisional import ProvisionalMarks
 from toolbay.backends.docker.snapshots import SnapshotStore
 from toolbay.backends.docker.upgrade import KitUpgrade
+from toolbay.backends.errors import BackendUnavailable, SandboxGone, SpecRefused
 from toolbay.core.cluster import Cluster, new_replica_id
 from toolbay.schemas.sandboxes import Host, RegistryLogin, SandboxId, SnapshotKey
 from toolbay.schemas.settings.backends import DockerSettings

@@ -6,7 +6,8 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from toolbay.backends.base import BackendUnavailable, Progress
+from toolbay.backends.base import Progress
+from toolbay.backends.errors import BackendUnavailable
 
 SUITE = "bookworm"
 

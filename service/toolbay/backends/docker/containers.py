@@ -7,10 +7,11 @@ import secrets
 from collections.abc import AsyncIterator
 from typing import Any
 
-from toolbay.backends.base import BackendUnavailable, SandboxState
+from toolbay.backends.base import SandboxState
 from toolbay.backends.docker import labels
 from toolbay.backends.docker.attach import Attachment, attach
 from toolbay.backends.docker.engine import CALL_TIMEOUT_S, Engine, EngineRefusal, Json, tolerate
+from toolbay.backends.errors import BackendUnavailable
 from toolbay.core.cluster import Cluster
 from toolbay.schemas.sandboxes import SandboxId
 

@@ -13,11 +13,12 @@ from pathlib import Path
 import docker
 
 import toolbay_agent
-from toolbay.backends.base import BackendUnavailable, ImageUnavailable, Progress
+from toolbay.backends.base import Progress
 from toolbay.backends.docker import bootstrap
 from toolbay.backends.docker.engine import Engine, EngineRefusal, Json
 from toolbay.backends.docker.images import inspect_image, pull_image
 from toolbay.backends.docker.lease import lease
+from toolbay.backends.errors import BackendUnavailable, ImageUnavailable
 
 _PUBLIC_BASE = f"debian:{bootstrap.SUITE}-slim"
 _LOG_LINES = 20

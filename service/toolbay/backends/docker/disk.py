@@ -5,7 +5,6 @@ import contextlib
 
 import docker
 
-from toolbay.backends.base import BackendUnavailable
 from toolbay.backends.docker import configuration, inside
 from toolbay.backends.docker.attach import Attachment
 from toolbay.backends.docker.containers import Containers, ProgramFailed
@@ -13,6 +12,7 @@ from toolbay.backends.docker.default_image import DefaultImage
 from toolbay.backends.docker.engine import CALL_TIMEOUT_S, Engine, Json
 from toolbay.backends.docker.kit import Kit
 from toolbay.backends.docker.upgrade import carried_bytes
+from toolbay.backends.errors import BackendUnavailable
 
 # The root shows the disk of the layers, and /etc/hostname that of the engine's own directory.
 _GAUGE = "while read -r _; do echo $(stat -f -c '%a %S' / /etc/hostname); done"

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from toolbay.backends.base import BackendUnavailable
+from toolbay.backends.errors import BackendUnavailable
 from toolbay.schemas.settings.backends import DockerSettings
 
 _DEFAULT_HOST = "unix:///var/run/docker.sock"

@@ -14,8 +14,8 @@ import docker
 import docker.errors
 import urllib3.exceptions
 
-from toolbay.backends.base import BackendUnavailable
 from toolbay.backends.docker.endpoint import Endpoint, find_endpoint
+from toolbay.backends.errors import BackendUnavailable
 from toolbay.schemas.settings.backends import DockerSettings
 
 T = TypeVar("T")

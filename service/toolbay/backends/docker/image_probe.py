@@ -9,12 +9,13 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel, NonNegativeInt, TypeAdapter, ValidationError
 
-from toolbay.backends.base import ImageUnavailable, SandboxSpec, SpecRefused
+from toolbay.backends.base import SandboxSpec
 from toolbay.backends.docker import configuration, inside
 from toolbay.backends.docker.containers import Containers, ProgramFailed
 from toolbay.backends.docker.engine import Engine, EngineRefusal, Json
 from toolbay.backends.docker.images import inspect_image
 from toolbay.backends.docker.kit import Kit
+from toolbay.backends.errors import ImageUnavailable, SpecRefused
 from toolbay_agent import layout
 
 _MAX_PLANS = 1024

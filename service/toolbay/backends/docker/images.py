@@ -4,9 +4,10 @@ import re
 
 import docker
 
-from toolbay.backends.base import Image, ImageUnavailable
+from toolbay.backends.base import Image
 from toolbay.backends.docker import labels
 from toolbay.backends.docker.engine import Engine, EngineRefusal, Json, tolerate
+from toolbay.backends.errors import ImageUnavailable
 from toolbay.schemas.sandboxes import RegistryLogin
 
 SNAPSHOT_PREFIX = "toolbay-snapshot-"

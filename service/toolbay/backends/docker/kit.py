@@ -12,11 +12,12 @@ from operator import methodcaller
 from pathlib import Path
 
 import toolbay_agent
-from toolbay.backends.base import BackendUnavailable, Progress
+from toolbay.backends.base import Progress
 from toolbay.backends.docker import configuration, inside, labels
 from toolbay.backends.docker.containers import Containers, ProgramFailed
 from toolbay.backends.docker.default_image import DefaultImage
 from toolbay.backends.docker.engine import Engine, Json, tolerate
+from toolbay.backends.errors import BackendUnavailable
 from toolbay_agent import layout
 
 _AGENT_DIR = f"{layout.KIT_DIR}/agent"

@@ -9,9 +9,9 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Callable
 
-from toolbay.backends.base import BackendUnavailable
 from toolbay.backends.docker import labels
 from toolbay.backends.docker.engine import Engine, tolerate
+from toolbay.backends.errors import BackendUnavailable
 
 _BEATS_PER_LEASE = 10
 

@@ -2,9 +2,9 @@
 
 import asyncio
 
-from toolbay.backends.base import BackendUnavailable
 from toolbay.backends.docker import labels
 from toolbay.backends.docker.engine import Engine, Json, tolerate
+from toolbay.backends.errors import BackendUnavailable
 
 _ISOLATION = {"com.docker.network.bridge.enable_icc": "false"}
 

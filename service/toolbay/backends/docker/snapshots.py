@@ -11,13 +11,14 @@ import json
 from collections.abc import AsyncIterator
 from operator import methodcaller
 
-from toolbay.backends.base import BackendUnavailable, Description, SandboxSpec, SnapshotGone, SnapshotTooDeep
+from toolbay.backends.base import Description, SandboxSpec
 from toolbay.backends.docker import configuration, images, inside, labels
 from toolbay.backends.docker.containers import Containers, ProgramFailed
 from toolbay.backends.docker.default_image import DefaultImage
 from toolbay.backends.docker.engine import Engine, Json, tolerate
 from toolbay.backends.docker.image_probe import Plan
 from toolbay.backends.docker.upgrade import carried_bytes
+from toolbay.backends.errors import BackendUnavailable, SnapshotGone, SnapshotTooDeep
 from toolbay.schemas.sandboxes import SnapshotKey
 from toolbay_agent import layout
 

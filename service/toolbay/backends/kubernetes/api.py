@@ -11,7 +11,7 @@ from typing import Any, Literal
 import aiohttp
 from kubernetes_asyncio import client, config
 
-from toolbay.backends.base import BackendUnavailable
+from toolbay.backends.errors import BackendUnavailable
 from toolbay.schemas.settings.backends import KubernetesSettings
 
 Json = dict[str, Any]

@@ -8,33 +8,28 @@ from collections.abc import Callable
 from datetime import datetime
 
 from toolbay.backends.base import (
-    BackendError,
-    BackendUnavailable,
     Capability,
     Connection,
     Description,
     Image,
-    ImageUnavailable,
     Progress,
-    SandboxGone,
     SandboxSpec,
     SandboxState,
+)
+from toolbay.backends.docker import labels
+from toolbay.backends.errors import (
+    BackendError,
+    BackendUnavailable,
+    ImageUnavailable,
+    SandboxGone,
     SnapshotGone,
     SpecRefused,
 )
-from toolbay.backends.docker import labels
 from toolbay.backends.kubernetes import statuses
 from toolbay.backends.kubernetes.api import Json, KubernetesApi, Refusal
 from toolbay.backends.kubernetes.images import Images
 from toolbay.backends.kubernetes.inside import paths
-from toolbay.backends.kubernetes.manifests import (
-    BLUEPRINT,
-    RELAY,
-    SANDBOX,
-    Blueprint,
-    Manifests,
-    job_command,
-)
+from toolbay.backends.kubernetes.manifests import BLUEPRINT, RELAY, SANDBOX, Blueprint, Manifests, job_command
 from toolbay.backends.kubernetes.pods import Pods
 from toolbay.backends.kubernetes.stream import Stream
 from toolbay.schemas.sandboxes import Host, RegistryLogin, SandboxId, SnapshotKey

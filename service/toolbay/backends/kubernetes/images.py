@@ -11,8 +11,9 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, NonNegativeInt, TypeAdapter, ValidationError
 
 from toolbay._version import __version__
-from toolbay.backends.base import BackendUnavailable, Image, ImageUnavailable, SandboxSpec, SpecRefused
+from toolbay.backends.base import Image, SandboxSpec
 from toolbay.backends.docker.images import parse_name
+from toolbay.backends.errors import BackendUnavailable, ImageUnavailable, SpecRefused
 from toolbay.backends.image_names import repository_of
 from toolbay.backends.kubernetes.api import Json
 from toolbay.backends.kubernetes.manifests import Ids, Manifests, Plan

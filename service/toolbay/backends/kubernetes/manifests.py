@@ -102,11 +102,7 @@ class Manifests:
         blueprint, name = Blueprint.of(claim), claim["metadata"]["name"]
         plan = blueprint.plan
         seed = self._container(
-            SEED,
-            blueprint.image,
-            job_command("seed", kept=plan.kept, changes=plan.changes),
-            (0, 0),
-            _COPYING,
+            SEED, blueprint.image, job_command("seed", kept=plan.kept, changes=plan.changes), (0, 0), _COPYING
         )
         seed["volumeMounts"] = [_KIT_MOUNT, _VOLUME_MOUNT]
         agent = [paths.LAUNCH, "--channel", paths.AGENT]

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Callable
 from datetime import datetime, timedelta
 
-from toolbay.backends.base import BackendError, BackendUnavailable, SpecRefused
+from toolbay.backends.errors import BackendError, BackendUnavailable, SpecRefused
 from toolbay.backends.kubernetes import statuses
 from toolbay.backends.kubernetes.api import Json, KubernetesApi, Refusal
 from toolbay.backends.kubernetes.manifests import JOB

@@ -1,6 +1,6 @@
 """Reads what the cluster says of a pod. This module does no I/O."""
 
-from toolbay.backends.base import BackendError, BackendUnavailable, ImageUnavailable, SpecRefused
+from toolbay.backends.errors import BackendError, BackendUnavailable, ImageUnavailable, SpecRefused
 from toolbay.backends.kubernetes import manifests
 from toolbay.backends.kubernetes.api import Json
 

@@ -8,7 +8,7 @@ from mcp import Client, MCPError, types
 from mcp.client.streamable_http import streamable_http_client
 
 from toolbay._version import __version__
-from toolbay.calls.custom.remote import Traffic
+from toolbay.calls.custom.remote import Traffic, innermost
 from toolbay_agent.definition import Outcome
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.raw.custom import CustomData
@@ -39,8 +39,7 @@ async def call_tool(
 
 
 def _refusal(error: BaseException, status: int | None) -> ToolError:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
+    error = innermost(error)
     assert isinstance(error, MCPError)
     if status is not None and httpx2.codes.is_redirect(status):
         # The SDK's message names where it leads.

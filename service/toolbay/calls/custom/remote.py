@@ -135,7 +135,7 @@ class Remote:
             ) as http:
                 outcome = await self._exchange(http, traffic, arguments)
         except Exception as error:
-            cause = _innermost(error)
+            cause = innermost(error)
             failure = traffic.refusal or self._failure(cause, call)
             return Outcome(failure.message, error=failure)
         if outcome.error and traffic.refusal:
@@ -180,7 +180,7 @@ def _masked(outcome: Outcome[CustomData], masker: Masker) -> Outcome[CustomData]
     )
 
 
-def _innermost(error: BaseException) -> BaseException:
+def innermost(error: BaseException) -> BaseException:
     """Unwrap an error from the exception groups of the MCP SDK's task groups."""
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]

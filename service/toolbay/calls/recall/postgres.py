@@ -8,7 +8,6 @@ their names.
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import astuple
-from typing import Any
 
 from sqlalchemy import Connection
 
@@ -59,27 +58,30 @@ class PostgresIndex:
         await self._database.run(make)
 
     async def sessions(self) -> Collection[str]:
-        return [session_id for (session_id,) in await self._run("SELECT session_id FROM recall_1_coverage")]
+        return [
+            session_id
+            for (session_id,) in await self._database.run_sql("SELECT session_id FROM recall_1_coverage")
+        ]
 
     async def coverage(self, session_id: str) -> Coverage:
-        await self._run(
+        await self._database.run_sql(
             "INSERT INTO recall_1_coverage VALUES (%s, 0, 0, 0) ON CONFLICT DO NOTHING", (session_id,)
         )
-        (row,) = await self._run(
+        (row,) = await self._database.run_sql(
             "SELECT after_seq, last_seq, chars FROM recall_1_coverage WHERE session_id = %s", (session_id,)
         )
         return Coverage(*row)
 
     async def cover(self, session_id: str, coverage: Coverage) -> None:
         await self._remove(session_id, coverage.after)
-        await self._run(
+        await self._database.run_sql(
             "UPDATE recall_1_coverage SET after_seq = %s, last_seq = %s, chars = %s WHERE session_id = %s",
             (*astuple(coverage), session_id),
         )
 
     async def add(self, session_id: str, passages: Sequence[Passage]) -> None:
         rows = [(session_id, *map(int, it.place), it.tool, _vector(session_id, it.terms)) for it in passages]
-        await self._run(_ADD, rows)
+        await self._database.run_sql(_ADD, rows)
 
     async def find(
         self,
@@ -94,25 +96,18 @@ class PostgresIndex:
             " <-> ".join(_lexeme(session_id, term) for term in phrase) + ":*" * is_prefix
             for phrase in phrases
         )
-        rows = await self._run(_FIND, (query, session_id, tools is None, list(tools or ()), limit))
+        rows = await self._database.run_sql(
+            _FIND, (query, session_id, tools is None, list(tools or ()), limit)
+        )
         return {Place(seq, Part(part), number): density for seq, part, number, density in rows}
 
     async def forget(self, session_id: str) -> None:
         await self._remove(session_id, _LAST_SEQ)
-        await self._run("DELETE FROM recall_1_coverage WHERE session_id = %s", (session_id,))
+        await self._database.run_sql("DELETE FROM recall_1_coverage WHERE session_id = %s", (session_id,))
 
     async def _remove(self, session_id: str, last_seq: int) -> None:
-        while await self._run(_REMOVE_SOME, (session_id, last_seq)):
+        while await self._database.run_sql(_REMOVE_SOME, (session_id, last_seq)):
             pass
-
-    async def _run(self, sql: str, values: tuple[Any, ...] | list[Any] = ()) -> list[Any]:
-        """Execute a statement. With a list of values, execute it once for each item."""
-
-        def work(connection: Connection) -> list[Any]:
-            result = connection.exec_driver_sql(sql, values)
-            return list(map(tuple, result)) if result.returns_rows else []
-
-        return await self._database.run(work)
 
 
 def _lexeme(session_id: str, term: str) -> str:

@@ -8,9 +8,8 @@ A change to them, to terms or to passages needs a new number in their names.
 import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import astuple
-from typing import Any
 
-from sqlalchemy import Connection, inspect
+from sqlalchemy import inspect
 
 from toolbay.calls.recall.history import Part
 from toolbay.calls.recall.index import MAX_PASSAGES, Coverage, Passage, Place
@@ -33,7 +32,7 @@ class SqliteIndex:
 
     async def open(self) -> None:
         if await self._database.run(lambda connection: inspect(connection).has_table("recall_1_coverage")):
-            self._slots = dict(await self._run("SELECT session_id, slot FROM recall_1_coverage"))
+            self._slots = dict(await self._database.run_sql("SELECT session_id, slot FROM recall_1_coverage"))
 
     async def sessions(self) -> Collection[str]:
         return list(self._slots)
@@ -43,10 +42,12 @@ class SqliteIndex:
             taken = set(self._slots.values())
             self._slots[session_id] = next(slot for slot in itertools.count() if slot not in taken)
         for statement in _SCHEMA:
-            await self._run(statement)
+            await self._database.run_sql(statement)
         slot = self._slots[session_id]
-        await self._run("INSERT OR IGNORE INTO recall_1_coverage VALUES (?, ?, 0, 0, 0)", (slot, session_id))
-        (row,) = await self._run(
+        await self._database.run_sql(
+            "INSERT OR IGNORE INTO recall_1_coverage VALUES (?, ?, 0, 0, 0)", (slot, session_id)
+        )
+        (row,) = await self._database.run_sql(
             "SELECT after_seq, last_seq, chars FROM recall_1_coverage WHERE slot = ?", (slot,)
         )
         return Coverage(*row)
@@ -54,7 +55,7 @@ class SqliteIndex:
     async def cover(self, session_id: str, coverage: Coverage) -> None:
         slot = self._slots[session_id]
         await self._remove(slot, coverage.after + 1)
-        await self._run(
+        await self._database.run_sql(
             "UPDATE recall_1_coverage SET after_seq = ?, last_seq = ?, chars = ? WHERE slot = ?",
             (*astuple(coverage), slot),
         )
@@ -62,7 +63,9 @@ class SqliteIndex:
     async def add(self, session_id: str, passages: Sequence[Passage]) -> None:
         slot = self._slots[session_id]
         rows = [(_row_id(slot, it.place), _tagged(slot, it.terms), _tool(slot, it.tool)) for it in passages]
-        await self._run("INSERT OR REPLACE INTO recall_1 (rowid, terms, tool) VALUES (?, ?, ?)", rows)
+        await self._database.run_sql(
+            "INSERT OR REPLACE INTO recall_1 (rowid, terms, tool) VALUES (?, ?, ?)", rows
+        )
 
     async def find(
         self,
@@ -78,7 +81,7 @@ class SqliteIndex:
         match = " OR ".join(f'"{_tagged(slot, phrase)}"{"*" * is_prefix}' for phrase in phrases)
         if tools is not None:
             match = f"({match}) AND ({' OR '.join(_tool(slot, tool) for tool in ('', *tools))})"
-        rows = await self._run(
+        rows = await self._database.run_sql(
             "SELECT rowid, -bm25(recall_1, 1, 0) FROM recall_1 WHERE recall_1 MATCH ? "
             "ORDER BY rowid DESC LIMIT ?",
             (match, limit),
@@ -89,28 +92,19 @@ class SqliteIndex:
         if (slot := self._slots.get(session_id)) is None:
             return
         for statement in _SCHEMA:
-            await self._run(statement)
+            await self._database.run_sql(statement)
         await self._remove(slot, _MAX_SEQS)
-        await self._run("DELETE FROM recall_1_coverage WHERE slot = ?", (slot,))
+        await self._database.run_sql("DELETE FROM recall_1_coverage WHERE slot = ?", (slot,))
         del self._slots[session_id]
         if not self._slots:
             # FTS5 drops removed terms as it merges in new ones, and none may come.
-            await self._run("INSERT INTO recall_1 (recall_1) VALUES ('rebuild')")
+            await self._database.run_sql("INSERT INTO recall_1 (recall_1) VALUES ('rebuild')")
 
     async def _remove(self, slot: int, before_seq: int) -> None:
         first, end = (_row_id(slot, Place(seq, Part.RESULT, 0)) for seq in (0, before_seq))
         some = "SELECT rowid FROM recall_1 WHERE rowid >= ? AND rowid < ? LIMIT ?"
-        while rows := await self._run(some, (first, end, _REMOVED_AT_ONCE)):
-            await self._run("DELETE FROM recall_1 WHERE rowid = ?", rows)
-
-    async def _run(self, sql: str, values: tuple[Any, ...] | list[Any] = ()) -> list[Any]:
-        """Execute a statement. With a list of values, execute it once for each item."""
-
-        def work(connection: Connection) -> list[Any]:
-            result = connection.exec_driver_sql(sql, values)
-            return list(map(tuple, result)) if result.returns_rows else []
-
-        return await self._database.run(work)
+        while rows := await self._database.run_sql(some, (first, end, _REMOVED_AT_ONCE)):
+            await self._database.run_sql("DELETE FROM recall_1 WHERE rowid = ?", rows)
 
 
 def _tagged(slot: int, terms: Sequence[str]) -> str:

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from toolbay.backends import bubblewrap
-from toolbay.backends.base import BackendError
 from toolbay.backends.docker import labels
 from toolbay.backends.docker.default_image import DefaultImage
 from toolbay.backends.docker.engine import Engine
 from toolbay.backends.docker.images import find_image
+from toolbay.backends.errors import BackendError
 from toolbay.cli.doctor import postgres
 from toolbay.cli.doctor.findings import Finding, fail, ok, warn
 from toolbay.schemas.settings.root import Settings

@@ -46,8 +46,7 @@ Later = Annotated[
     ),
 ]
 RestoreIgnored = Annotated[
-    bool,
-    Query(description="Also put back the ignored files, worktrees and files outside that it holds."),
+    bool, Query(description="Also put back the ignored files, worktrees and files outside that it holds.")
 ]
 ShowIgnored = Annotated[
     bool, Query(description="Also show the ignored files that are saved. They may hold secrets.")

@@ -3,7 +3,7 @@
 from fastapi import APIRouter
 
 from toolbay._version import __version__
-from toolbay.backends.errors import backend_problems
+from toolbay.backends.problems import backend_problems
 from toolbay.core.types import Output
 from toolbay.server.dependencies import TheService
 from toolbay.server.errors import problems

@@ -21,6 +21,19 @@ KeyId = Annotated[str, Path(description="The key's id.", max_length=64)]
 TokenId = Annotated[str, Path(description="The token's id.", max_length=64)]
 
 
+class OwnKey(Key):
+    operator: bool
+    """Whether it is the operator's, which also manages tenants."""
+
+
+@router.get("/me", operation_id="whoami", summary="Describe the calling key")
+async def whoami(
+    caller: Annotated[Caller, Depends(Needs(Right.READ, tokens=True))], service: TheService
+) -> OwnKey:
+    """Any key or session token may ask for its own tenant, role and rights."""
+    return OwnKey(**dict(service.keys.find(caller, caller.key_id)), operator=caller.is_operator)
+
+
 @router.post("/keys", status_code=201, operation_id="create_key", summary="Make an API key")
 async def create_key(caller: Manager, service: TheService, request: KeyRequest) -> NewKey:
     """The secret is in this answer and nowhere else. A key can't make one with rights that it lacks."""

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import Depends, Query
 from pydantic import ConfigDict, Field
 
-from toolbay.backends.errors import backend_problems
+from toolbay.backends.problems import backend_problems
 from toolbay.calls.runner import CallRunner
 from toolbay.core.errors import Problem
 from toolbay.core.rights import Caller, Right

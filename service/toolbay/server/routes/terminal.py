@@ -15,6 +15,7 @@ from toolbay.server.dependencies import Raw, RawOnce
 from toolbay.server.routing import session_router
 from toolbay_agent.errors import ErrorCode
 from toolbay_agent.raw import terminal
+from toolbay_agent.raw.control import NoArguments
 from toolbay_agent.raw.terminal import MAX_CELLS, TerminalExit, TerminalReady, TerminalResize, TerminalSkip
 
 router = session_router("terminals")
@@ -59,7 +60,7 @@ async def list_terminals(raw: Raw) -> terminal.TerminalPage:
 
     To open or rejoin one, connect a WebSocket to `/v1/sessions/{session_id}/terminal`.
     """
-    return await raw.run(terminal.LIST, terminal.NoArguments())
+    return await raw.run(terminal.LIST, NoArguments())
 
 
 @router.delete(

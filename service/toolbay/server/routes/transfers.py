@@ -56,8 +56,7 @@ def _plain_name(name: str) -> str:
 
 
 PathQuery = Annotated[
-    SandboxPath,
-    Query(description="Absolute, relative to the workspace, or starting with `~`."),
+    SandboxPath, Query(description="Absolute, relative to the workspace, or starting with `~`.")
 ]
 ExcludeQuery = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=255, pattern=NO_NUL), AfterValidator(_plain_name)]]

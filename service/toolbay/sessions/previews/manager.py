@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import timedelta
 
 from toolbay.access.keys import Keys
@@ -35,33 +35,21 @@ class LivePreview:
     traffic: TrafficCounter
 
 
+@dataclass(eq=False)
 class Previews:
     """The live previews, in memory, so that a revocation applies from the very next byte."""
 
-    def __init__(
-        self,
-        settings: PreviewSettings,
-        hosts: Hosts,
-        rows: Rows[PreviewRecord],
-        sessions: SessionTable,
-        keys: Keys,
-    ) -> None:
-        self.hosts = hosts
-        self._settings = settings
-        self._rows = rows
-        self._sessions = sessions
-        self._keys = keys
-        self._by_label: dict[str, LivePreview] = {}
-        self._limiters: dict[str, PreviewLimiter] = {}
+    _settings: PreviewSettings
+    hosts: Hosts
+    _rows: Rows[PreviewRecord]
+    _sessions: SessionTable
+    _keys: Keys
+    _by_label: dict[str, LivePreview] = field(default_factory=dict)
+    _limiters: dict[str, PreviewLimiter] = field(default_factory=dict)
 
     @classmethod
     async def open(
-        cls,
-        settings: PreviewSettings,
-        database: Database,
-        vault: Vault,
-        sessions: SessionTable,
-        keys: Keys,
+        cls, settings: PreviewSettings, database: Database, vault: Vault, sessions: SessionTable, keys: Keys
     ) -> "Previews":
         sealed = await database.get_or_set(
             "preview_signing_key", vault.seal(os.urandom(_SIGNING_KEY_BYTES)).hex()

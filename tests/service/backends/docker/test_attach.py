@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from toolbay.backends.base import BackendUnavailable
 from toolbay.backends.docker.attach import Demultiplexer, attach
 from toolbay.backends.docker.endpoint import Endpoint
 from toolbay.backends.docker.engine import EngineRefusal, Link
+from toolbay.backends.errors import BackendUnavailable
 
 pytestmark = pytest.mark.anyio
 

@@ -8,11 +8,11 @@ from tests.service.backends.driving import new_id
 from tests.support.images import archive, busybox_image, derived_image
 from tests.support.parts import engine, need_backend
 from tests.support.server import free_port
-from toolbay.backends.base import BackendUnavailable
 from toolbay.backends.docker import bootstrap
 from toolbay.backends.docker.default_image import DefaultImage
 from toolbay.backends.docker.engine import Engine
 from toolbay.backends.docker.lease import lease
+from toolbay.backends.errors import BackendUnavailable
 from toolbay.schemas.settings.backends import DockerSettings
 
 pytestmark = pytest.mark.anyio

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from toolbay.backends.base import BackendUnavailable
 from toolbay.backends.docker.endpoint import Tls, find_endpoint
+from toolbay.backends.errors import BackendUnavailable
 from toolbay.schemas.settings.backends import DockerSettings
 
 

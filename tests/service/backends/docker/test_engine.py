@@ -9,9 +9,9 @@ import trustme
 
 from tests.support.parts import need_backend
 from tests.support.server import free_port
-from toolbay.backends.base import BackendUnavailable
 from toolbay.backends.docker.backend import DockerBackend
 from toolbay.backends.docker.endpoint import find_endpoint
+from toolbay.backends.errors import BackendUnavailable
 from toolbay.schemas.settings.backends import DockerSettings
 
 pytestmark = pytest.mark.anyio

@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.registry import serving_registry
 from tests.support.server import free_port
-from toolbay.backends.base import ImageUnavailable
 from toolbay.backends.docker.images import parse_name
+from toolbay.backends.errors import ImageUnavailable
 from toolbay.schemas.sandboxes import RegistryLogin
 
 pytestmark = pytest.mark.anyio

@@ -14,7 +14,7 @@ from tests.support.images import (
     tiny_image,
 )
 from tests.support.parts import engine
-from toolbay.backends.base import ImageUnavailable, SpecRefused
+from toolbay.backends.errors import ImageUnavailable, SpecRefused
 from toolbay_agent import layout
 
 pytestmark = [pytest.mark.anyio, pytest.mark.e2e]

@@ -9,7 +9,8 @@ import yaml
 from tests.support import ROOT
 from tests.support.server import free_port
 from toolbay._version import __version__
-from toolbay.backends.base import BackendContext, BackendUnavailable, ImageUnavailable
+from toolbay.backends.base import BackendContext
+from toolbay.backends.errors import BackendUnavailable, ImageUnavailable
 from toolbay.backends.factory import choose_backend
 from toolbay.backends.kubernetes.api import Refusal
 from toolbay.backends.kubernetes.backend import KubernetesBackend

@@ -10,14 +10,7 @@ _ERROR_BYTES = 500
 
 def copy(sources: str, targets: str) -> int:
     for name in os.listdir(sources):
-        _run(
-            "cp",
-            "--archive",
-            "--reflink=auto",
-            "--no-target-directory",
-            f"{sources}/{name}",
-            f"{targets}/{name}",
-        )
+        _run("cp", "--archive", "--reflink=auto", "-T", f"{sources}/{name}", f"{targets}/{name}")
     return int(_run("du", "--summarize", "--block-size=1", targets).split()[0])
 
 

@@ -17,21 +17,10 @@ from pathlib import Path
 _READY = ".ready"
 _UNUSED = shutil.ignore_patterns(
     *("__pycache__", "site-packages", "dist-packages", "config-3*", "sitecustomize.py", "ensurepip", "venv"),
-    *(
-        "test",
-        "_test*",
-        "_xx*",
-        "xx*",
-        "*_test.*",
-        "unittest",
-        "doctest.py",
-        "pydoc*",
-        "lib2to3",
-        "distutils",
-    ),
+    *("test", "_test*", "_xx*", "xx*", "*_test.*", "unittest", "doctest.py", "pydoc*", "lib2to3"),
     *("idlelib", "tkinter", "_tkinter*", "turtle*", "curses", "_curses*", "readline.*", "_pyrepl"),
     *("sqlite3", "_sqlite3*", "dbm", "_dbm*", "_gdbm*", "nis.*", "ossaudiodev*", "audioop*", "_crypt.*"),
-    *("asyncio", "_asyncio*", "multiprocessing", "xmlrpc", "wsgiref"),
+    *("asyncio", "_asyncio*", "multiprocessing", "xmlrpc", "wsgiref", "distutils"),
 )
 _PRELOAD_FILE = b"/etc/ld.so.preload\0"
 _NO_PRELOAD_FILE = b"/dev/null".ljust(len(_PRELOAD_FILE), b"\0")
@@ -110,16 +99,8 @@ def make_agent(directory: Path, files: dict[str, str]) -> None:
 
 def python_command(kit: Path) -> list[str]:
     loader = kit / "lib" / os.path.basename(_system_loader())
-    return [
-        str(loader),
-        "--library-path",
-        str(kit / "lib"),
-        str(kit / "bin/python3"),
-        "-I",
-        "-S",
-        "-X",
-        "utf8",
-    ]
+    start = [str(loader), "--library-path", str(kit / "lib")]
+    return [*start, str(kit / "bin/python3"), "-I", "-S", "-X", "utf8"]
 
 
 def _system_loader() -> str:
