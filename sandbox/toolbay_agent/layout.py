@@ -19,6 +19,20 @@ CA_BUNDLE = "/dev/shm/.toolbay-ca-bundle.pem"
 """In memory, so that it is in no snapshot and needs no room on the disk."""
 APT_CONFIG = "/dev/shm/.toolbay-apt.conf"
 """Apt has no variable for a bundle. It reads this file as well as its own."""
+STORAGE_VARIABLE = "TOOLBAY_STORAGE"
+"""The fields of a Storage, as JSON. Commands don't see it."""
+
+
+class Storage(NamedTuple):
+    """Where a sandbox's own files are, for the sandbox agent to measure them against `disk_mb`."""
+
+    volumes: list[str]
+    """Mount points, all of whose files count."""
+    layer: list[str]
+    """Directories of the image, whose files count if they have changed since `since_ns`."""
+    since_ns: int
+    offset_bytes: int
+    """To add to the sum. It is negative for the image's files that the volumes started with."""
 
 
 class Kit(NamedTuple):
@@ -44,5 +58,5 @@ def image_environment() -> dict[str, str]:
         entries = [os.fsdecode(entry).partition("=") for entry in file.read().split(b"\0") if entry]
     environment = {name: value for name, _, value in entries}
     merged = environment | json.loads(environment.get(IMAGE_ENV_VARIABLE, "{}"))
-    merged.pop(IMAGE_ENV_VARIABLE, None)
+    merged |= {IMAGE_ENV_VARIABLE: None, STORAGE_VARIABLE: None}
     return {name: value for name, value in merged.items() if value is not None}

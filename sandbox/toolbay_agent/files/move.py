@@ -7,8 +7,8 @@ import stat
 from collections.abc import Callable
 
 from toolbay_agent.files.atomic_write import Transaction
-from toolbay_agent.files.remove import remove
 from toolbay_agent.files.safe_open import chunks_of, open_regular
+from toolbay_agent.remove_tree import remove
 
 
 def move(source: str, destination: str, check: Callable[[], None]) -> None:

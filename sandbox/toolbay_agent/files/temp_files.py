@@ -9,8 +9,8 @@ import os
 import re
 from typing import Self
 
-from toolbay_agent.files.remove import remove
 from toolbay_agent.records import Record
+from toolbay_agent.remove_tree import remove
 
 TEMPORARY_NAME = re.compile(r"\.toolbay-[0-9a-f]+\.tmp")
 

@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
+from toolbay_agent import remove_tree
 from toolbay_agent.call import Call
 from toolbay_agent.definition import PATH, InputKind, Operation, Writes
 from toolbay_agent.dir_walk import bottom_up
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.files import move, remove
+from toolbay_agent.files import move
 from toolbay_agent.files.atomic_write import Transaction, as_tool_error, save
 from toolbay_agent.files.safe_open import CHUNK_BYTES, open_regular
 from toolbay_agent.files.stream import verified_chunks
@@ -351,7 +352,7 @@ def _remove(arguments: RemoveArguments, call: Call) -> Removed:
         return Removed(entries=1)
     if call.rules and stat.S_ISDIR(os.lstat(real).st_mode):
         call.rules.admit_tree(real, Access.REMOVE, call.check, "Remove the other entries instead.")
-    return Removed(entries=remove.remove(real, call.check))
+    return Removed(entries=remove_tree.remove(real, call.check))
 
 
 A = TypeVar("A", bound=UserArguments)

@@ -6,9 +6,9 @@ from fnmatch import fnmatch
 
 from toolbay_agent.call import Call
 from toolbay_agent.definition import Operation
-from toolbay_agent.files.remove import remove
 from toolbay_agent.processes.exports import Exports
 from toolbay_agent.raw.control import NoArguments
+from toolbay_agent.remove_tree import remove
 from toolbay_agent.schema import Data
 
 _HISTORY = ("history.*", "jobs.*", "output", "checkpoints")

@@ -11,10 +11,10 @@ from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files import suggestions
 from toolbay_agent.files.locks import locked
 from toolbay_agent.files.read_tracker import ReadTracker
-from toolbay_agent.files.remove import remove
 from toolbay_agent.paths import Paths
 from toolbay_agent.policy import MAX_TIMEOUT_MS
 from toolbay_agent.realpath import is_under
+from toolbay_agent.remove_tree import remove
 from toolbay_agent.rules.access import Access
 from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.text.budget import with_notices

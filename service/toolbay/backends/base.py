@@ -37,6 +37,10 @@ class Capability(StrEnum):
     """A sandbox's processes run on when its connection or the service ends."""
     SNAPSHOTS = "snapshots"
     """A sandbox's files can be saved, and other sandboxes made from them."""
+    PAUSES = "pauses"
+    """A snapshot pauses the whole sandbox. Without this, the sandbox agent stops its processes meanwhile."""
+    POOLED_FORKS = "pooled_forks"
+    """A sandbox from the warm pool can be given a snapshot's files."""
 
 
 @dataclass(frozen=True, kw_only=True)
