@@ -2,7 +2,7 @@ PYTHON := .venv/bin/python
 COMPILE := scripts/uv.sh pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
 .DEFAULT_GOAL := help
-.PHONY: help install run test test-fast test-cluster lint lock openapi bench chaos
+.PHONY: help install run test test-fast test-cluster test-engines lint lock openapi bench chaos
 .NOTPARALLEL:
 
 help: ## List these targets
@@ -30,6 +30,10 @@ test-fast: install ## Run the tests that need no server, engine, database or bro
 test-cluster: install ## Run the tests on a one-node Kubernetes, as root. ARGS=--quick runs the contract suite
 	@scripts/prepare-tests.sh
 	@PYTHONDONTWRITEBYTECODE= PATH="$$PATH:$$PWD/.tools/bin" exec $(PYTHON) -m tests.cluster $(ARGS)
+
+test-engines: install ## Run the engine tests on a current Docker and on Podman, as root. ARGS=--help says more
+	@scripts/prepare-tests.sh
+	@PYTHONDONTWRITEBYTECODE= PATH="$$PATH:$$PWD/.tools/bin" exec $(PYTHON) -m tests.engines $(ARGS)
 
 lint: install ## Check style, formatting, layers and types
 	$(PYTHON) -m ruff check .

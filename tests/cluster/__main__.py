@@ -19,8 +19,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tests.cluster import images
-from tests.cluster.cgroups import own_cgroup
-from tests.support.images import default_image
+from tests.support.cgroups import own_cgroup
+from tests.support.images import default_image, save
 from tests.support.parts import engine
 
 TOOLS = images.ROOT / ".tools"
@@ -56,10 +56,10 @@ def prepare():
     (directory := TOOLS / "cluster-images").mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor() as threads:
         installing = threads.submit(subprocess.run, images.ROOT / "scripts/prepare-cluster.sh")
-        largest = threads.submit(images.save, default_image(), directory)
+        largest = threads.submit(save, default_image(), directory)
         built = images.build()
         largest.result()
-        saved = {name: (known_as, str(images.save(known_as, directory))) for name, known_as in built.items()}
+        saved = {name: (known_as, str(save(known_as, directory))) for name, known_as in built.items()}
     if installing.result().returncode:
         sys.exit(1)
     for stale in {*directory.iterdir()} - {Path(archive) for _, archive in saved.values()}:

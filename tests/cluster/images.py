@@ -5,7 +5,6 @@ from pathlib import Path
 
 from tests.cluster import access
 from tests.support import images
-from tests.support.parts import engine
 
 ROOT = Path(__file__).parents[2]
 
@@ -48,11 +47,3 @@ def build():
         ),
         FURNISHED: images.derived_image(_FURNISHINGS, base=busybox),
     }
-
-
-def save(name, directory):
-    """An archive of the image, written unless an earlier run has left it."""
-    archive = directory / f"{engine().api.inspect_image(name)['Id'].partition(':')[2]}.tar"
-    if not archive.exists():
-        subprocess.run(["docker", "save", "--output", archive, name], check=True)
-    return archive

@@ -64,6 +64,14 @@ def derived_image(dockerfile_lines, base=None, files=None):
     return name
 
 
+def save(name, directory):
+    """An archive of the image, written unless an earlier run has left it."""
+    archive = directory / f"{engine().api.inspect_image(name)['Id'].partition(':')[2]}.tar"
+    if not archive.exists():
+        subprocess.run(["docker", "save", "--output", archive, name], check=True)
+    return archive
+
+
 def tiny_image(text, architecture):
     """The layer and the configuration of an image that holds `text` in /note, for loading or serving."""
     layer = archive({"note": text.encode()})

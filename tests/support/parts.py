@@ -11,6 +11,9 @@ import pytest
 
 from tests.cluster import access
 
+ENGINE_VARIABLE = "TEST_ENGINE"
+"""Has the name of the private engine that the tests run on, under `make test-engines`."""
+
 is_fast_run = False
 
 
@@ -32,6 +35,14 @@ def need_backend(name):
     need_e2e()
     if reason := _backend_fault(name):
         missing(reason)
+
+
+def need_bridge():
+    """Skip unless the engine has a bridge that can isolate containers. Even in CI, a private one has none."""
+    need_backend("docker")
+    options = [network["Options"] or {} for network in engine().api.networks() if network["Name"] == "bridge"]
+    if not any("com.docker.network.bridge.enable_icc" in each for each in options):
+        (pytest.skip if ENGINE_VARIABLE in os.environ else missing)("the engine has no bridge network")
 
 
 @functools.cache

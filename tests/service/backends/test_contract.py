@@ -8,6 +8,7 @@ import random
 import pytest
 
 from tests.service.backends.driving import listen, new_id, reaches
+from tests.support.parts import need_bridge
 from toolbay.backends.base import Capability, SandboxState
 from toolbay.backends.errors import ImageUnavailable, SandboxGone, SnapshotGone, SpecRefused
 from toolbay_agent import layout, wire
@@ -226,6 +227,7 @@ async def test_the_process_limit_holds(driver):
 
 async def test_bridged_sandboxes_have_an_interface_and_do_not_reach_each_other(driver):
     need(driver, Capability.BRIDGE)
+    need_bridge()
     listener, other = await asyncio.gather(driver.start(network="bridge"), driver.start(network="bridge"))
     address = await listen(listener)
     assert await reaches(listener, address)

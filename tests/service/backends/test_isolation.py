@@ -8,7 +8,7 @@ import secrets
 
 import pytest
 
-from tests.support.parts import need_backend
+from tests.support.parts import need_backend, need_bridge
 from tests.support.server import API_KEY, Server
 
 pytestmark = pytest.mark.e2e
@@ -171,5 +171,6 @@ def test_a_sandbox_has_no_interface_but_loopback(box):
 
 
 def test_the_search_for_interfaces_finds_one_that_was_asked_for(servers, open_box):
+    need_bridge()
     box = open_box(servers("docker"), network={"mode": "bridge"})
     assert box.sh(INTERFACES).split() == ["lo", "eth0"]

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.service.backends.driving import listen, reaches
-from tests.support.parts import engine
+from tests.support.parts import engine, need_bridge
 from toolbay.backends.docker.configuration import Abilities, limits
 
 pytestmark = [pytest.mark.anyio, pytest.mark.e2e]
@@ -65,6 +65,7 @@ async def test_disk_and_cpu_limits_are_asked_for_only_where_the_host_has_them(do
 
 
 async def test_it_is_the_bridge_that_keeps_sandboxes_apart(docker):
+    need_bridge()
     listener, other = await asyncio.gather(docker.start(network="bridge"), docker.start(network="bridge"))
     assert not await reaches(other, await listen(listener))
     assert await other.sh("grep -vc ' lo$' /proc/net/if_inet6 2>/dev/null || true") in ("0", "")
@@ -81,6 +82,7 @@ async def test_it_is_the_bridge_that_keeps_sandboxes_apart(docker):
 
 
 async def test_a_stopped_sandbox_outlives_a_prune_of_its_network_and_the_network_goes_at_the_end(drive):
+    need_bridge()
     async with drive("docker") as driver:
         own = {"label": f"toolbay.instance={driver.instance}"}
         ran, never_ran = (await driver.start(network="bridge")).sandbox, await driver.create(network="bridge")

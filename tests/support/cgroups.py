@@ -1,4 +1,4 @@
-"""A cgroup of the cluster's own, in every hierarchy."""
+"""A cgroup of a test cluster's or test engine's own, in every hierarchy."""
 
 import contextlib
 import os
