@@ -50,7 +50,7 @@ engines=$(realpath .tools/engines)
 for name in "$@"; do
     case $name in
     docker) wanted=(docker.io containerd) ;;
-    podman) wanted=(podman=5.8 crun) ;;
+    podman) wanted=(podman=5.8) ;;
     *) fail "There is no test engine $name. Name docker, podman, or both." ;;
     esac
     (

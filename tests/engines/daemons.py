@@ -2,6 +2,7 @@
 
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -26,7 +27,8 @@ seccomp_profile = "{prefix}/share/containers/seccomp.json"
 # Podman would ask for more than a root without CAP_SYS_RESOURCE may have.
 default_ulimits = []
 [engine]
-runtime = "{prefix}/bin/crun"
+# crun refuses a host that mounts both versions of cgroups.
+runtime = "{prefix}/bin/runc"
 conmon_path = ["{prefix}/bin/conmon"]
 helper_binaries_dir = ["{prefix}/lib/podman"]
 cgroup_manager = "cgroupfs"
@@ -72,7 +74,11 @@ exec dockerd --config-file {_write(scratch / "daemon.json", json.dumps(settings)
 
 def _podman(prefix, scratch, socket):
     storage = ["--root", f"{scratch}/data", "--runroot", "/run/containers", "--storage-driver", "overlay"]
+    # The service reads its image policy from /etc or the home directory, and nowhere else.
+    (own := scratch / ".config/containers").mkdir(parents=True)
+    shutil.copy(prefix / "etc/containers/policy.json", own)
     return f"""
+export HOME={shlex.quote(str(scratch))}
 export CONTAINERS_CONF={_write(scratch / "containers.conf", _PODMAN.format(prefix=prefix, scratch=scratch))}
 export CONTAINERS_REGISTRIES_CONF={_write(scratch / "registries.conf", _REGISTRIES)}
 exec {shlex.join(["podman", *storage, "system", "service", "--time", "0", f"unix://{socket}"])}

@@ -71,6 +71,10 @@ def _prepare(name, image_names):
         archives = list(threads.map(lambda image: images.save(image, directory), wanted))
     if installing.result().returncode:
         sys.exit(1)
+    current = {f"{image.partition(':')[2]}.tar" for image in parts.engine().api.images(quiet=True)}
+    for archive in directory.glob("*.tar"):
+        if archive.name not in current:
+            archive.unlink(missing_ok=True)
     return archives
 
 
