@@ -46,6 +46,7 @@ _RENAMED = {
 }
 _JSON = "application/json"
 _KEY = "Idempotency-Key"
+_PROGRESS = "progress"
 _HEAD = '''\
 # ruff: noqa: A002
 """A method for each operation of the API that takes and returns JSON."""
@@ -60,6 +61,7 @@ from toolbay.client import models
 from toolbay.client.asynchronous.runtime import creating
 from toolbay.client.asynchronous.transport import AsyncTransport
 from toolbay.client.messages import Request, given, segment, to_base64
+from toolbay.client.progress import OnProgress
 
 S = TypeVar("S", bound=AbstractAsyncContextManager[Any])
 '''
@@ -125,6 +127,7 @@ class _Method:
         self._body = self._json_schema(operation.get("requestBody", {}))
         parameters = {parameter["name"]: parameter["schema"] for parameter in operation.get("parameters", [])}
         self._takes_key = _KEY in parameters
+        self._reports_progress = _PROGRESS in parameters
         self._is_page = {"items", "next_cursor"} <= schemas.get(self._result, {}).get("properties", {}).keys()
         self._is_paged = self._is_page and {"cursor", "limit"} <= parameters.keys()
         self._page_size = parameters["limit"]["maximum"] if self._is_paged else None
@@ -170,6 +173,7 @@ class _Method:
             if each["in"] in ("path", "query")
             and not (self._in_session and each["in"] == "path" and each["name"] == "session_id")
             and not (self._is_paged and each["name"] == "limit")
+            and each["name"] != _PROGRESS
         ]
         body = self._schemas.get(self._body, {})
         for key, field in body.get("properties", {}).items():
@@ -182,6 +186,9 @@ class _Method:
             found.append(
                 _Argument("", "", "limit", "int | None", "None", "The most to return. By default, all.")
             )
+        if self._reports_progress:
+            text = "Called with a `Progress` during a long copy of files, a few times a second at most."
+            found.append(_Argument("", "", "on_progress", "OnProgress | None", "None", text))
         if self._takes_key:
             text = "Your own, to make a repeat from another process safe too."
             found.append(_Argument("", "", "idempotency_key", "str | None", "None", text))
@@ -212,6 +219,8 @@ class _Method:
             parts.append(f"body=given({{{self._entries('body')}}})")
         if self._takes_key:
             parts.append("takes_key=True, key=idempotency_key")
+        if self._reports_progress:
+            parts.append("on_progress=on_progress")
         if self._operation.get("security") == []:
             parts.append("public=True")
         return f"Request({', '.join(parts)})"

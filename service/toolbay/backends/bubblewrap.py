@@ -33,6 +33,17 @@ _OWN_ETC = {
     "hosts": f"127.0.0.1 localhost {_HOSTNAME}\n::1 localhost\n",
 }
 _WRITABLE = {_HOME: "home", "/tmp": "tmp", STATE_DIR: "state"}
+_COPIER = f"""\
+import sys
+sys.path.insert(0, "{KIT_DIR}")
+from toolbay.backends.inside.live_copy import copy_with_progress
+try:
+    copy_with_progress("/from", "/to")
+except OSError as error:
+    sys.exit(str(error))
+"""
+_COPIER_PACKAGES = ("inside", "docker/inside")
+_COPIER_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETFCAP")
 _ENVIRONMENT = {
     "PATH": f"{_HOME}/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     "HOME": _HOME,
@@ -71,8 +82,10 @@ def probe() -> None:
 def make_kit(directory: Path) -> HostKit:
     """Copy the sandbox agent, so that an upgrade of the package never changes it under a running sandbox."""
     shutil.rmtree(directory, ignore_errors=True)
-    agent = directory / "toolbay_agent"
-    shutil.copytree(Path(toolbay_agent.__file__).parent, agent, ignore=shutil.ignore_patterns("__pycache__"))
+    caches = shutil.ignore_patterns("__pycache__")
+    shutil.copytree(Path(toolbay_agent.__file__).parent, directory / "toolbay_agent", ignore=caches)
+    for name in _COPIER_PACKAGES:
+        shutil.copytree(Path(__file__).parent / name, directory / "toolbay/backends" / name, ignore=caches)
     (directory / "python").mkdir()
     (directory / "rg").touch()
     for name, text in _OWN_ETC.items():
@@ -82,7 +95,7 @@ def make_kit(directory: Path) -> HostKit:
     )
     lend = not _system_python_is_usable()
     python = sys.executable if lend else _SYSTEM_PYTHON
-    subprocess.run([python, "-I", "-m", "compileall", "-qq", "-d", f"{KIT_DIR}/toolbay_agent", agent])
+    subprocess.run([python, "-I", "-m", "compileall", "-qq", "-d", KIT_DIR, directory])
     return HostKit(
         bwrap=shutil.which("bwrap") or "bwrap",
         directory=directory,
@@ -123,7 +136,25 @@ def command(kit: HostKit, directory: Path, workspace: str, info_fd: int, *, hidd
     for inside, name in _mounts(workspace).items():
         line += ["--bind", str(directory / name), inside]
 
-    python, agent_only = _SYSTEM_PYTHON, {}
+    return [*line, *_python(kit), f"{KIT_DIR}/toolbay_agent/__main__.py"]
+
+
+def copy_command(kit: HostKit, source: Path, target: Path) -> list[str]:
+    """Build a copier that sees only the two directories. As root of its namespace, it reads any file."""
+    return [
+        *(kit.bwrap, "--unshare-all", "--unshare-user", "--uid", "0", "--gid", "0"),
+        *("--die-with-parent", "--as-pid-1", "--cap-drop", "ALL"),
+        *(word for name in _COPIER_CAPABILITIES for word in ("--cap-add", f"CAP_{name}")),
+        *_programs(),
+        *("--ro-bind-try", "/etc/ld.so.cache", "/etc/ld.so.cache", "--ro-bind", str(kit.directory), KIT_DIR),
+        *("--proc", "/proc", "--ro-bind", str(source), "/from", "--bind", str(target), "/to"),
+        *(*_python(kit), "-c", _COPIER),
+    ]
+
+
+def _python(kit: HostKit) -> list[str]:
+    """Build the end of a command line, up to Python's own arguments. The kit must be mounted before it."""
+    line, python, agent_only = [], _SYSTEM_PYTHON, {}
     if kit.python_prefix:
         line += ["--ro-bind", kit.python_prefix, f"{KIT_DIR}/python"]
         python = f"{KIT_DIR}/python/bin/python3.{sys.version_info.minor}"
@@ -131,19 +162,7 @@ def command(kit: HostKit, directory: Path, workspace: str, info_fd: int, *, hidd
     unset = json.dumps(dict.fromkeys(["PWD", *agent_only]))
     for name, value in (_ENVIRONMENT | agent_only | {IMAGE_ENV_VARIABLE: unset}).items():
         line += ["--setenv", name, value]
-    line += ["--remount-ro", "/", "--chdir", "/"]
-    return [*line, python, "-I", "-S", "-X", "utf8", f"{KIT_DIR}/toolbay_agent/__main__.py"]
-
-
-def copy_command(source: Path, target: Path) -> list[str]:
-    """Build a `cp` that sees only the two directories. As root of its namespace, it reads any file."""
-    return [
-        *(shutil.which("bwrap") or "bwrap", "--unshare-all", "--unshare-user", "--uid", "0", "--gid", "0"),
-        *("--cap-drop", "ALL", "--cap-add", "CAP_DAC_OVERRIDE", "--die-with-parent", "--as-pid-1"),
-        *_programs(),
-        *("--proc", "/proc", "--ro-bind", str(source), "/from", "--bind", str(target), "/to"),
-        *("cp", "--archive", "--reflink=auto", "--no-target-directory", "/from", "/to"),
-    ]
+    return [*line, "--remount-ro", "/", "--chdir", "/", python, "-I", "-S", "-X", "utf8"]
 
 
 def _mounts(workspace: str) -> dict[str, str]:

@@ -140,7 +140,7 @@ class LocalBackend:
                 bubblewrap.lay_out(directory, spec.workspace)
                 saved = {"workspace": spec.workspace}
             else:
-                await local_files.copy_tree(self._snapshots / spec.snapshot, directory)
+                await self._copy(self._snapshots / spec.snapshot, directory)
                 saved = json.loads((directory / _SPEC_FILE).read_text())
             (directory / _SPEC_FILE).write_text(json.dumps(saved | {"session_id": spec.session_id}))
         except ValueError as error:
@@ -218,11 +218,10 @@ class LocalBackend:
         return found | dict.fromkeys(running, SandboxState.RUNNING)
 
     async def snapshot(self, sandbox: SandboxId, key: SnapshotKey) -> int:
-        """Copy a sandbox's files. With no cgroup to freeze, a running sandbox goes on writing meanwhile."""
         if not (self._sandboxes / sandbox / _SPEC_FILE).exists():
             raise SandboxGone(f"There is no sandbox {sandbox}.")
         self._make_provisional(self._snapshots / key)
-        await local_files.copy_tree(self._sandboxes / sandbox, self._snapshots / key)
+        await self._copy(self._sandboxes / sandbox, self._snapshots / key)
         return await local_files.tree_bytes(self._snapshots / key)
 
     async def remove_snapshot(self, key: SnapshotKey) -> None:
@@ -263,6 +262,10 @@ class LocalBackend:
             raise BackendUnavailable(
                 f"Can't make a directory for a sandbox's files: {error.strerror}."
             ) from error
+
+    async def _copy(self, source: Path, target: Path) -> None:
+        assert self._kit, "prepare comes first"
+        await local_files.copy_tree(self._kit, source, target)
 
     async def _end(self, sandbox: SandboxId) -> None:
         if running := self._running.get(sandbox):

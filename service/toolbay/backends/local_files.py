@@ -6,37 +6,41 @@ import shutil
 from pathlib import Path
 
 from toolbay.backends import bubblewrap
+from toolbay.backends.copy_progress import report_copy_progress
 from toolbay.backends.errors import BackendUnavailable
 
-_VANISHED = b"No such file or directory"
 _ERROR_BYTES = 500
 
 
-async def copy_tree(source: Path, target: Path) -> None:
-    """Copy what is in `source` into `target`, which is made. A file that goes meanwhile is left out.
+async def copy_tree(kit: bubblewrap.HostKit, source: Path, target: Path) -> None:
+    """Copy what is in `source` into `target`, which is made, and report the progress.
 
-    A running sandbox could swap a directory for a link during the copy, so the copy is sandboxed too.
+    A sandbox chose the names and links in the source, so the copy is sandboxed too.
     """
     try:
         await asyncio.to_thread(target.mkdir, exist_ok=True)
         process = await asyncio.create_subprocess_exec(
-            *bubblewrap.copy_command(source, target),
-            env={"PATH": "/usr/bin:/bin"},
+            *bubblewrap.copy_command(kit, source, target),
+            env={},
             stdin=asyncio.subprocess.DEVNULL,
-            stdout=asyncio.subprocess.DEVNULL,
-            stderr=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.STDOUT,
         )
     except OSError as error:
         raise BackendUnavailable(f"Can't copy a sandbox's files: {error.strerror}.") from error
+    assert process.stdout
+    fault = b"the copy was killed"
     try:
-        lines = (await process.communicate())[1].splitlines()
+        async for line in process.stdout:
+            if not report_copy_progress(line):
+                fault = line.strip()
+        await process.wait()
     finally:
         if process.returncode is None:
             process.kill()
             await process.wait()
-    faults = [line for line in lines if not (line.startswith(b"cp: ") and line.endswith(_VANISHED))]
-    if process.returncode and (faults or not lines):
-        cause = faults[0][-_ERROR_BYTES:].decode(errors="replace") if faults else "the copy was killed"
+    if process.returncode:
+        cause = fault[:_ERROR_BYTES].decode(errors="replace")
         raise BackendUnavailable(f"Can't copy a sandbox's files: {cause}.")
 
 

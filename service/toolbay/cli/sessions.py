@@ -10,10 +10,10 @@ import typer
 
 from toolbay.cli.common import AsJson, SessionId, attach, complete_session, connect, fields, known, pairs
 from toolbay.cli.cp import upload
-from toolbay.cli.output import note, print_fields, print_json, print_table, relative
+from toolbay.cli.output import note, print_fields, print_json, print_table, progress_bar, relative
 
 if TYPE_CHECKING:
-    from toolbay.client import Session
+    from toolbay.client import Session, Toolbay
 
 _LEASE_S = 900
 _KEPT_S = 24 * 3600
@@ -54,6 +54,13 @@ def request_of(
     return given
 
 
+def _new_session(bay: "Toolbay", request: dict[str, Any]) -> "Session":
+    """Create a session, with a progress bar if it starts from a snapshot."""
+    snapshot = request.get("snapshot")
+    with progress_bar(str(snapshot)) if snapshot else contextlib.nullcontext() as progress:
+        return bay.session(**request, on_progress=progress)
+
+
 @contextlib.contextmanager
 def temp_session(
     request: dict[str, Any],
@@ -67,7 +74,7 @@ def temp_session(
     """
     is_leased = "max_lifetime_s" not in request
     with connect() as bay, contextlib.ExitStack() as deletion:
-        session = deletion.enter_context(bay.session(**{"max_lifetime_s": _LEASE_S, **request}))
+        session = deletion.enter_context(_new_session(bay, {"max_lifetime_s": _LEASE_S, **request}))
         with _renewing(session) if is_leased else contextlib.nullcontext():
             if copy is not None:
                 upload(session, copy, ".", exclude)
@@ -139,7 +146,7 @@ def create(
     """Create a session, and print its id."""
     request = request_of(image, env, more, labels=pairs(label, "--label"))
     with connect() as bay, contextlib.ExitStack() as on_failure:
-        session = on_failure.enter_context(bay.session(**request))
+        session = on_failure.enter_context(_new_session(bay, request))
         if copy is not None:
             upload(session, copy, ".", exclude)
         on_failure.pop_all()

@@ -13,6 +13,7 @@ import pydantic_core
 from pydantic import BaseModel, ValidationError
 
 from toolbay.client.errors import BadArgument, UnexpectedResponse
+from toolbay.client.progress import OnProgress
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -33,6 +34,8 @@ class Request:
     key: str | None = None
     """The caller's own idempotency key."""
     public: bool = False
+    on_progress: OnProgress | None = None
+    """For a route that takes `progress`."""
 
     @property
     def is_repeatable(self) -> bool:
@@ -40,7 +43,8 @@ class Request:
         return self.key is not None or self.method != "POST" or _CANCEL.fullmatch(self.path) is not None
 
     def parameters(self) -> dict[str, Any]:
-        return {name: _plain(_as_pairs(value)) for name, value in self.query.items() if value is not None}
+        query = {**self.query, "progress": True} if self.on_progress else self.query
+        return {name: _plain(_as_pairs(value)) for name, value in query.items() if value is not None}
 
     def encoded_body(self) -> bytes | None:
         # ASCII, so that half a surrogate pair from a model gets the server's explanation, not a crash.

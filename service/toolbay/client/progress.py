@@ -7,7 +7,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Progress:
     done_bytes: int
-    """It starts from zero again if the copy is retried."""
+    """It starts from zero again if the copy is retried, and for the second copy of a fork."""
     total_bytes: int | None
     """None while it is not known, as in the download of a directory."""
 

@@ -7,6 +7,7 @@ class ServerEvent(NamedTuple):
     name: str
     data: bytes
     id: str | None
+    retry_ms: int | None = None
 
 
 class EventDecoder:
@@ -33,4 +34,6 @@ class EventDecoder:
             return None
         name = fields.get(b"event", [b"message"])[-1]
         id_ = fields[b"id"][-1].decode() if b"id" in fields else None
-        return ServerEvent(name.decode(), b"\n".join(fields[b"data"]), id_)
+        retry = fields.get(b"retry", [b""])[-1]
+        retry_ms = int(retry) if retry.isdigit() else None
+        return ServerEvent(name.decode(), b"\n".join(fields[b"data"]), id_, retry_ms)

@@ -60,6 +60,10 @@ def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
     return {status: {"description": _MEANINGS[status], "content": content} for status in statuses}
 
 
+def internal_error() -> Problem:
+    return Problem(Code.INTERNAL_ERROR, "Toolbay failed. Its log has the cause.")
+
+
 def details(problem: Problem) -> ProblemDetails:
     return ProblemDetails(
         type=f"urn:toolbay:problem:{problem.code}",

@@ -14,7 +14,7 @@ from toolbay.core import logs, pacing
 from toolbay.core.buffers import Buffers, request_buffers
 from toolbay.core.errors import Code, Problem
 from toolbay.core.rights import Caller, Right
-from toolbay.server.errors import render
+from toolbay.server.errors import internal_error, render
 from toolbay.server.service import Service
 
 PUBLIC_PATHS = frozenset({"/healthz", "/readyz", "/openapi.json", "/docs", "/console"})
@@ -23,6 +23,8 @@ PUBLIC_PREFIXES = ("/docs/", "/console/")
 WEBSOCKET_PROTOCOL = "toolbay"
 WEBSOCKET_KEY_PREFIX = "toolbay.key."
 """Browsers can't set a WebSocket's headers, so they offer the subprotocol above, and this plus a key."""
+FINITE_STREAM_STATUS = 202
+"""Of an event stream that ends with its work. A shutdown waits for it, as for any other request."""
 
 logger = logging.getLogger("toolbay.requests")
 
@@ -35,6 +37,11 @@ _PIECE_BYTES = 64 * 1024
 
 def is_public(path: str) -> bool:
     return path in PUBLIC_PATHS or path.startswith(PUBLIC_PREFIXES)
+
+
+def starts_endless_stream(message: Message) -> bool:
+    content_type: bytes = dict(message.get("headers", ())).get(b"content-type", b"")
+    return content_type.startswith(b"text/event-stream") and message["status"] != FINITE_STREAM_STATUS
 
 
 class RequestMiddleware:
@@ -71,7 +78,7 @@ class RequestMiddleware:
             await exchange.fail(Problem(Code.SHUTTING_DOWN, detail))
         except Exception:
             logger.exception("A request failed")
-            await exchange.fail(Problem(Code.INTERNAL_ERROR, "Toolbay failed. Its log has the cause."))
+            await exchange.fail(internal_error())
         finally:
             status, duration_ms = (
                 exchange.status or _CALLER_LEFT,
@@ -206,7 +213,7 @@ class _Exchange:
             if self._watch is None and self._scope["type"] == "http":
                 self._watch_soon()
             message["headers"] = [*message.get("headers", ()), (b"x-request-id", self._request_id.encode())]
-            if dict(message["headers"]).get(b"content-type", b"").startswith(b"text/event-stream"):
+            if starts_endless_stream(message):
                 self._event_streams.open.add(self)
         elif kind == "http.response.body" and len(message.get("body", b"")) > pacing.SLICE:
             return await self._send_in_pieces(message)

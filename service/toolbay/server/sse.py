@@ -23,6 +23,8 @@ class ServerEvent(NamedTuple):
     data: object
     """A model or a dataclass, sent as JSON, or one line of text that is JSON already."""
     id: str | None = None
+    retry_ms: int | None = None
+    """For an error, in place of `Retry-After`."""
 
 
 class EventStream(StreamingResponse):
@@ -50,7 +52,8 @@ async def _encode(events: AsyncIterator[ServerEvent]) -> AsyncIterator[bytes]:
                 yield b": keep-alive\n\n"
             event = pending.result()
         except Problem as problem:
-            yield _format(ServerEvent("error", details(problem)))
+            retry_ms = problem.retry_after_s * 1000 if problem.status in (429, 503) else None
+            yield _format(ServerEvent("error", details(problem), retry_ms=retry_ms))
             return
         finally:
             pending.cancel()
@@ -75,4 +78,4 @@ def _format_long(event: ServerEvent, text: str) -> Iterator[bytes]:
 
 def _format(event: ServerEvent) -> bytes:
     text = event.data if isinstance(event.data, str) else pydantic_core.to_json(event.data).decode()
-    return on_one_line(format_sse_event(data_str=text, event=event.name, id=event.id))
+    return on_one_line(format_sse_event(data_str=text, event=event.name, id=event.id, retry=event.retry_ms))

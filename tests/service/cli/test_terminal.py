@@ -115,6 +115,17 @@ def test_a_refused_terminal_is_one_line(screen, session):
     assert process.wait() == 125
 
 
+def test_a_start_from_a_snapshot_shows_a_bar_on_a_terminal(screen, bay, session):
+    session.bash("yes | head -c 40M > big")
+    snapshot = session.snapshot()
+    process = screen.start("sessions", "create", "--set", f"snapshot={snapshot.id}")
+    screen.expect(rb"41\.9/41\.9 MB")
+    made = screen.expect(rb"(ses_\w+)\r\n")[1].decode()
+    assert process.wait() == 0
+    bay.get_session(made).destroy()
+    bay.delete_snapshot(snapshot.id)
+
+
 def test_cp_shows_a_bar_on_a_terminal(screen, session, tmp_path):
     (tmp_path / "big").write_bytes(bytes(2_000_000))
     process = screen.start("cp", tmp_path / "big", f"{session.id}:")

@@ -30,6 +30,7 @@ from toolbay.client.errors import (
 )
 from toolbay.client.messages import M, Request, parse
 from toolbay.client.models import ProblemDetails, SessionInfo
+from toolbay.client.progress import OnProgress, Progress
 from toolbay.client.retries import Attempts, Failure
 from toolbay.client.sse import EventDecoder, ServerEvent
 
@@ -37,10 +38,16 @@ T = TypeVar("T")
 
 # The server sends a comment every 15 s.
 _STREAM_SILENCE_S = 60
+_EVENT_STREAM = "text/event-stream"
 _CANCEL_RETRIES = 2
 _CANCEL_SILENCE_S = 5
 _CREATION = re.compile(r"/v1/sessions(/[^/]+/fork)?")
 _IN_A_SESSION = re.compile(r"/v1/sessions/[^/]+/")
+
+
+class _ProgressEvent(BaseModel):
+    done_bytes: int
+    total_bytes: int
 
 
 class AsyncTransport:
@@ -104,8 +111,10 @@ class AsyncTransport:
         except BaseException as error:
             is_interrupted = not isinstance(error, Exception | GeneratorExit)
             is_timed_out = isinstance(error.__cause__, httpx.ReadTimeout | httpx.WriteTimeout)
-            if is_interrupted or is_timed_out:
-                await regardless(functools.partial(self._cancel, request, error))
+            is_from_callback = request.on_progress and not isinstance(error, ToolbayError | GeneratorExit)
+            if is_interrupted or is_timed_out or is_from_callback:
+                quiet = dataclasses.replace(request, on_progress=None)
+                await regardless(functools.partial(self._cancel, quiet, error))
             raise
 
     async def _cancel(self, request: Request, cause: BaseException) -> None:
@@ -127,7 +136,10 @@ class AsyncTransport:
         attempts = self.attempts(repeatable=request.is_repeatable)
 
         async def attempt() -> bytes:
-            return await self.body_of(await self.open(request))
+            response = await self.open(request)
+            if request.on_progress and response.headers.get("content-type", "").startswith(_EVENT_STREAM):
+                return await self._result_of(response, request.on_progress)
+            return await self.body_of(response)
 
         try:
             return await self.retry(attempt, attempts)
@@ -135,6 +147,27 @@ class AsyncTransport:
             if request.method == "DELETE" and attempts.may_have_run and request.key is None:
                 return b""
             raise
+
+    async def _result_of(self, response: httpx.Response, on_progress: OnProgress) -> bytes:
+        """Reads a stream of progress to its end. Returns or raises as the usual answer would."""
+        decoder, last = EventDecoder(), None
+        try:
+            async for chunk in response.aiter_bytes():
+                for event in decoder.feed(chunk):
+                    if event.name == "progress":
+                        on_progress(Progress(**dict(parse(_ProgressEvent, event.data))))
+                    elif event.name in ("result", "error"):
+                        last = event
+        except httpx.RequestError:
+            if last is None:
+                raise
+        finally:
+            await response.aclose()
+        if last is None:
+            raise httpx.ReadError("the stream ended early")
+        if last.name == "error":
+            raise _error_in(last)
+        return last.data
 
     async def collect(
         self, request: Request, page: type[BaseModel], page_size: int, limit: int | None
@@ -217,7 +250,7 @@ class AsyncTransport:
 
         None says that the server ended the stream, which it also does when it shuts down.
         """
-        headers = {"Accept": "text/event-stream"}
+        headers = {"Accept": _EVENT_STREAM}
         attempts = self.attempts()
         while True:
             try:
@@ -233,7 +266,7 @@ class AsyncTransport:
                             attempts.progressed()
                         for event in decoder.feed(chunk):
                             if event.name == "error":
-                                raise error_from(parse(ProblemDetails, event.data))
+                                raise _error_in(event)
                             if event.id is not None:
                                 headers["Last-Event-ID"] = event.id
                                 attempts.progressed()
@@ -264,3 +297,10 @@ class AsyncTransport:
         if isinstance(failure, httpx.TimeoutException):
             return ConnectionFailed(f"Toolbay at {self.url} did not answer within {self.timeout_s} s.")
         return ConnectionFailed(f"The connection to Toolbay at {self.url} broke: {reason}.")
+
+
+def _error_in(event: ServerEvent) -> ApiError:
+    error = error_from(parse(ProblemDetails, event.data))
+    if event.retry_ms is not None:
+        error.retry_after_s = event.retry_ms / 1000
+    return error

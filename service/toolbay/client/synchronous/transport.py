@@ -30,6 +30,7 @@ from toolbay.client.errors import (
 )
 from toolbay.client.messages import M, Request, parse
 from toolbay.client.models import ProblemDetails, SessionInfo
+from toolbay.client.progress import OnProgress, Progress
 from toolbay.client.retries import Attempts, Failure
 from toolbay.client.sse import EventDecoder, ServerEvent
 from toolbay.client.synchronous.runtime import regardless, sleep
@@ -38,10 +39,16 @@ T = TypeVar("T")
 
 # The server sends a comment every 15 s.
 _STREAM_SILENCE_S = 60
+_EVENT_STREAM = "text/event-stream"
 _CANCEL_RETRIES = 2
 _CANCEL_SILENCE_S = 5
 _CREATION = re.compile(r"/v1/sessions(/[^/]+/fork)?")
 _IN_A_SESSION = re.compile(r"/v1/sessions/[^/]+/")
+
+
+class _ProgressEvent(BaseModel):
+    done_bytes: int
+    total_bytes: int
 
 
 class Transport:
@@ -103,8 +110,10 @@ class Transport:
         except BaseException as error:
             is_interrupted = not isinstance(error, Exception | GeneratorExit)
             is_timed_out = isinstance(error.__cause__, httpx.ReadTimeout | httpx.WriteTimeout)
-            if is_interrupted or is_timed_out:
-                regardless(functools.partial(self._cancel, request, error))
+            is_from_callback = request.on_progress and not isinstance(error, ToolbayError | GeneratorExit)
+            if is_interrupted or is_timed_out or is_from_callback:
+                quiet = dataclasses.replace(request, on_progress=None)
+                regardless(functools.partial(self._cancel, quiet, error))
             raise
 
     def _cancel(self, request: Request, cause: BaseException) -> None:
@@ -124,7 +133,10 @@ class Transport:
         attempts = self.attempts(repeatable=request.is_repeatable)
 
         def attempt() -> bytes:
-            return self.body_of(self.open(request))
+            response = self.open(request)
+            if request.on_progress and response.headers.get("content-type", "").startswith(_EVENT_STREAM):
+                return self._result_of(response, request.on_progress)
+            return self.body_of(response)
 
         try:
             return self.retry(attempt, attempts)
@@ -132,6 +144,27 @@ class Transport:
             if request.method == "DELETE" and attempts.may_have_run and request.key is None:
                 return b""
             raise
+
+    def _result_of(self, response: httpx.Response, on_progress: OnProgress) -> bytes:
+        """Reads a stream of progress to its end. Returns or raises as the usual answer would."""
+        decoder, last = EventDecoder(), None
+        try:
+            for chunk in response.iter_bytes():
+                for event in decoder.feed(chunk):
+                    if event.name == "progress":
+                        on_progress(Progress(**dict(parse(_ProgressEvent, event.data))))
+                    elif event.name in ("result", "error"):
+                        last = event
+        except httpx.RequestError:
+            if last is None:
+                raise
+        finally:
+            response.close()
+        if last is None:
+            raise httpx.ReadError("the stream ended early")
+        if last.name == "error":
+            raise _error_in(last)
+        return last.data
 
     def collect(
         self, request: Request, page: type[BaseModel], page_size: int, limit: int | None
@@ -213,7 +246,7 @@ class Transport:
 
         None says that the server ended the stream, which it also does when it shuts down.
         """
-        headers = {"Accept": "text/event-stream"}
+        headers = {"Accept": _EVENT_STREAM}
         attempts = self.attempts()
         while True:
             try:
@@ -227,7 +260,7 @@ class Transport:
                             attempts.progressed()
                         for event in decoder.feed(chunk):
                             if event.name == "error":
-                                raise error_from(parse(ProblemDetails, event.data))
+                                raise _error_in(event)
                             if event.id is not None:
                                 headers["Last-Event-ID"] = event.id
                                 attempts.progressed()
@@ -258,3 +291,10 @@ class Transport:
         if isinstance(failure, httpx.TimeoutException):
             return ConnectionFailed(f"Toolbay at {self.url} did not answer within {self.timeout_s} s.")
         return ConnectionFailed(f"The connection to Toolbay at {self.url} broke: {reason}.")
+
+
+def _error_in(event: ServerEvent) -> ApiError:
+    error = error_from(parse(ProblemDetails, event.data))
+    if event.retry_ms is not None:
+        error.retry_after_s = event.retry_ms / 1000
+    return error

@@ -12,7 +12,7 @@ from toolbay.core import logs
 from toolbay.core.errors import Code, Problem
 from toolbay.server.errors import render
 from toolbay.server.forwarding.session_lookup import find_session, pick_replica
-from toolbay.server.middleware import EventStreams, is_public
+from toolbay.server.middleware import EventStreams, is_public, starts_endless_stream
 from toolbay.server.replicas.proxy import Broken, NotReached
 from toolbay.server.replicas.replica import Replica
 from toolbay.server.service import Service
@@ -44,7 +44,7 @@ class _Forwarded:
 
     async def send(self, message: Message) -> None:
         self.has_answered = True
-        if dict(message.get("headers", ())).get(b"content-type", b"").startswith(b"text/event-stream"):
+        if starts_endless_stream(message):
             self._event_streams.open.add(self)
         await self._send(message)
 

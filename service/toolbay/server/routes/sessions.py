@@ -3,7 +3,7 @@
 import asyncio
 from typing import Annotated
 
-from fastapi import Depends, Query
+from fastapi import Depends, Query, Response
 from pydantic import ConfigDict, Field
 
 from toolbay.backends.problems import backend_problems
@@ -22,6 +22,7 @@ from toolbay.server.dependencies import (
     SessionWriter,
     TheService,
 )
+from toolbay.server.progress import WantsProgress, with_progress
 from toolbay.server.routing import DEFAULT_LIMIT, Cursor, Limit, new_router, page_of
 
 router = new_router("sessions")
@@ -32,15 +33,22 @@ LabelFilter = Annotated[
 ]
 
 
-@router.post("/sessions", status_code=201, operation_id="create_session", summary="Create a session")
+@router.post(
+    "/sessions",
+    status_code=201,
+    response_model=Session,
+    operation_id="create_session",
+    summary="Create a session",
+)
 async def create_session(
     caller: Annotated[Caller, Depends(Needs(Right.WRITE))],
     service: TheService,
     request: SessionRequest,
     key: IdempotencyKey = None,
-) -> Session:
+    progress: WantsProgress = False,
+) -> Session | Response:
     """Starts a private sandbox, and answers once it is ready for use."""
-    return await service.sessions.create(caller, request, key)
+    return await with_progress(lambda: service.sessions.create(caller, request, key), progress)
 
 
 @router.get("/sessions", operation_id="list_sessions", summary="List sessions")

@@ -2,13 +2,14 @@
 
 from typing import Annotated
 
-from fastapi import Depends, Path, Query
+from fastapi import Depends, Path, Query, Response
 
 from toolbay.core.rights import Caller, Right
 from toolbay.schemas.events import Actor
 from toolbay.schemas.sessions import Session
 from toolbay.schemas.snapshots import ForkRequest, Snapshot, SnapshotPage, SnapshotRequest
 from toolbay.server.dependencies import IdempotencyKey, Needs, Reader, SessionWriter, TheService
+from toolbay.server.progress import WantsProgress, with_progress
 from toolbay.server.routes.sessions import LabelFilter, has_labels
 from toolbay.server.routing import DEFAULT_LIMIT, Cursor, Limit, new_router, page_of
 
@@ -18,29 +19,46 @@ SnapshotId = Annotated[str, Path(description="The snapshot's id.", max_length=64
 
 
 @router.post(
-    "/sessions/{session_id}/fork", status_code=201, operation_id="fork_session", summary="Fork a session"
+    "/sessions/{session_id}/fork",
+    status_code=201,
+    response_model=Session,
+    operation_id="fork_session",
+    summary="Fork a session",
 )
 async def fork_session(
-    calls: SessionWriter, service: TheService, request: ForkRequest, key: IdempotencyKey = None
-) -> Session:
+    calls: SessionWriter,
+    service: TheService,
+    request: ForkRequest,
+    key: IdempotencyKey = None,
+    progress: WantsProgress = False,
+) -> Session | Response:
     """Makes an independent session with the same files, working directory, exports and settings, and answers
     once it is ready for use. Processes don't carry over."""
-    return await service.forks.fork(calls.caller, calls.session, request, key)
+    return await with_progress(
+        lambda: service.forks.fork(calls.caller, calls.session, request, key), progress
+    )
 
 
 @router.post(
     "/sessions/{session_id}/snapshots",
     status_code=201,
+    response_model=Snapshot,
     operation_id="create_snapshot",
     summary="Take a snapshot",
 )
 async def create_snapshot(
-    calls: SessionWriter, service: TheService, request: SnapshotRequest, key: IdempotencyKey = None
-) -> Snapshot:
+    calls: SessionWriter,
+    service: TheService,
+    request: SnapshotRequest,
+    key: IdempotencyKey = None,
+    progress: WantsProgress = False,
+) -> Snapshot | Response:
     """Saves all of the sandbox's files, installed packages included, for later sessions to start from. A
     running session is paused meanwhile, and a stopped one stays stopped. Those sessions get its command
     history, kept output and checkpoints only with `keep_history`."""
-    return await service.snapshots.create(calls.caller, calls.session, request, key)
+    return await with_progress(
+        lambda: service.snapshots.create(calls.caller, calls.session, request, key), progress
+    )
 
 
 @router.get("/snapshots", operation_id="list_snapshots", summary="List snapshots")
