@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from toolbay_agent import wire
+from toolbay_agent import thread_gate, wire
 from toolbay_agent.errors import Cancelled
 from toolbay_agent.grant import DEFAULT_GRANT, Grant
 from toolbay_agent.paths import Paths
@@ -69,7 +69,8 @@ class Call:
         return PathRules(self.grant.path_rules, home=home, workspace=self.session.setup.workspace)
 
     def check(self) -> None:
-        """Raise Cancelled if the call was cancelled. Long loops call this."""
+        """Raise Cancelled if the call was cancelled. Long loops call this, and wait here in a freeze."""
+        thread_gate.pause_point()
         if self.cancelled:
             raise Cancelled
 
@@ -84,7 +85,7 @@ class Call:
 
     def receive(self) -> bytes | dict[str, Any] | None:
         """Return the next bytes or event from the service, or None once its stream has ended."""
-        with self._changed:
+        with thread_gate.idle(), self._changed:
             self._changed.wait_for(lambda: self._inbox or self.cancelled)
             self.check()
             if self._inbox[0].kind is Kind.END:
@@ -132,7 +133,7 @@ class Call:
 
     def _send(self, kind: Kind, payload: bytes) -> None:
         cost = wire.cost(payload)
-        with self._changed:
+        with thread_gate.idle(), self._changed:
             self._changed.wait_for(lambda: self._credit >= cost or self.cancelled)
             self.check()
             self._add_credit(-cost)

@@ -5,6 +5,8 @@ import select
 import threading
 from collections.abc import Collection
 
+from toolbay_agent import thread_gate
+
 
 class Flag:
     """Like `threading.Event`, but `wait` can watch it together with other flags and descriptors."""
@@ -52,7 +54,8 @@ def wait(
         poll.register(wake_fd, select.POLLIN)
         for flag in flags:
             flag._subscribe(wake_fd)
-        ready = poll.poll(None if timeout_s is None else max(timeout_s, 0) * 1000)
+        with thread_gate.idle():
+            ready = poll.poll(None if timeout_s is None else max(timeout_s, 0) * 1000)
     finally:
         for flag in flags:
             flag._unsubscribe(wake_fd)

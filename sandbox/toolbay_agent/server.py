@@ -6,7 +6,7 @@ import threading
 from dataclasses import dataclass
 from typing import Any
 
-from toolbay_agent import dispatch, wire
+from toolbay_agent import dispatch, thread_gate, wire
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.memory import refusal_to_parse
@@ -116,6 +116,7 @@ class Server:
             entry = self._entries[id_] = _Entry(call, epoch, streams, bool(request.get("has_input")))
         self._workers.submit(lambda: self._run(entry, request, refusal))
 
+    @thread_gate.working()
     def _run(self, entry: _Entry, request: dict[str, Any], refusal: ToolError | None) -> None:
         result = dispatch.failure(refusal, entry.call) if refusal else dispatch.answer(request, entry.call)
         with self._entries_lock:

@@ -3,6 +3,7 @@
 import threading
 import time
 
+from toolbay_agent import thread_gate
 from toolbay_agent.poller import Flag, wait
 from toolbay_agent.processes.health import Health
 from toolbay_agent.processes.job import JobMonitor
@@ -26,6 +27,7 @@ class Pump:
             self._monitors.append(monitor)
             self._added.set()
 
+    @thread_gate.working()
     def _run(self) -> None:
         while True:
             self._health.restore()

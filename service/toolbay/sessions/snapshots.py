@@ -25,6 +25,7 @@ from toolbay.schemas.sessions import DEFAULT_WORKSPACE, SessionRequest, SessionS
 from toolbay.schemas.snapshots import DeletedSnapshot, Snapshot, SnapshotRecord, SnapshotRequest
 from toolbay.sessions.deps import SessionDeps
 from toolbay.sessions.disk import DiskWatchdog
+from toolbay.sessions.pausing import paused_for_copy
 from toolbay.sessions.session import LiveSession
 from toolbay.sessions.table import SessionTable
 from toolbay.store import tables
@@ -260,7 +261,7 @@ class Snapshots:
                 session.require_usable()
                 with backend_problems():
                     try:
-                        async with session.link.paused():
+                        async with paused_for_copy(session, self._deps.backend):
                             size_bytes = await self._deps.backend.snapshot(session.record.sandbox, key)
                     except SandboxGone:
                         await session.mark_lost()

@@ -126,15 +126,15 @@ class Link:
         self._is_configured = False
 
     @contextlib.asynccontextmanager
-    async def paused(self) -> AsyncIterator[None]:
-        """Let the back end pause the sandbox during the block. Whoever wants the channel waits."""
+    async def paused(self) -> AsyncIterator[Channel | None]:
+        """Let the sandbox be paused during the block, which gets any channel. Whoever else wants it waits."""
         while self._connecting is not None:
             await asyncio.wait([self._connecting])
         async with self._pause:
             if channel := self._channel:
                 channel.is_paused = True
             try:
-                yield
+                yield channel
             finally:
                 if channel:
                     channel.is_paused = False
