@@ -68,16 +68,16 @@ def test_a_session_whose_claim_was_deleted_is_lost(box):
     assert box.request("GET").json()["state"] == "lost"
 
 
-def test_what_the_back_end_cant_do_is_declared_and_refused(server, box):
+def test_what_the_back_end_cant_do_is_declared_and_refused(server):
     assert server.http.get("/readyz").json()["capabilities"] == [
         "images",
         "limits",
         "outlives_service",
+        "snapshots",
         "users",
     ]
     assert refusal(server, limits={"pids": 64})[1] == "unsupported"
     assert refusal(server, network={"mode": "bridge"})[1] == "unsupported"
-    assert box.request("POST", "/fork", json={}).json()["code"] == "unsupported"
 
 
 def test_the_service_does_not_start_in_a_namespace_with_no_policy(own_server):

@@ -12,6 +12,10 @@ rules:
   - apiGroups: [""]
     resources: [pods/exec]
     verbs: [create, get]
+  # Tells how far the copy for a snapshot or a fork has come.
+  - apiGroups: [""]
+    resources: [pods/log]
+    verbs: [get]
   # Gives a pooled sandbox its session's limits.
   - apiGroups: [""]
     resources: [pods/resize]

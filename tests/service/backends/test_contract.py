@@ -263,3 +263,43 @@ async def test_there_is_no_snapshot_of_a_sandbox_that_does_not_exist(driver):
     with pytest.raises(SandboxGone):
         await driver.backend.snapshot(new_id(), new_id())
     assert await driver.backend.list_snapshots() == set()
+
+
+async def test_a_snapshot_is_provisional_until_confirmed_and_describes_itself(driver):
+    need(driver, Capability.SNAPSHOTS)
+    backend, key = driver.backend, new_id()
+    agent = await driver.start(workspace="/srv/app")
+    await agent.sh("head -c 1M /dev/urandom > blob")
+    await backend.confirm(agent.sandbox)
+    await backend.snapshot(agent.sandbox, key)
+    assert await backend.list_provisional() == {key}
+    await backend.confirm(key)
+    assert await backend.list_provisional() == set()
+    assert list(await backend.list_sandboxes()) == [agent.sandbox]
+
+    description = await backend.describe_snapshot(key)
+    assert (description.workspace, description.image_id) == ("/srv/app", (await driver.spec()).image_id)
+    assert 1 << 20 <= description.size_bytes < 2 << 20
+    await backend.remove_snapshot(key)
+    with pytest.raises(SnapshotGone):
+        await backend.describe_snapshot(key)
+
+
+@pytest.mark.parametrize("ending", ["cancel", "new connection"])
+async def test_a_freeze_holds_processes_and_calls_until_it_ends(driver, ending):
+    if ending == "new connection":
+        need(driver, Capability.OUTLIVES_SERVICE)
+    agent = await driver.start()
+    await agent.sh("while :; do echo >> ticks; sleep 0.01; done >/dev/null 2>&1 & true")
+    freeze = await agent.channel.start(os.urandom(16), "snapshots.freeze", b"{}", wire.Streams.LIVE)
+    assert await freeze.receive() is not None
+    write = await agent.channel.start(os.urandom(16), "write", b'{"path": "late", "content": "x"}')
+    # It could only pass wrongly on a slow machine, and never fail.
+    await asyncio.sleep(0.3)
+    assert not write.finished
+    if ending == "cancel":
+        freeze.close()
+    else:
+        agent.channel.close()
+        agent = await driver.connect(agent.sandbox)
+    assert await agent.succeeds("rm -f ticks; until [ -s ticks -a -s late ]; do sleep 0.01; done")

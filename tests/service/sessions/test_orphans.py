@@ -7,8 +7,6 @@ import signal
 import sqlite3
 import subprocess
 
-import pytest
-
 from tests.support.box import Box
 from tests.support.parts import eventually
 from tests.support.server import API_KEY, TOOLBAY
@@ -94,9 +92,8 @@ def test_sessions_made_since_a_backup_are_kept_until_adopted_or_deleted(own_serv
     assert orphans(server) == {}
 
 
-@pytest.mark.parametrize("kind", ["docker", "local"])
-def test_snapshots_made_since_a_backup_are_kept_too(own_server, kind):
-    server = own_server(kind, **QUICK)
+def test_snapshots_made_since_a_backup_are_kept_too(own_server, backend):
+    server = own_server(backend, **QUICK)
     box = server.session(workspace="/srv/app")
     back_up(server)
     box.put("work", b"saved")

@@ -111,6 +111,13 @@ class KubernetesApi:
                 if not found or found["metadata"]["uid"] != target["metadata"]["uid"]:
                     return
 
+    async def last_lines(self, pod: str, count: int) -> list[bytes]:
+        """Read the end of the log of a pod that has one container."""
+        with self._outages():
+            path = f"{self._path('pods')}/{pod}/log"
+            async with await self._send("GET", path, {"tailLines": str(count)}, None) as response:
+                return (await response.read()).splitlines()
+
     async def execute(self, pod: str, container: str, command: list[str]) -> aiohttp.ClientWebSocketResponse:
         """Exec over a WebSocket. The library's client waits for the command's end, and keeps only text."""
         api = await self._client()

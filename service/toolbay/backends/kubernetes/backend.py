@@ -5,7 +5,6 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
-from datetime import datetime
 
 from toolbay.backends.base import (
     Capability,
@@ -21,12 +20,11 @@ from toolbay.backends.errors import (
     BackendError,
     BackendUnavailable,
     ImageUnavailable,
-    SandboxGone,
-    SnapshotGone,
     SpecRefused,
 )
 from toolbay.backends.kubernetes import statuses
 from toolbay.backends.kubernetes.api import Json, KubernetesApi, Refusal
+from toolbay.backends.kubernetes.claims import Claims, describe, is_unfilled
 from toolbay.backends.kubernetes.images import Images
 from toolbay.backends.kubernetes.inside import paths
 from toolbay.backends.kubernetes.manifests import BLUEPRINT, RELAY, SANDBOX, Blueprint, Manifests, job_command
@@ -44,8 +42,6 @@ _JOIN_S = 20
 _JOIN_PAUSES_S = (0.05, 0.2, 0.5, 1, 1, 2, 2, 4, 8)
 _RESIZE_S = 10
 _MEASURE_S = 300
-_RELEASE_S = 60
-_NO_SNAPSHOTS = "The kubernetes back end can't take snapshots or fork."
 
 
 class KubernetesBackend:
@@ -53,7 +49,13 @@ class KubernetesBackend:
 
     name = "kubernetes"
     capabilities = frozenset(
-        {Capability.IMAGES, Capability.USERS, Capability.LIMITS, Capability.OUTLIVES_SERVICE}
+        {
+            Capability.IMAGES,
+            Capability.USERS,
+            Capability.LIMITS,
+            Capability.OUTLIVES_SERVICE,
+            Capability.SNAPSHOTS,
+        }
     )
 
     def __init__(self, instance: str, settings: KubernetesSettings, default_image: str) -> None:
@@ -62,6 +64,7 @@ class KubernetesBackend:
         self._manifests = Manifests(instance, settings)
         self._pods = Pods(self._api, settings)
         self._images = Images(self._pods, self._manifests, settings)
+        self._claims = Claims(self._api, self._pods, self._manifests)
         self._streams: set[Stream] = set()
 
     async def prepare(self, progress: Progress) -> Host:
@@ -103,10 +106,11 @@ class KubernetesBackend:
         return (await self._images.plan(spec)).uid == 0
 
     async def create(self, sandbox: SandboxId, spec: SandboxSpec) -> None:
-        if spec.snapshot is not None:
-            raise SpecRefused(_NO_SNAPSHOTS)
         if spec.network != "none":
             raise SpecRefused("The kubernetes back end can't give a sandbox a network.")
+        if spec.snapshot is not None:
+            await self._create_from(spec.snapshot, sandbox, spec)
+            return
         blueprint = Blueprint(
             image=spec.image_id or "",
             plan=await self._images.plan(spec),
@@ -116,50 +120,24 @@ class KubernetesBackend:
             disk_mb=spec.disk_mb,
             workspace=spec.workspace,
         )
-        claim = self._manifests.claim(sandbox, spec.session_id, blueprint)
-        while not await self._api.create("persistentvolumeclaims", claim):
-            if earlier := await self._api.get("persistentvolumeclaims", claim["metadata"]["name"]):
-                if not statuses.is_terminating(earlier):
-                    return
-                # A pooled sandbox that could not be resized has just been removed under this name.
-                try:
-                    async with asyncio.timeout(_RELEASE_S):
-                        await self._api.wait_until_gone("persistentvolumeclaims", earlier)
-                except TimeoutError:
-                    raise BackendUnavailable("The cluster is slow to release a volume. Try again.") from None
+        await self._claims.create(self._manifests.claim(sandbox, spec.session_id, blueprint))
 
     async def confirm(self, name: str) -> None:
-        change = {"metadata": {"labels": {labels.PROVISIONAL: None}}}
-        try:
-            await self._api.patch("persistentvolumeclaims", self._manifests.name(SandboxId(name)), change)
-        except Refusal as refusal:
-            if refusal.status != 404:
-                raise
+        await self._claims.confirm(name)
 
     async def list_provisional(self) -> set[str]:
-        selector = f"{self._manifests.selector},{labels.PROVISIONAL}"
-        claims = await self._api.find_all("persistentvolumeclaims", labelSelector=selector)
-        return {_sandbox_of(claim) for claim in claims if not statuses.is_terminating(claim)}
+        return await self._claims.names(labels.PROVISIONAL)
 
     async def describe(self, sandbox: SandboxId) -> Description:
-        claim = await self._claim(sandbox)
-        blueprint = Blueprint.of(claim)
-        return Description(
-            created_at=datetime.fromisoformat(claim["metadata"]["creationTimestamp"]),
-            session_id=claim["metadata"]["labels"].get(labels.SESSION),
-            image_id=blueprint.image,
-            workspace=blueprint.workspace,
-            user=":".join(map(str, blueprint.ids)) if blueprint.ids else None,
-            limits=blueprint.model_dump(include={"memory_mb", "cpus", "disk_mb"}),
-        )
+        return describe(await self._claims.of_sandbox(sandbox))
 
     async def describe_snapshot(self, key: SnapshotKey) -> Description:
-        raise SnapshotGone
+        return describe(await self._claims.of_snapshot(key))
 
     async def connect(self, sandbox: SandboxId) -> Connection:
         earlier_end, pauses_s = None, iter(_JOIN_PAUSES_S)
         while True:
-            claim = await self._claim(sandbox)
+            claim = await self._claims.of_sandbox(sandbox)
             pod = await self._api.get("pods", self._manifests.name(sandbox))
             if pod and statuses.has_ended(pod):
                 if earlier_end := statuses.cause_of_end(pod):
@@ -183,7 +161,7 @@ class KubernetesBackend:
                 return stream
 
     async def resize(self, sandbox: SandboxId, spec: SandboxSpec) -> None:
-        name, blueprint = self._manifests.name(sandbox), Blueprint.of(await self._claim(sandbox))
+        name, blueprint = self._manifests.name(sandbox), Blueprint.of(await self._claims.of_sandbox(sandbox))
         if spec.disk_mb > blueprint.disk_mb:
             raise SpecRefused("A sandbox's volume can't grow.")
         blueprint = blueprint.model_copy(update={"memory_mb": spec.memory_mb, "cpus": spec.cpus})
@@ -205,33 +183,38 @@ class KubernetesBackend:
     async def stop(self, sandbox: SandboxId) -> None:
         if pod := await self._api.get("pods", self._manifests.name(sandbox)):
             await self._pods.end(pod)
-        await self._claim(sandbox)
+        await self._claims.of_sandbox(sandbox)
 
     async def remove(self, sandbox: SandboxId) -> None:
-        """Begin the deletion. The cluster finishes it, and keeps the volume until the pod is gone."""
         await self._api.delete("pods", self._manifests.name(sandbox))
-        await self._api.delete("persistentvolumeclaims", self._manifests.name(sandbox))
+        await self._claims.remove(sandbox)
 
     async def list_sandboxes(self) -> dict[SandboxId, SandboxState]:
-        selector = f"{self._manifests.selector},{labels.SANDBOX}"
-        claims = await self._api.find_all("persistentvolumeclaims", labelSelector=selector)
-        pods = await self._api.find_all("pods", labelSelector=selector)
-        stopped = (_sandbox_of(claim) for claim in claims if not statuses.is_terminating(claim))
-        running = (_sandbox_of(pod) for pod in pods if not statuses.has_ended(pod))
+        stopped = map(SandboxId, await self._claims.names(labels.SANDBOX))
+        pods = await self._api.find_all("pods", labelSelector=f"{self._manifests.selector},{labels.SANDBOX}")
+        running = (pod["metadata"]["labels"][labels.SANDBOX] for pod in pods if not statuses.has_ended(pod))
         return dict.fromkeys(stopped, SandboxState.STOPPED) | dict.fromkeys(running, SandboxState.RUNNING)
 
     async def snapshot(self, sandbox: SandboxId, key: SnapshotKey) -> int:
-        raise SpecRefused(_NO_SNAPSHOTS)
+        """Copy the sandbox's volume. What it has written elsewhere is left out, as at a stop."""
+        source = await self._claims.of_sandbox(sandbox)
+        target = await self._claims.create(self._manifests.snapshot_claim(key, source))
+        try:
+            return await self._claims.fill(target, source)
+        except BackendError:
+            # The pod's failure does not say that the source has gone.
+            await self._claims.of_sandbox(sandbox)
+            raise
 
     async def remove_snapshot(self, key: SnapshotKey) -> None:
-        pass
+        await self._claims.remove(key)
 
     async def list_snapshots(self) -> set[SnapshotKey]:
-        return set()
+        return set(map(SnapshotKey, await self._claims.names(labels.SNAPSHOT)))
 
     async def used_bytes(self, sandbox: SandboxId) -> int:
         """Measure the sandbox's volume. The kubelet watches the rest."""
-        name = (await self._claim(sandbox))["metadata"]["name"]
+        name = (await self._claims.of_sandbox(sandbox))["metadata"]["name"]
         pod = await self._api.get("pods", name)
         if pod and statuses.is_running(pod):
             with contextlib.closing(await self._execute(name, job_command("weigh_volume"))) as stream:
@@ -261,15 +244,24 @@ class KubernetesBackend:
         await asyncio.gather(*(stream.ended for stream in self._streams))
         await self._api.close()
 
-    async def _claim(self, sandbox: SandboxId) -> Json:
-        claim = await self._api.get("persistentvolumeclaims", self._manifests.name(sandbox))
-        if not claim or statuses.is_terminating(claim):
-            raise SandboxGone(f"The cluster has no volume claim for the sandbox {sandbox}.")
-        return claim
+    async def _create_from(self, key: SnapshotKey, sandbox: SandboxId, spec: SandboxSpec) -> None:
+        source = await self._claims.of_snapshot(key)
+        # The snapshot's own plan says which directory each part of the volume is.
+        blueprint = Blueprint.of(source).model_copy(
+            update={"memory_mb": spec.memory_mb, "cpus": spec.cpus, "disk_mb": spec.disk_mb}
+        )
+        manifest = self._manifests.claim(sandbox, spec.session_id, blueprint, is_copy=True)
+        try:
+            await self._claims.fill(await self._claims.create(manifest), source)
+        except BackendError:
+            await self._claims.of_snapshot(key)
+            raise
 
     async def _start(self, claim: Json) -> None:
         """Start a sandbox's pod. One that fails is deleted, so that it does not start later, unused."""
         name = claim["metadata"]["name"]
+        if is_unfilled(claim):
+            raise BackendUnavailable("The sandbox's volume does not have all of its snapshot's files yet.")
         try:
             await self._pods.create(self._manifests.sandbox_pod(claim))
             pod = await self._pods.wait(name, lambda pod: statuses.is_running(pod) or statuses.has_ended(pod))
@@ -311,10 +303,6 @@ async def _first_output(stream: Stream, patience_s: float) -> bytes:
         async with asyncio.timeout(patience_s):
             return await stream.read()
     return b""
-
-
-def _sandbox_of(resource: Json) -> SandboxId:
-    return SandboxId(resource["metadata"]["labels"][labels.SANDBOX])
 
 
 def _denies_all(policy: Json) -> bool:

@@ -11,23 +11,30 @@ from toolbay.backends.docker import labels
 from toolbay.backends.docker.configuration import ROOT_CAPABILITIES
 from toolbay.backends.kubernetes.api import Json
 from toolbay.backends.kubernetes.inside import paths
-from toolbay.schemas.sandboxes import SandboxId
+from toolbay.schemas.sandboxes import SandboxId, SnapshotKey
 from toolbay.schemas.settings.backends import KubernetesSettings
 from toolbay_agent import layout
 
 BLUEPRINT = "toolbay.blueprint"
 """The annotation of a claim that contains its Blueprint."""
+UNFILLED = "toolbay.unfilled"
+"""The annotation of a claim that is to be a copy of another, until the copy is whole."""
+SIZE = "toolbay.size"
+"""The annotation of a copy: the bytes that it was filled with, beyond the seed."""
 JOB = "toolbay.errand"
 """The label of a short-lived pod that is no sandbox."""
 
 KIT, SEED, RELAY, SANDBOX = "kit", "seed", "relay", "sandbox"
 """The containers of a sandbox's pod, in the order in which they start."""
+COPY = "copy"
+"""The container that copies one volume into another."""
 
 _NOBODY = 65534
 _KIT_MB = 256
+_COPY_S = 1800
 _LEAST_MILLICPUS = 10
 _READING = ("DAC_OVERRIDE",)
-_COPYING = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID")
+_COPYING = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETFCAP")
 _KIT_MOUNT = {"name": "kit", "mountPath": layout.KIT_DIR, "readOnly": True}
 _VOLUME_MOUNT = {"name": "files", "mountPath": paths.VOLUME_DIR}
 # A pod counts as asking for the most that any init container asks for, so these ask for little.
@@ -72,31 +79,28 @@ def job_command(job: str, **arguments: object) -> list[str]:
     return [paths.LAUNCH, paths.JOBS, job, json.dumps(arguments).replace("$", r"\u0024")]
 
 
+def copy_pod_name(target_claim: str) -> str:
+    return f"{target_claim}-copy"
+
+
 class Manifests:
     def __init__(self, instance: str, settings: KubernetesSettings) -> None:
         self._instance = instance
         self._settings = settings
         self.selector = f"{labels.INSTANCE}={instance}"
 
-    def name(self, sandbox: SandboxId) -> str:
-        """Return the name of both a sandbox's claim and its pod."""
-        return f"toolbay-{self._instance}-{sandbox}"
+    def name(self, sandbox_or_snapshot: str) -> str:
+        """Return the name of a claim, which a sandbox's pod has too."""
+        return f"toolbay-{self._instance}-{sandbox_or_snapshot}"
 
-    def claim(self, sandbox: SandboxId, session_id: str | None, blueprint: Blueprint) -> Json:
-        own_labels = {labels.INSTANCE: self._instance, labels.SANDBOX: sandbox, labels.PROVISIONAL: "true"}
-        size_mb = blueprint.disk_mb + math.ceil(blueprint.plan.seed_bytes / 2**20)
-        return {
-            "metadata": {
-                "name": self.name(sandbox),
-                "labels": own_labels | ({labels.SESSION: session_id} if session_id else {}),
-                "annotations": {BLUEPRINT: blueprint.model_dump_json()},
-            },
-            "spec": {
-                "accessModes": ["ReadWriteOnce"],
-                "storageClassName": self._settings.storage_class,
-                "resources": {"requests": {"storage": f"{size_mb}Mi"}},
-            },
-        }
+    def claim(
+        self, sandbox: SandboxId, session_id: str | None, blueprint: Blueprint, *, is_copy: bool = False
+    ) -> Json:
+        return self._claim(sandbox, labels.SANDBOX, session_id, blueprint, is_copy)
+
+    def snapshot_claim(self, key: SnapshotKey, source: Json) -> Json:
+        session_id = source["metadata"]["labels"].get(labels.SESSION)
+        return self._claim(key, labels.SNAPSHOT, session_id, Blueprint.of(source), is_copy=True)
 
     def sandbox_pod(self, claim: Json) -> Json:
         blueprint, name = Blueprint.of(claim), claim["metadata"]["name"]
@@ -109,7 +113,9 @@ class Manifests:
         sandbox = self._container(
             SANDBOX, blueprint.image, agent, blueprint.ids, () if plan.uid else ROOT_CAPABILITIES
         )
-        sandbox["env"] = [{"name": "HOME", "value": plan.home.replace("$", "$$")}]
+        storage = layout.Storage(volumes=plan.kept, layer=[], since_ns=0, offset_bytes=-plan.seed_bytes)
+        variables = {"HOME": plan.home, layout.STORAGE_VARIABLE: json.dumps(storage._asdict())}
+        sandbox["env"] = [{"name": key, "value": text.replace("$", "$$")} for key, text in variables.items()]
         sandbox["resources"] = self.resources(blueprint)
         sandbox["resources"]["requests"]["ephemeral-storage"] = "1Mi"
         sandbox["resources"]["limits"]["ephemeral-storage"] = f"{blueprint.disk_mb}Mi"
@@ -156,6 +162,45 @@ class Manifests:
     def measuring_pod(self, claim_name: str) -> Json:
         reader = self._volume_reader("weigh-volume", job_command("weigh_volume"))
         return self._short_lived(self._pod([], [reader], claim_name))
+
+    def copy_pod(self, source_claim: str, target_claim: str, node: str | None) -> Json:
+        """Build the pod that copies one volume into another, on this node if one is given."""
+        copier = self._from_kit(COPY, job_command("copy_volume"), (0, 0), _COPYING)
+        source = {"name": "original", "mountPath": paths.ORIGINAL_DIR, "readOnly": True}
+        copier["volumeMounts"] = [_VOLUME_MOUNT, source]
+        # It remembers each file that has several links.
+        copier["resources"] = _HELPER_RESOURCES | {"limits": _HELPER_RESOURCES["limits"] | {"memory": "1Gi"}}
+        pod = self._short_lived(self._pod([], [copier], target_claim))
+        pod["metadata"]["name"], spec = copy_pod_name(target_claim), pod["spec"]
+        spec["volumes"].append({"name": "original", "persistentVolumeClaim": {"claimName": source_claim}})
+        spec["activeDeadlineSeconds"] += _COPY_S
+        if node:
+            # `nodeName` would skip the scheduler, without which WaitForFirstConsumer makes no volume.
+            term = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node]}]}
+            required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+            spec["affinity"] = {"nodeAffinity": required}
+            # A sandbox on a cordoned node can still be copied.
+            spec["tolerations"].append({"key": "node.kubernetes.io/unschedulable", "operator": "Exists"})
+        return pod
+
+    def _claim(
+        self, name: str, label: str, session_id: str | None, blueprint: Blueprint, is_copy: bool
+    ) -> Json:
+        own_labels = {labels.INSTANCE: self._instance, label: name, labels.PROVISIONAL: "true"}
+        size_mb = blueprint.disk_mb + math.ceil(blueprint.plan.seed_bytes / 2**20)
+        return {
+            "metadata": {
+                "name": self.name(name),
+                "labels": own_labels | ({labels.SESSION: session_id} if session_id else {}),
+                "annotations": {BLUEPRINT: blueprint.model_dump_json()}
+                | ({UNFILLED: "true"} if is_copy else {}),
+            },
+            "spec": {
+                "accessModes": ["ReadWriteOnce"],
+                "storageClassName": self._settings.storage_class,
+                "resources": {"requests": {"storage": f"{size_mb}Mi"}},
+            },
+        }
 
     def _short_lived(self, pod: Json) -> Json:
         pod["spec"]["activeDeadlineSeconds"] = math.ceil(self._settings.start_timeout_s)

@@ -75,6 +75,9 @@ def fault(pod: Json, kit_image: str | None) -> BackendError | None:
         )
         if not (is_pull or has_failed or is_refused):
             continue
+        if name == manifests.COPY and has_failed:
+            cause = "the copy ran out of memory" if reason == "OOMKilled" else message
+            return BackendUnavailable(f"Can't copy a sandbox's files: {cause}.")
         if images[name] == kit_image:
             return BackendUnavailable(f"kubernetes.kit_image, {kit_image}, is not usable: {message}.")
         if is_pull:

@@ -173,7 +173,12 @@ def copy_metadata(source: int, target: int, status: os.stat_result) -> None:
     os.fchown(target, status.st_uid, status.st_gid)
     wanted = _attributes(source)
     for name in wanted:
-        os.setxattr(target, name, os.getxattr(source, name))
+        try:
+            os.setxattr(target, name, os.getxattr(source, name))
+        except OSError as error:
+            # A volume's file system, such as NFS, may have no place for an image's attributes.
+            if error.errno != errno.EOPNOTSUPP:
+                raise
     for name in _attributes(target) - wanted if stat.S_ISDIR(status.st_mode) else ():
         os.removexattr(target, name)
     os.fchmod(target, stat.S_IMODE(status.st_mode))

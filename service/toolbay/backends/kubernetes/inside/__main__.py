@@ -10,9 +10,10 @@ if __name__ == "__main__":
     from toolbay.backends.kubernetes.inside import jobs, paths
 
     try:
-        answer = json.dumps(getattr(jobs, sys.argv[1])(**json.loads(sys.argv[2])))
+        answer, status = json.dumps(getattr(jobs, sys.argv[1])(**json.loads(sys.argv[2]))), 0
     except OSError as error:
-        sys.exit(str(error))
-    print(answer)
-    with open(paths.ANSWER_FILE, "w") as file:
+        answer, status = str(error), 1
+    print(answer, file=sys.stderr if status else sys.stdout)
+    with open(paths.ANSWER_FILE, "w", errors="replace") as file:
         file.write(answer)
+    sys.exit(status)

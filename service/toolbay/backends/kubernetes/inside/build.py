@@ -13,7 +13,7 @@ _SOURCES = (
     "toolbay_agent/**/*.py",
     "toolbay/__init__.py",
     "toolbay/_version.py",
-    "toolbay/backends/*/inside/*.py",
+    "toolbay/backends/**/inside/*.py",
 )
 
 

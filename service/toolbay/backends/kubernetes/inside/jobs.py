@@ -4,19 +4,23 @@ import contextlib
 import ctypes
 import itertools
 import os
+import resource
 import shutil
-import stat
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from toolbay._version import __version__
-from toolbay.backends.docker.inside.measure_volumes import used_bytes
+from toolbay.backends.docker.inside.copy_tree import MAX_DEPTH, TreeCopy
 from toolbay.backends.docker.inside.plan_directories import make_plan
+from toolbay.backends.inside.live_copy import copy_with_progress
 from toolbay.backends.kubernetes.inside import paths
 from toolbay_agent import layout
+from toolbay_agent.disk_usage import TooDeep, used_bytes
 
 _SEEDED = f"{paths.VOLUME_DIR}/seeded"
 _NOT_THE_IMAGES = ["/dev", "/proc", "/sys", layout.KIT_DIR]
 _FEW_FILES = 64
+_OVER_ANY_LIMIT_BYTES = 2**50
 _MAX_ACCOUNTS_BYTES = 16 * 1024 * 1024
 
 
@@ -30,7 +34,7 @@ def copy_kit() -> None:
 
 
 def weigh_image() -> dict[str, object]:
-    return {"size_bytes": used_bytes(["/"], _NOT_THE_IMAGES), "kit_version": __version__}
+    return {"size_bytes": _used_bytes(["/"], _NOT_THE_IMAGES), "kit_version": __version__}
 
 
 def find_ids(user: str, group: str) -> list[int | None]:
@@ -49,7 +53,7 @@ def plan(workspace: str) -> dict[str, Any]:
     if "/" in writable:
         return {"refusal": "a volume can't be mounted on /"}
     kept = sorted(path for path in writable if not any(path.startswith(f"{other}/") for other in writable))
-    return answer | {"kept": kept, "seed_bytes": used_bytes(kept, [])}
+    return answer | {"kept": kept, "seed_bytes": _used_bytes(kept)}
 
 
 def seed(kept: list[str], changes: dict[str, list[int]]) -> None:
@@ -62,14 +66,15 @@ def seed(kept: list[str], changes: dict[str, list[int]]) -> None:
         target = f"{paths.VOLUME_DIR}/{number}"
         shutil.rmtree(target, ignore_errors=True)
         if os.path.isdir(source):
-            _copy(source, target, {})
+            os.mkdir(target)
+            TreeCopy().run(source, target)
         for path, (uid, gid, mode) in changes.items():
             if f"{path}/".startswith(f"{source}/"):
                 os.makedirs(made := target + path.removeprefix(source), exist_ok=True)
                 os.chown(made, uid, gid)
                 os.chmod(made, mode)
     with open(f"{_SEEDED}.new", "w") as mark:
-        mark.write(str(used_bytes([paths.VOLUME_DIR], [])))
+        mark.write(str(_used_bytes([paths.VOLUME_DIR])))
     # The mark must not reach the disk before the files do.
     _sync(paths.VOLUME_DIR)
     os.rename(f"{_SEEDED}.new", _SEEDED)
@@ -77,10 +82,20 @@ def seed(kept: list[str], changes: dict[str, list[int]]) -> None:
     os.fsync(os.open(paths.VOLUME_DIR, os.O_RDONLY))
 
 
+def copy_volume() -> int:
+    """Make the volume a copy of the original, with its mark, and measure it."""
+    copy_with_progress(paths.ORIGINAL_DIR, paths.VOLUME_DIR, skipped=["/lost+found"])
+    _sync(paths.VOLUME_DIR)
+    return weigh_volume()
+
+
 def weigh_volume() -> int:
-    """Measure the volume, beyond what it was seeded with."""
+    """Measure the volume, beyond what it was seeded with. A tree too deep to walk could hide any size."""
     with contextlib.suppress(FileNotFoundError), open(_SEEDED) as mark:
-        return max(used_bytes([paths.VOLUME_DIR], []) - int(mark.read()), 0)
+        try:
+            return max(_used_bytes([paths.VOLUME_DIR]) - int(mark.read()), 0)
+        except TooDeep:
+            return _OVER_ANY_LIMIT_BYTES
     return 0
 
 
@@ -98,30 +113,27 @@ def _number(*texts: str) -> int | None:
     return next((int(text) for text in texts if text.isdecimal()), None)
 
 
-def _copy(source: str, target: str, linked: dict[int, str]) -> None:
-    """Copy a tree with owners, modes, times and links. Devices, sockets and pipes are left out."""
-    found = os.lstat(source)
-    if stat.S_ISDIR(found.st_mode):
-        os.mkdir(target)
-        for name in os.listdir(source):
-            _copy(f"{source}/{name}", f"{target}/{name}", linked)
-    elif not (stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)):
-        return
-    elif found.st_nlink > 1 and linked.setdefault(found.st_ino, target) != target:
-        os.link(linked[found.st_ino], target, follow_symlinks=False)
-    else:
-        shutil.copyfile(source, target, follow_symlinks=False)
-    os.lchown(target, found.st_uid, found.st_gid)
-    if not stat.S_ISLNK(found.st_mode):
-        os.chmod(target, stat.S_IMODE(found.st_mode))
-    os.utime(target, ns=(found.st_atime_ns, found.st_mtime_ns), follow_symlinks=False)
+def _used_bytes(tops: list[str], skipped: Collection[str] = ()) -> int:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    return used_bytes(tops, skipped, max_depth=MAX_DEPTH)
 
 
 def _sync(directory: str) -> None:
     """Flush a tree to disk. syncfs also waits for all other writers, so a few files are synced singly."""
-    found = (os.path.join(parent, name) for parent, _, files in os.walk(directory) for name in (".", *files))
-    if len(first := list(itertools.islice(found, _FEW_FILES))) < _FEW_FILES:
-        for path in itertools.filterfalse(os.path.islink, first):
-            os.fsync(os.open(path, os.O_RDONLY))
-    elif ctypes.CDLL(None, use_errno=True).syncfs(os.open(directory, os.O_RDONLY)):
+    with contextlib.suppress(OSError):
+        if len(first := list(itertools.islice(_paths(directory), _FEW_FILES))) < _FEW_FILES:
+            for path in first:
+                os.fsync(os.open(path, os.O_RDONLY))
+            return
+    if ctypes.CDLL(None, use_errno=True).syncfs(os.open(directory, os.O_RDONLY)):
         raise OSError(number := ctypes.get_errno(), os.strerror(number))
+
+
+def _paths(directory: str) -> Iterator[str]:
+    """Yield the directories and regular files of a tree. To open a pipe would block."""
+    yield directory
+    for entry in list(os.scandir(directory)):
+        if entry.is_dir(follow_symlinks=False):
+            yield from _paths(entry.path)
+        elif entry.is_file(follow_symlinks=False):
+            yield entry.path
