@@ -1,6 +1,7 @@
 """How each engine is configured and started."""
 
 import json
+import resource
 import shlex
 import shutil
 from pathlib import Path
@@ -25,7 +26,7 @@ _PODMAN = """
 [containers]
 seccomp_profile = "{prefix}/share/containers/seccomp.json"
 # Podman would ask for more than a root without CAP_SYS_RESOURCE may have.
-default_ulimits = []
+default_ulimits = ["nofile={files}:{files}", "nproc={processes}:{processes}"]
 [engine]
 # crun refuses a host that mounts both versions of cgroups.
 runtime = "{prefix}/bin/runc"
@@ -74,13 +75,17 @@ exec dockerd --config-file {_write(scratch / "daemon.json", json.dumps(settings)
 
 def _podman(prefix, scratch, socket):
     storage = ["--root", f"{scratch}/data", "--runroot", "/run/containers", "--storage-driver", "overlay"]
-    # The service reads its image policy from /etc or the home directory, and nowhere else.
+    # The service reads these two from the home directory, and no variable names another place.
     (own := scratch / ".config/containers").mkdir(parents=True)
     shutil.copy(prefix / "etc/containers/policy.json", own)
+    (own / "registries.conf").write_text(_REGISTRIES)
+    files, processes = (
+        resource.getrlimit(kind)[1] for kind in (resource.RLIMIT_NOFILE, resource.RLIMIT_NPROC)
+    )
+    settings = _PODMAN.format(prefix=prefix, scratch=scratch, files=files, processes=processes)
     return f"""
 export HOME={shlex.quote(str(scratch))}
-export CONTAINERS_CONF={_write(scratch / "containers.conf", _PODMAN.format(prefix=prefix, scratch=scratch))}
-export CONTAINERS_REGISTRIES_CONF={_write(scratch / "registries.conf", _REGISTRIES)}
+export CONTAINERS_CONF={_write(scratch / "containers.conf", settings)}
 exec {shlex.join(["podman", *storage, "system", "service", "--time", "0", f"unix://{socket}"])}
 """
 
