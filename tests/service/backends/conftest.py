@@ -6,6 +6,7 @@ from tests.cluster import access
 from tests.service.backends.driving import driving
 from tests.support.parts import need_backend
 from toolbay.backends.docker.backend import DockerBackend
+from toolbay.backends.docker.engine import Engine
 from toolbay.backends.local import LocalBackend
 from toolbay.schemas.settings.backends import DockerSettings, KubernetesSettings
 
@@ -61,3 +62,10 @@ async def driver(shared_driver, backend):
 async def docker(shared_driver):
     yield (chosen := await shared_driver("docker"))
     await chosen.clear()
+
+
+@pytest.fixture
+def own_engine():
+    need_backend("docker")
+    with contextlib.closing(Engine(DockerSettings())) as made:
+        yield made

@@ -4,7 +4,6 @@ import asyncio
 import collections
 import functools
 import hashlib
-import io
 import json
 import tempfile
 from collections.abc import Iterator
@@ -14,7 +13,7 @@ import docker
 
 import toolbay_agent
 from toolbay.backends.base import Progress
-from toolbay.backends.docker import bootstrap
+from toolbay.backends.docker import bootstrap, transfers
 from toolbay.backends.docker.engine import Engine, EngineRefusal, Json
 from toolbay.backends.docker.images import inspect_image, pull_image
 from toolbay.backends.docker.lease import lease
@@ -95,19 +94,12 @@ class DefaultImage:
         def on_event(event: Json) -> None:
             lines = event.get("stream", "").strip().splitlines()
             log.extend(lines)
-            if lines and lines[0].startswith("Step "):
+            if lines and lines[0].startswith(("Step ", "STEP ")):
                 progress(" ".join(lines[0].split())[:_STEP_CHARACTERS])
 
         try:
             await self._engine.transfer(
-                lambda api: api.build(
-                    fileobj=io.BytesIO(self._dockerfile),
-                    tag=self.name,
-                    buildargs={"BASE": base},
-                    rm=True,
-                    forcerm=True,
-                    decode=True,
-                ),
+                lambda api: transfers.build(api, self._dockerfile, self.name, {"BASE": base}),
                 on_event,
             )
         except EngineRefusal as refusal:

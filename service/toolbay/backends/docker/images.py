@@ -1,12 +1,14 @@
 """Finds and pulls images by names that a caller chose, and makes images of containers."""
 
+import asyncio
 import re
 
 import docker
 
 from toolbay.backends.base import Image
-from toolbay.backends.docker import labels
+from toolbay.backends.docker import labels, transfers
 from toolbay.backends.docker.engine import Engine, EngineRefusal, Json, tolerate
+from toolbay.backends.docker.logins import saved_login
 from toolbay.backends.errors import ImageUnavailable
 from toolbay.schemas.sandboxes import RegistryLogin
 
@@ -62,18 +64,21 @@ async def pull_image(engine: Engine, name: str, login: RegistryLogin | None = No
     repository, version = parts
     if repository.rpartition("/")[2].startswith(SNAPSHOT_PREFIX):
         raise ImageUnavailable(f"{name} is not an image to run. To start from a snapshot, use `snapshot`.")
-    credentials = {"username": login.username, "password": login.password} if login else None
+    credentials, helper_failure = (
+        ({"username": login.username, "password": login.password}, None)
+        if login
+        else await asyncio.to_thread(saved_login, repository)
+    )
     try:
         if "@" in name and await inspect_image(engine, name):
             # The engine would answer this pull from its own store, without the registry's permission.
-            await engine.call(lambda api: api.inspect_distribution(name, credentials))  # type: ignore[no-untyped-call]
-        await engine.transfer(
-            lambda api: api.pull(repository, version, stream=True, decode=True, auth_config=credentials)
-        )
+            await engine.call(lambda api: api.inspect_distribution(name, credentials or {}))  # type: ignore[no-untyped-call]
+        await engine.transfer(lambda api: transfers.pull(api, repository, version, credentials))
     except EngineRefusal as refusal:
         raise ImageUnavailable(
             f"The image {name} can't be pulled. Check its name and the registry's login. "
-            f"The engine said: {refusal.reason}"
+            + (f"{helper_failure} " if helper_failure else "")
+            + f"The engine said: {refusal.reason}"
         ) from refusal
     if not (image := await find_image(engine, name)):
         raise ImageUnavailable(f"The pull of {name} ended without an image. Try again.")

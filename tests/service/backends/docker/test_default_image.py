@@ -1,28 +1,18 @@
 import asyncio
-import contextlib
 import os
 
 import pytest
 
 from tests.service.backends.driving import new_id
 from tests.support.images import archive, busybox_image, derived_image
-from tests.support.parts import engine, need_backend
+from tests.support.parts import engine
 from tests.support.server import free_port
 from toolbay.backends.docker import bootstrap
 from toolbay.backends.docker.default_image import DefaultImage
-from toolbay.backends.docker.engine import Engine
 from toolbay.backends.docker.lease import lease
 from toolbay.backends.errors import BackendUnavailable
-from toolbay.schemas.settings.backends import DockerSettings
 
 pytestmark = pytest.mark.anyio
-
-
-@pytest.fixture
-def own_engine():
-    need_backend("docker")
-    with contextlib.closing(Engine(DockerSettings())) as made:
-        yield made
 
 
 @pytest.fixture
@@ -62,7 +52,7 @@ async def test_with_no_registry_services_that_start_at_once_bootstrap_and_build_
     engine().api.remove_image(f"toolbay-base:{suite}-{built[0]['Architecture']}")
     assert len({image["Id"] for image in built}) == 1
     assert (tmp_path / "runs").read_text().split() == [suite]
-    assert sum(line.startswith("Step 1/") for line in lines) == 1
+    assert sum(line.lower().startswith("step 1/") for line in lines) == 1
 
 
 @pytest.mark.e2e
