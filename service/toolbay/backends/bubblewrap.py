@@ -1,7 +1,9 @@
 """What a `local` sandbox sees of the host, as a bubblewrap command line."""
 
+import contextlib
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -17,6 +19,7 @@ _UID = 1000
 _HOME = "/home/agent"
 _HOSTNAME = "sandbox"
 _SYSTEM_PYTHON = "/usr/bin/python3"
+_APPARMOR_RESTRICTION = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 _ISOLATION = (
     *("--unshare-all", "--unshare-user", "--uid", str(_UID), "--gid", str(_UID), "--hostname", _HOSTNAME),
@@ -60,23 +63,45 @@ class HostKit:
     """The service's own Python, lent to sandboxes where the system has none that is new enough."""
 
 
+class BubblewrapUnusable(BackendUnavailable):
+    """This machine can't run a `local` sandbox."""
+
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(f"{cause} {fix}")
+        self.cause = cause
+        self.fix = fix
+
+
 def probe() -> None:
-    """Raise BackendUnavailable, with the fix, unless this machine can run a sandbox."""
+    """Raise BubblewrapUnusable unless this machine can run a sandbox."""
     if sys.platform != "linux":
-        raise BackendUnavailable("The local back end needs Linux.")
+        raise BubblewrapUnusable("The local back end needs Linux.", "Use Docker.")
     if lacking := [name for name in ("bwrap", "rg", "bash") if not shutil.which(name)]:
-        raise BackendUnavailable(
-            f"The local back end needs {' and '.join(lacking)}. On Debian or Ubuntu: "
-            "sudo apt-get install bubblewrap ripgrep"
+        raise BubblewrapUnusable(
+            f"The local back end needs {' and '.join(lacking)}.",
+            "On Debian or Ubuntu: sudo apt-get install bubblewrap ripgrep",
         )
     trial = subprocess.run(
         ["bwrap", *_ISOLATION, *_programs(), "--proc", "/proc", "/bin/sh", "-c", ":"], capture_output=True
     )
-    if trial.returncode:
-        raise BackendUnavailable(
-            f"Bubblewrap can't make a sandbox here ({trial.stderr.decode(errors='replace').strip()}). "
-            "It needs the kernel to allow unprivileged user namespaces."
+    if not trial.returncode:
+        return
+    cause = f"Bubblewrap can't make a sandbox here ({trial.stderr.decode(errors='replace').strip()})."
+    if _apparmor_restricts_namespaces():
+        program = os.path.realpath(shutil.which("bwrap") or "bwrap")
+        profile = f"abi <abi/4.0>, profile bwrap {program} flags=(unconfined) {{ userns, }}"
+        raise BubblewrapUnusable(
+            f"{cause} AppArmor restricts user namespaces on this machine, as is Ubuntu's default from 24.04.",
+            f"Use Docker, or allow them to bubblewrap: echo {shlex.quote(profile)} "
+            "| sudo tee /etc/apparmor.d/bwrap && sudo apparmor_parser --replace /etc/apparmor.d/bwrap",
         )
+    raise BubblewrapUnusable(cause, "Have the kernel allow unprivileged user namespaces, or use Docker.")
+
+
+def _apparmor_restricts_namespaces() -> bool:
+    with contextlib.suppress(OSError):
+        return _APPARMOR_RESTRICTION.read_text().strip() == "1"
+    return False
 
 
 def make_kit(directory: Path) -> HostKit:

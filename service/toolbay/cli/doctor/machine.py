@@ -99,12 +99,8 @@ def _limits(info: dict[str, Any]) -> Finding:
 def _bubblewrap() -> Iterator[Finding]:
     try:
         bubblewrap.probe()
-    except BackendError as error:
-        yield fail(
-            "bubblewrap",
-            str(error),
-            "Install bubblewrap and ripgrep, and allow user namespaces. Or use Docker.",
-        )
+    except bubblewrap.BubblewrapUnusable as error:
+        yield fail("bubblewrap", error.cause, error.fix)
     else:
         yield ok("bubblewrap", "It makes sandboxes from this machine's programs, with no image or kit")
         yield warn(
