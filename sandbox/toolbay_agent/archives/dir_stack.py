@@ -5,7 +5,10 @@ import os
 import stat
 from dataclasses import dataclass
 
-_OPEN_FLAGS = os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW
+
+def _open_directory(path: str, parent: int | None = None) -> int:
+    # The flags are no constant, since the service imports this module on macOS too, which has no O_PATH.
+    return os.open(path, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=parent)
 
 
 @dataclass
@@ -24,7 +27,7 @@ class DirStack:
     """
 
     def __init__(self, root: str) -> None:
-        self._levels = [_Level("", os.open(root, _OPEN_FLAGS))]
+        self._levels = [_Level("", _open_directory(root))]
         self._described: set[int] = set()
         """The inodes of the directories that the archive described, in case it comes back to one."""
 
@@ -63,7 +66,7 @@ class DirStack:
         parent = self._levels[-1].fd
         with contextlib.suppress(FileExistsError):
             os.mkdir(name, dir_fd=parent)
-        self._levels.append(_Level(name, os.open(name, _OPEN_FLAGS, dir_fd=parent)))
+        self._levels.append(_Level(name, _open_directory(name, parent)))
         status = os.fstat(self._levels[-1].fd)
         if status.st_ino in self._described:
             self.set_metadata(stat.S_IMODE(status.st_mode), status.st_mtime_ns)

@@ -12,7 +12,8 @@ from urllib.parse import urlsplit
 from toolbay.backends.errors import BackendUnavailable
 from toolbay.schemas.settings.backends import DockerSettings
 
-_DEFAULT_HOST = "unix:///var/run/docker.sock"
+_DEFAULT_SOCKETS = ("/var/run/docker.sock", "~/.docker/run/docker.sock", "~/.docker/desktop/docker.sock")
+"""The usual socket, which Docker Desktop may not link to, then Desktop's own on macOS and on Linux."""
 _PLAIN_PORT = 2375
 _TLS_PORT = 2376
 
@@ -79,7 +80,8 @@ def _current_context(config_dir: Path, environment: Mapping[str, str]) -> tuple[
     except (OSError, ValueError, LookupError, TypeError):
         name = None
     if not name or name == "default":
-        return _DEFAULT_HOST, None
+        sockets = [os.path.expanduser(path) for path in _DEFAULT_SOCKETS]
+        return f"unix://{next(filter(os.path.exists, sockets), sockets[0])}", None
     folder = hashlib.sha256(name.encode()).hexdigest()
     try:
         host = _load(config_dir / "contexts/meta" / folder / "meta.json", "Endpoints", "docker", "Host")

@@ -3,13 +3,16 @@ import json
 
 import pytest
 
+from toolbay.backends.docker import endpoint as endpoints
 from toolbay.backends.docker.endpoint import Tls, find_endpoint
 from toolbay.backends.errors import BackendUnavailable
 from toolbay.schemas.settings.backends import DockerSettings
 
 
 @pytest.fixture
-def find(tmp_path):
+def find(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+
     def find_(host=None, tls_dir=None, **variables):
         settings = DockerSettings(host=host, tls_dir=tls_dir)
         return find_endpoint(settings, {"DOCKER_CONFIG": str(tmp_path)} | variables)
@@ -34,6 +37,18 @@ def test_the_setting_wins_over_the_variable_the_context_and_the_default(find, tm
     assert find(DOCKER_CONTEXT="other").url == "unix:///other.sock"
     assert find(DOCKER_HOST="tcp://example.com").url == "tcp://example.com:2375"
     assert find("tcp://[::1]:9", DOCKER_HOST="tcp://example.com").url == "tcp://[::1]:9"
+
+
+@pytest.mark.parametrize("place", [".docker/run/docker.sock", ".docker/desktop/docker.sock"])
+def test_docker_desktops_socket_is_used_while_the_usual_one_is_missing(find, tmp_path, monkeypatch, place):
+    usual, desktop = tmp_path / "usual.sock", tmp_path / place
+    monkeypatch.setattr(endpoints, "_DEFAULT_SOCKETS", (str(usual), *endpoints._DEFAULT_SOCKETS[1:]))
+    assert find().socket_path == str(usual)
+    desktop.parent.mkdir(parents=True)
+    desktop.touch()
+    assert find().socket_path == str(desktop)
+    usual.touch()
+    assert find().socket_path == str(usual)
 
 
 def test_tls_comes_from_the_setting_the_variables_or_the_context(find, tmp_path):
