@@ -70,8 +70,9 @@ async def pull_image(engine: Engine, name: str, login: RegistryLogin | None = No
         else await asyncio.to_thread(saved_login, repository)
     )
     try:
-        if "@" in name and await inspect_image(engine, name):
-            # The engine would answer this pull from its own store, without the registry's permission.
+        if "@" in name and await inspect_image(engine, name) and not await is_podman(engine):
+            # Docker would answer this pull from its own store, without the registry's permission.
+            # Podman asks the registry, and lacks this route.
             await engine.call(lambda api: api.inspect_distribution(name, credentials or {}))  # type: ignore[no-untyped-call]
         await engine.transfer(lambda api: transfers.pull(api, repository, version, credentials))
     except EngineRefusal as refusal:
@@ -83,6 +84,11 @@ async def pull_image(engine: Engine, name: str, login: RegistryLogin | None = No
     if not (image := await find_image(engine, name)):
         raise ImageUnavailable(f"The pull of {name} ended without an image. Try again.")
     return image
+
+
+async def is_podman(engine: Engine) -> bool:
+    components = (await engine.call(lambda api: api.version())).get("Components") or ()
+    return any("Podman" in component["Name"] for component in components)
 
 
 async def commit(

@@ -70,6 +70,14 @@ async def test_a_helpers_login_opens_a_private_image(own_engine, registry, confi
 
 
 @pytest.mark.e2e
+async def test_a_digest_that_the_engine_has_still_needs_the_registrys_permission(own_engine, registry):
+    await pull_image(own_engine, name := f"{registry.name}@{registry.digest}")
+    registry.password = "right"
+    with pytest.raises(ImageUnavailable):
+        await pull_image(own_engine, name)
+
+
+@pytest.mark.e2e
 @pytest.mark.parametrize("fault", ["is not on PATH", "exited with code 3"])
 async def test_the_default_image_is_built_with_a_broken_helper(own_engine, configure, monkeypatch, fault):
     image = DefaultImage(own_engine, busybox_image())
