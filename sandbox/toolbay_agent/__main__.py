@@ -39,7 +39,6 @@ def _protect() -> None:
 
 def main() -> None:
     from toolbay_agent import layout
-    from toolbay_agent.files import temp_files
     from toolbay_agent.processes.children import Children
     from toolbay_agent.server import Server
     from toolbay_agent.session import Session
@@ -48,7 +47,6 @@ def main() -> None:
     channel = _take_channel()
     _protect()
     os.chdir("/")
-    temp_files.recover(session.record("staged"))
     session.part(Children)
     Server(session, *channel).run()
     os._exit(0)

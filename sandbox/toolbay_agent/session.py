@@ -34,7 +34,6 @@ class Session:
         self.image_env = image_env
         self._lock = threading.RLock()
         self._parts: dict[object, Any] = {}
-        self._location = self.record("place")
         self._masker = self.setup, Masker({})
 
     @property
@@ -56,6 +55,10 @@ class Session:
     def env(self) -> dict[str, str]:
         """The image's variables and the session's, without what earlier commands exported."""
         return self.setup.default_env | self.image_env | self.setup.network_env | self.setup.env
+
+    @property
+    def _location(self) -> Record:
+        return self.part(_open_location)
 
     @property
     def cwd(self) -> str:
@@ -99,7 +102,18 @@ class Session:
 
     def part(self, make: Callable[["Session"], P]) -> P:
         """Return the session's one instance of a class, made on first use so unused tools cost nothing."""
+        if make in self._parts:
+            return cast(P, self._parts[make])
         with self._lock:
             if make not in self._parts:
                 self._parts[make] = make(self)
             return cast(P, self._parts[make])
+
+    def drop_parts(self, *kept: object) -> None:
+        """Forget every other part, so that each is made again from the state directory as it is then."""
+        with self._lock:
+            self._parts = {make: part for make, part in self._parts.items() if make in kept}
+
+
+def _open_location(session: Session) -> Record:
+    return session.record("place")

@@ -10,10 +10,12 @@ import httpx
 
 from tests.chaos import audit
 from tests.chaos.callers import Caller
+from tests.chaos.copies import copy_under_kills
 from tests.chaos.faults import Kind, Saboteur, schedule
-from tests.support.parts import eventually
+from tests.support.parts import engine, eventually
 from tests.support.proxy import Proxy
 from tests.support.server import Server
+from tests.support.store import entries, images_of
 
 _PATIENCE_S = 180
 _FAULTS_PER_CREATION = 2
@@ -53,6 +55,7 @@ def run(directory, *, seed, sessions, kills, with_keys=True, say=print):
         for caller in callers:
             caller.join()
         _audit(server, callers, faults, report)
+        copy_under_kills(server, random.Random(seed), max(kills // 4, 2), report)
         _clear(server, report)
         if tracebacks := server.log().count("Traceback"):
             report.breaches.append(f"the service logged {tracebacks} tracebacks")
@@ -147,7 +150,16 @@ def _clear(server, report):
         for session in sessions:
             server.http.delete(f"/v1/sessions/{session['id']}").raise_for_status()
     with contextlib.suppress(AssertionError):
-        eventually(lambda: not server.containers())
+        eventually(lambda: not (server.containers() or _stored(server)), 90)
     left = server.containers()
     report.counts["containers"]["left"] = len(left)
     report.breaches += [f"the container {each['Names'][0]} is left, {each['State']}" for each in left]
+    stored = _stored(server)
+    report.counts["volumes and images"]["left"] = len(stored)
+    report.breaches += [f"{each} is left" for each in stored]
+
+
+def _stored(server):
+    volumes = engine().api.volumes(filters={"label": f"toolbay.instance={server.instance}"})["Volumes"]
+    others = {volume["Name"] for volume in volumes} - {f"toolbay-{server.instance}-files"}
+    return [*entries(server.instance), *others, *(image["Id"] for image in images_of(server.instance))]

@@ -42,6 +42,14 @@ def busybox_image():
     return derived_image(lines, base="scratch", files={"busybox": Path(program).read_bytes()})
 
 
+def large_workspace_image():
+    """The default image, with a workspace that is too large to be copied to a volume. One file is root's."""
+    fill = "for n in 1 2 3 4 5 6; do mkdir -p d$n/e; echo own $n > d$n/f; echo own > d$n/e/g; done"
+    return derived_image(
+        [f"RUN {fill}; truncate -s 33M big", "USER root", "RUN echo root > d1/roots", "USER agent"]
+    )
+
+
 def scratch_image():
     """One file, and no program at all."""
     return derived_image(["COPY note /note"], base="scratch", files={"note": b"nothing else is here\n"})

@@ -3,12 +3,16 @@
 import contextlib
 import io
 import sqlite3
+import subprocess
 import tarfile
 import tempfile
 from pathlib import Path
 
+from tests.support import ROOT
+from tests.support.parts import missing
 from tests.support.server import Server
 
+FIRST_RELEASE = "b8aa1f2"
 SAMPLES = Path(__file__).parents[1] / "service" / "store" / "released"
 
 _TEN_YEARS_S = 3650 * 24 * 3600
@@ -18,6 +22,18 @@ SETTINGS = {
     "lifetimes": {"stopped_retention_s": _TEN_YEARS_S, "idempotency_retention_s": _TEN_YEARS_S},
 }
 ONCE = {"json": {"command": "echo once >> once; echo first result"}, "headers": {"Idempotency-Key": "once"}}
+
+
+def released_source(directory):
+    """Unpack the first release from git history, and return the variables with which a server runs it."""
+    made = subprocess.run(
+        ["git", "-C", ROOT, "archive", FIRST_RELEASE, "service", "sandbox"], capture_output=True
+    )
+    if made.returncode:
+        missing(f"git history lacks the release {FIRST_RELEASE}: {made.stderr.decode()}")
+    with tarfile.open(fileobj=io.BytesIO(made.stdout)) as archive:
+        archive.extractall(directory, filter="tar")
+    return {"PYTHONPATH": f"{directory}/service:{directory}/sandbox"}
 
 
 def unpack(sample, data_dir):

@@ -36,12 +36,20 @@ def remove_leftovers(instance):
     for container in engine().api.containers(all=True, filters=filters):
         with contextlib.suppress(docker.errors.APIError):
             engine().api.remove_container(container["Id"], force=True, v=True)
+    for container in engine().api.containers(all=True, filters={"label": f"toolbay.store={instance}"}):
+        with contextlib.suppress(docker.errors.APIError):
+            engine().api.remove_container(container["Id"], force=True)
     for network in engine().api.networks(filters=filters):
         engine().api.remove_network(network["Id"])
-    for kind in ("toolbay.provisional", "toolbay.snapshot"):
+    for kind in ("toolbay.store", "toolbay.snapshot"):
         filters = {"label": [f"toolbay.instance={instance}", kind]}
         for volume in engine().api.volumes(filters=filters)["Volumes"] or ():
             engine().api.remove_volume(volume["Name"])
+    for image in engine().api.images(name=f"toolbay-snapshot-{instance}-base"):
+        for tag in image["RepoTags"]:
+            if f"toolbay-snapshot-{instance}-base:" in tag:
+                with contextlib.suppress(docker.errors.APIError):
+                    engine().api.remove_image(tag, noprune=True)
     for image in engine().api.images(filters=filters):
         with contextlib.suppress(docker.errors.APIError):
             engine().api.remove_image(image["Id"], force=True)
@@ -166,3 +174,12 @@ class Server:
         with contextlib.suppress(httpx.TransportError):
             response = self.http.get("/readyz")
             return response.json() if response.status_code == 200 else None
+
+
+def toolbay_after(statements):
+    """The `command` of a server that first runs these lines of Python."""
+    return (
+        sys.executable,
+        "-c",
+        f"{statements}\nimport runpy; runpy.run_module('toolbay', run_name='__main__')",
+    )

@@ -36,6 +36,10 @@ _LINGER_S = 0.05
 """Time for the likes of `> >(tee log)` to pass on the last output of a command that has ended."""
 
 
+def start_pump(session: Session) -> Pump:
+    return Pump(session.part(Children).health)
+
+
 class Jobs:
     """The session's jobs, running and ended, and their kept output."""
 
@@ -46,7 +50,6 @@ class Jobs:
         self._lock = threading.RLock()
         self._start_lock = threading.Lock()
         self._jobs: dict[str, Job] = {}
-        self._pump: Pump | None = None
         self._unchecked_bytes = 0
         self._forget_at = 0
         self._changed_at: float | None = None
@@ -173,12 +176,10 @@ class Jobs:
 
     def running_pump(self) -> Pump:
         """Return the pump, started before any command, which might leave no room for a thread."""
-        with self._lock:
-            try:
-                self._pump = self._pump or Pump(self._session.part(Children).health)
-            except RuntimeError:
-                raise self._session.part(Children).at_process_limit() from None
-            return self._pump
+        try:
+            return self._session.part(start_pump)
+        except RuntimeError:
+            raise self._session.part(Children).at_process_limit() from None
 
     def _start(
         self,

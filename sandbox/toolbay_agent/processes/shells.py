@@ -90,6 +90,12 @@ class Shells:
             if self._spare is None and "BASH_ENV" not in spec.env:
                 self._spare = Shell(self._session, spec)
 
+    def discard_spare(self) -> None:
+        with self._lock:
+            if self._spare is not None:
+                self._spare.close()
+                self._spare = None
+
     def _spec(self, command: str, cwd: str) -> _ShellSpec:
         session = self._session
         init_script = shell_state.trap_prologue(command) + shell_state.exports_prologue(session)

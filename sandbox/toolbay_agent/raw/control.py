@@ -8,9 +8,11 @@ from typing import Any, TypeVar
 from toolbay_agent.call import Call
 from toolbay_agent.definition import PATH, Operation
 from toolbay_agent.errors import ToolError
+from toolbay_agent.files import temp_files
 from toolbay_agent.policy import MIB, ToolPolicy
 from toolbay_agent.processes.children import Children
 from toolbay_agent.schema import Arguments, Data
+from toolbay_agent.session import Session
 from toolbay_agent.session_setup import Setup
 
 MAX_SEEK_TEXTS = 256
@@ -35,6 +37,11 @@ class ConfigureArguments(Arguments):
 class Identity(Data):
     home: str
     cwd: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reloaded(Data):
+    pass
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -73,6 +80,7 @@ class RepositoryTop(Data):
 
 
 def _configure(arguments: ConfigureArguments, call: Call) -> Identity:
+    call.session.part(_recover)
     given, before = arguments.setup, call.session.setup
     call.session.setup = _from_wire(Setup, given | {"policy": _from_wire(ToolPolicy, given["policy"])})
     if disk_mb := call.session.setup.disk_mb:
@@ -88,6 +96,21 @@ def _from_wire(kind: Callable[..., T], fields: dict[str, Any]) -> T:
     """Build a dataclass, ignoring the fields of a newer service that this agent does not know."""
     known = vars(kind)["__dataclass_fields__"]
     return kind(**{name: value for name, value in fields.items() if name in known})
+
+
+def _recover(session: Session) -> None:
+    """Clean up after the last agent. Not at the start, since a snapshot's files may arrive after that."""
+    temp_files.recover(session.record("staged"))
+
+
+def _reload(arguments: NoArguments, call: Call) -> Reloaded:
+    """Take up a state directory that has been replaced by a snapshot's. Only while no command has run."""
+    from toolbay_agent.processes.jobs import start_pump
+    from toolbay_agent.processes.shells import Shells
+
+    call.session.part(Shells).discard_spare()
+    call.session.drop_parts(Children, start_pump)
+    return Reloaded()
 
 
 def _activity(arguments: NoArguments, call: Call) -> Activity:
@@ -142,6 +165,7 @@ def _repository(arguments: NoArguments, call: Call) -> RepositoryTop:
 REPOSITORY = Operation(name="control.repository", arguments=NoArguments, data=RepositoryTop, run=_repository)
 CONFIGURE = Operation(name="control.configure", arguments=ConfigureArguments, data=Identity, run=_configure)
 WARM = Operation(name="control.warm", arguments=NoArguments, data=Identity, run=_warm)
+RELOAD = Operation(name="control.reload", arguments=NoArguments, data=Reloaded, run=_reload)
 ACTIVITY = Operation(name="control.activity", arguments=NoArguments, data=Activity, run=_activity)
 SHED = Operation(name="control.shed", arguments=ShedArguments, data=Shed, run=_shed)
 SEEK = Operation(name="control.seek", arguments=SeekArguments, data=Sought, run=_seek)

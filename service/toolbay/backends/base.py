@@ -67,6 +67,8 @@ class SandboxSpec:
     network: Literal["none", "bridge"] = "none"
     snapshot: SnapshotKey | None = None
     """The files to start with. The image, workspace and user are then those that it was taken with."""
+    takes_snapshot: bool = False
+    """Nothing else needs the snapshot, so its files may be moved instead of copied."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,6 +97,8 @@ class Connection(Protocol):
 
     earlier_end: str | None
     """Why the sandbox had ended, if it was started for this connection and the back end knows."""
+    loss: str | None
+    """If the sandbox had to be made again for this connection: sentences that say why, and what is lost."""
 
     async def read(self) -> bytes:
         """Read the next bytes, or b"" once the connection has ended, for whatever reason."""
@@ -150,6 +154,12 @@ class Backend(Protocol):
 
     async def create(self, sandbox: SandboxId, spec: SandboxSpec) -> None:
         """Make the sandbox, stopped and provisional. A repeat makes no second one.
+
+        After a failure, `remove` it.
+        """
+
+    async def restore(self, sandbox: SandboxId, spec: SandboxSpec) -> None:
+        """Give a running, unused sandbox the files of `spec.snapshot`. Needs POOLED_FORKS.
 
         After a failure, `remove` it.
         """

@@ -30,6 +30,7 @@ class _Running:
     """A running sandbox. Its pipes are its one connection, so it ends with that connection."""
 
     earlier_end: str | None = None
+    loss: str | None = None
 
     def __init__(self, process: asyncio.subprocess.Process, info_fd: int) -> None:
         assert process.stdin
@@ -147,6 +148,9 @@ class LocalBackend:
             raise SpecRefused(str(error)) from None
         except OSError as error:
             raise BackendUnavailable(f"Can't make a sandbox's directory: {error.strerror}.") from error
+
+    async def restore(self, sandbox: SandboxId, spec: SandboxSpec) -> None:
+        raise SpecRefused("The local back end fills only new sandboxes.")
 
     async def confirm(self, name: str) -> None:
         try:

@@ -258,7 +258,7 @@ async def _check_credentials(call: Call, tool: Tool[Any, Any]) -> None:
         found = await call.session.tenant.throttle.on_thread(added_credentials, tool, call.arguments)
     else:
         found = added_credentials(tool, call.arguments)
-    if found and "path" in arguments:
+    if found and arguments.get("path"):
         texts = [credential.text for credential in found[: control.MAX_SEEK_TEXTS]]
         sought = control.SeekArguments(path=arguments["path"], texts=texts)
         await call.session.acquire_channel(call.actor)

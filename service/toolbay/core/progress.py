@@ -6,4 +6,4 @@ from contextvars import ContextVar
 on_copy_progress: ContextVar[Callable[[int, int], None]] = ContextVar(
     "on_copy_progress", default=lambda done, total: None
 )
-"""Takes the bytes done and the total of the copy under way. A fork can take two copies, one after the other."""
+"""Takes the bytes done and the total of the copy under way. A fork may take two copies, in turn."""

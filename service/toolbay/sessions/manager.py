@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import secrets
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from toolbay.access.idempotency import Idempotency, fingerprint_of
@@ -305,25 +305,28 @@ class Sessions:
         admitted: contextlib.AsyncExitStack,
     ) -> None:
         deps, record = self._deps, session.record
-        spec = sandbox_spec(record.id, record.spec)
+        spec = replace(
+            sandbox_spec(record.id, record.spec), takes_snapshot=bool(origin and origin.is_sole_user)
+        )
         with backend_problems():
             try:
                 async with admitted:
                     await deps.rows.add(record, is_synced=False)
-                if pooled and await deps.pool.hand_over(pooled, spec, session.link):
-                    return
+                is_warm = pooled and await deps.pool.hand_over(pooled, spec, session.link)
             except BaseException:
                 if pooled:
                     await pooled.link.close()
                 raise
-            async with session.tenant.throttle.starting:
-                await deps.pool.evict()
-                await deps.backend.create(record.sandbox, spec)
+            if not is_warm:
+                async with session.tenant.throttle.starting:
+                    await deps.pool.evict()
+                    await deps.backend.create(record.sandbox, spec)
+                    await session.link.channel()
+            if origin is not None and not origin.snapshot.keep_history:
+                # Here and not in the copy, so that it is the same on every back end. No caller can reach the
+                # session yet, and its sandbox agent is this release's, whatever the source's was.
                 channel = await session.link.channel()
-                if origin is not None and not origin.snapshot.keep_history:
-                    # Here and not in the copy, so that it is the same on every back end. No caller can reach
-                    # the session yet, and its sandbox agent is this release's, whatever the source's was.
-                    await ask(channel, FORGET_HISTORY, NoArguments(), channel.patience_s)
+                await ask(channel, FORGET_HISTORY, NoArguments(), channel.patience_s)
 
     async def _abandon(self, session: LiveSession, building: asyncio.Task[None]) -> None:
         await asyncio.wait([building])

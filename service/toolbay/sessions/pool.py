@@ -38,6 +38,8 @@ _THREAD_COUNTS = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
     *("RAYON_NUM_THREADS", "GOMAXPROCS", "PYTHON_CPU_COUNT", "CARGO_BUILD_JOBS"),
 )
+_NO_HARD_LINKS = {"UV_LINK_MODE": "copy"}
+"""The home directory, with uv's cache, is another mount than the workspace, and uv would warn of that."""
 
 
 @dataclass(eq=False)
@@ -58,7 +60,7 @@ class Pooled:
         return self.agent_setup
 
     async def connected(
-        self, channel: Channel, identity: control.Identity, restarted_for: str | None
+        self, channel: Channel, identity: control.Identity, restarted_for: str | None, loss: str | None
     ) -> None:
         await ask(channel, control.WARM, control.NoArguments(), channel.patience_s)
 
@@ -114,6 +116,8 @@ class Pool:
 
     def claim(self, spec: SandboxSpec) -> Pooled | None:
         """Take a sandbox that differs from `spec` only in adjustable limits. The caller now owns it."""
+        if spec.snapshot and Capability.POOLED_FORKS not in self._backend.capabilities:
+            return None
         fixed = self._fixed_part(spec)
         for bucket in self._buckets:
             for pooled in bucket.ready:
@@ -127,13 +131,21 @@ class Pool:
         return None
 
     async def hand_over(self, pooled: Pooled, spec: SandboxSpec, link: Link) -> bool:
-        """Give a claimed sandbox the session's limits and link. One that fails at that is removed."""
+        """Give a claimed sandbox the session's limits, files and link. One that fails at that is removed."""
         with contextlib.suppress(BackendError, ChannelClosed):
             is_limited = Capability.LIMITS in self._backend.capabilities
             if is_limited and (
                 _resources(pooled.spec) != _resources(spec) or spec.disk_mb > pooled.spec.disk_mb
             ):
                 await self._backend.resize(pooled.sandbox, spec)
+            if spec.snapshot:
+                await self._backend.restore(pooled.sandbox, spec)
+                await ask(
+                    await pooled.link.channel(),
+                    control.RELOAD,
+                    control.NoArguments(),
+                    self._settings.agent_patience_s,
+                )
             await link.adopt(pooled.link)
             return True
         await pooled.link.close()
@@ -257,7 +269,9 @@ class Pool:
 
     def _fixed_part(self, spec: SandboxSpec) -> SandboxSpec:
         disk_mb = spec.disk_mb if Capability.HARD_DISK_LIMIT in self._backend.capabilities else 0
-        return dataclasses.replace(spec, session_id=None, memory_mb=0, cpus=0, pids=0, disk_mb=disk_mb)
+        return dataclasses.replace(
+            spec, session_id=None, snapshot=None, memory_mb=0, cpus=0, pids=0, disk_mb=disk_mb
+        )
 
 
 def _resources(spec: SandboxSpec) -> tuple[float, ...]:
@@ -265,6 +279,7 @@ def _resources(spec: SandboxSpec) -> tuple[float, ...]:
 
 
 def default_environment(backend: Backend, limits: Limits) -> dict[str, str]:
-    """Build the variables that keep libraries from starting a thread for each of the host's cores."""
+    """Build the variables that fit programs to a sandbox, where its image and session don't set them."""
     is_limited = Capability.LIMITS in backend.capabilities
-    return dict.fromkeys(_THREAD_COUNTS if is_limited else (), str(math.ceil(limits.cpus)))
+    # Or libraries would start a thread for each of the host's cores.
+    return dict.fromkeys(_THREAD_COUNTS if is_limited else (), str(math.ceil(limits.cpus))) | _NO_HARD_LINKS

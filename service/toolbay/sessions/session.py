@@ -47,7 +47,7 @@ _TRANSITIONS = {
 }
 _WHAT_IS_LOST = (
     "Files, the working directory and exported variables are kept. Every process that was running, in the "
-    "background too, is gone."
+    "background too, is gone, and /dev/shm is empty."
 )
 _WHAT_IS_LOST_WITH_THE_ROOT = (
     "The workspace, the home directory, /tmp, the working directory and exported variables are kept. Changes "
@@ -247,12 +247,17 @@ class LiveSession:
             **self.gateway.setup(),
         )
 
-    async def connected(self, channel: Channel, identity: Identity, restarted_for: str | None) -> None:
+    async def connected(
+        self, channel: Channel, identity: Identity, restarted_for: str | None, loss: str | None
+    ) -> None:
         record = self.record
         self.home = identity.home[:MAX_PATH_CHARS]
         self.note_cwd(identity.cwd)
         earlier, record.boot_id = record.boot_id, channel.boot_id
-        if earlier is None:
+        if loss:
+            record.notice = f"{loss} Every process that was running is gone."
+            await self.journal.save(EventType.SESSION_RESTARTED, {"reason": loss}, None)
+        elif earlier is None:
             if record.state is not SessionState.CREATING:
                 await self._deps.rows.save(record, "boot_id", is_synced=False)
         elif earlier != channel.boot_id:

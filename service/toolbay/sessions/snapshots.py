@@ -42,6 +42,8 @@ class Origin:
     snapshot: SnapshotRecord
     is_fork: bool = False
     """A fork's snapshot has no database row, and is removed once the fork is made."""
+    is_sole_user: bool = False
+    """Whether no other session will start from the snapshot."""
 
     def check(self, request: SessionRequest) -> None:
         """Refuse a request that names an image, workspace or user other than those of the files."""
@@ -204,7 +206,7 @@ class Snapshots:
         async with self._pinned(record.key):
             # The back end can't be interrupted, and the sandbox must count as paused until it is done.
             record.size_bytes = await asyncio.shield(taking)
-            yield Origin(record, is_fork=True)
+            yield Origin(record, is_fork=True, is_sole_user=self._pins[record.key] == 1)
 
     async def _create(
         self, caller: Caller, session: LiveSession, request: SnapshotRequest, claim: IdempotencyRecord | None

@@ -17,8 +17,8 @@ pytestmark = pytest.mark.e2e
 MIB = 1024 * 1024
 CAP_MIB = 32
 WITH_A_SMALL_CAP = f"""
-import toolbay.access.rate_limit
-toolbay.access.rate_limit.MAX_BUFFERED_BYTES = {CAP_MIB * MIB}
+import toolbay.core.buffers
+toolbay.core.buffers.MAX_BUFFERED_BYTES = {CAP_MIB * MIB}
 import toolbay.__main__
 """
 LONG_OUTPUT = {"max_output_bytes": 2 * MIB, "max_output_lines": 100_000}

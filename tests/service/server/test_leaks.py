@@ -141,6 +141,7 @@ class Planted:
             "name": "default",
             # No call's contents are in these.
             "preview_id": "none",
+            "orphan_id": "none",
             "credential_name": "none",
         }
         self.replayed = [

@@ -121,6 +121,8 @@ class Fuzzer:
         if self._props is None:
             self._props = self._stack.enter_context(Props(self.server, self.server.http))
         self._things = self._things or self._props.make(self._parameters)
+        if self.name == "delete_events":
+            self._props.box.delete()
         return dict(self._things)
 
     def _mix_in_sample(self, case):
@@ -149,7 +151,7 @@ class Fuzzer:
         """What a call has used up, or may have made unusable, is made anew for the next."""
         if self.name in ("create_session", "fork_session"):
             self.server.http.delete(f"/v1/sessions/{response.json()['id']}")
-        elif self.name in ("delete_session", "update_session"):
+        elif self.name in ("delete_events", "delete_session", "update_session"):
             self._props = self._things = None
         elif self._parameters != ["session_id"] or self.name in ("remove_file", "move_file"):
             self._things = None

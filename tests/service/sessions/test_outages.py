@@ -13,6 +13,7 @@ from tests.support.images import default_image
 from tests.support.parts import engine, eventually, need_backend
 from tests.support.proxy import Proxy
 from tests.support.server import Server, remove_leftovers
+from tests.support.store import entries, in_store
 
 pytestmark = pytest.mark.e2e
 
@@ -259,10 +260,12 @@ def test_a_command_whose_container_is_killed_has_an_unknown_outcome_and_is_not_r
 
 
 @pytest.mark.parametrize("is_stopped", [False, True], ids=["running", "stopped"])
-def test_a_session_whose_container_is_removed_is_lost_and_can_be_deleted(box, is_stopped):
+def test_a_session_whose_container_and_files_are_removed_is_lost_and_can_be_deleted(server, box, is_stopped):
     if is_stopped:
         box.request("POST", "/stop").raise_for_status()
-    engine().api.remove_container(container_of(box)["Id"], force=True, v=True)
+    container = container_of(box)
+    in_store(server.instance, f"rm -r sandboxes/{container['Labels']['toolbay.sandbox']}")
+    engine().api.remove_container(container["Id"], force=True, v=True)
 
     eventually(lambda: state_of(box) == "lost")
     refusal = box.request("POST", "/tools/ls", json={})
@@ -310,7 +313,7 @@ def test_a_half_made_container_goes_an_orphan_stops_and_those_of_another_instanc
 
 def assert_nothing_is_left(server):
     eventually(lambda: server.http.get("/v1/sessions").json()["items"] == [])
-    eventually(lambda: server.containers() == [])
+    eventually(lambda: server.containers() == [] and entries(server.instance) == set())
 
 
 def test_a_container_that_does_not_start_is_removed(server, proxy, box):

@@ -10,7 +10,7 @@ import toolbay
 import toolbay_agent
 from tests.support.images import busybox_image, derived_image
 from tests.support.parts import engine, eventually
-from tests.support.tenants import refusal
+from tests.support.store import entries
 
 
 @pytest.fixture
@@ -33,10 +33,6 @@ def upgrade(server):
     server.start()
 
 
-def refit_images(server):
-    return engine().api.images(filters={"label": f"toolbay.refit={server.instance}"})
-
-
 def test_an_older_agent_is_spoken_to_and_replaced_at_its_next_start(older_server):
     def without_tree_or_grants(agent):
         registry = agent / "registry.py"
@@ -48,7 +44,6 @@ def test_an_older_agent_is_spoken_to_and_replaced_at_its_next_start(older_server
         )
 
     server = older_server(without_tree_or_grants)
-    # A small image, since some storage drivers walk all of it for a commit.
     lines = ["RUN mkdir /data /usr", "VOLUME /data", "ENV LD_LIBRARY_PATH=/opt/lib"]
     image = derived_image(lines, base=busybox_image())
     rule = {"tools": ["glob"], "path": ".env", "decision": "deny"}
@@ -56,7 +51,6 @@ def test_an_older_agent_is_spoken_to_and_replaced_at_its_next_start(older_server
     box.sh("head -c 3145728 /dev/zero > /usr/big")
     box.sh("echo a > /usr/a; echo b > /data/b; mkdir d; cd d; echo c > c; export V=1")
     (old,) = server.containers()
-    (volume,) = [mount["Name"] for mount in old["Mounts"] if mount["Destination"] == "/data"]
     upgrade(server)
 
     assert box.ok("ls").warnings == []
@@ -69,16 +63,12 @@ def test_an_older_agent_is_spoken_to_and_replaced_at_its_next_start(older_server
     assert (new["Names"], new["Labels"]["toolbay.session"]) == (old["Names"], box.id)
     assert engine().api.inspect_container(new["Id"])["HostConfig"]["PidsLimit"] == 77
     assert box.request("GET", "/resources").json()["disk_bytes"] >= 3 << 20
-    assert [found["Id"] for found in refit_images(server)] == [new["ImageID"]]
-    assert refusal(server.http.post("/v1/sessions", json={"image": new["ImageID"]})) == (
-        422,
-        "image_unavailable",
-    )
+    assert new["ImageID"] == old["ImageID"]
 
-    (old_kit,) = [mount["Name"] for mount in old["Mounts"] if "kit-agent" in mount["Name"]]
+    (old_kit,) = [mount["Name"] for mount in old["Mounts"] if "kit-agent" in mount.get("Name", "")]
     box.delete()
-    eventually(lambda: not refit_images(server))
-    eventually(lambda: not {old_kit, volume} & {found["Name"] for found in engine().api.volumes()["Volumes"]})
+    assert entries(server.instance) == set()
+    eventually(lambda: old_kit not in {found["Name"] for found in engine().api.volumes()["Volumes"]})
 
 
 def test_an_agent_of_the_first_release_gets_no_call_that_could_leak_or_lose_work(older_server):
@@ -119,7 +109,7 @@ def test_an_agent_of_another_protocol_is_replaced_with_its_files_kept(older_serv
     result = box.ok("bash", command="cat f")
     assert (result.output.startswith("kept\n"), "protocol" in result.output) == (True, True)
     box.delete()
-    eventually(lambda: not refit_images(server))
+    assert entries(server.instance) == set()
 
 
 def test_a_snapshot_of_a_session_with_an_older_agent_has_no_history(older_server):

@@ -31,7 +31,9 @@ class LinkOwner(Protocol):
     def setup(self) -> Setup:
         """Return the sandbox agent's current configuration."""
 
-    def connected(self, channel: Channel, identity: Identity, restarted_for: str | None) -> Awaitable[None]:
+    def connected(
+        self, channel: Channel, identity: Identity, restarted_for: str | None, loss: str | None
+    ) -> Awaitable[None]:
         """Handle a new channel, before anyone else gets it."""
 
 
@@ -58,7 +60,7 @@ class _Fenced:
     def __init__(self, connection: Connection, owner: LinkOwner) -> None:
         self.read, self.drain = connection.read, connection.drain
         self.close, self.diagnostics = connection.close, connection.diagnostics
-        self.earlier_end = connection.earlier_end
+        self.earlier_end, self.loss = connection.earlier_end, connection.loss
         self.owner = owner
         self._connection = connection
 
@@ -98,7 +100,7 @@ class Link:
             raise ChannelClosed("the connection to the sandbox ended")
         earlier._fenced.owner = self._owner
         try:
-            await self._owner.connected(channel, await self._configure(channel), None)
+            await self._owner.connected(channel, await self._configure(channel), None, None)
         except BaseException:
             channel.close()
             raise
@@ -184,7 +186,9 @@ class Link:
         channel = Channel(self._fenced, self._patience_s)
         try:
             await channel.open(patience_s)
-            await self._owner.connected(channel, await self._configure(channel), restarted_for)
+            await self._owner.connected(
+                channel, await self._configure(channel), restarted_for, connection.loss
+            )
         except BaseException as error:
             channel.close()
             if isinstance(error, ChannelClosed) and (stderr := channel.diagnostics().strip()[-500:]):

@@ -50,6 +50,7 @@ class Attachment(asyncio.Protocol):
 
     _transport: asyncio.Transport
     earlier_end: str | None = None
+    loss: str | None = None
 
     def __init__(self) -> None:
         self._response = b""
@@ -147,14 +148,13 @@ class Attachment(asyncio.Protocol):
         self._writable.set()
 
 
-async def attach(link: Link, container_id: str) -> Attachment:
-    """Attach to a container's streams. Those of a stopped container open when it starts."""
+async def attach(link: Link, path: str, body: str = "") -> Attachment:
+    """Open the streams of a container or an exec, by the path of the request that does so."""
     endpoint = link.endpoint
     loop = asyncio.get_running_loop()
     request = (
-        f"POST /v{link.api_version}/containers/{container_id}/attach?stream=1&stdin=1&stdout=1&stderr=1 "
-        f"HTTP/1.1\r\nHost: {endpoint.authority}\r\nConnection: Upgrade\r\nUpgrade: tcp\r\n"
-        "Content-Length: 0\r\n\r\n"
+        f"POST /v{link.api_version}{path} HTTP/1.1\r\nHost: {endpoint.authority}\r\nConnection: Upgrade\r\n"
+        f"Upgrade: tcp\r\nContent-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}"
     )
     try:
         async with asyncio.timeout(CALL_TIMEOUT_S):

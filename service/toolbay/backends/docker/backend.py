@@ -1,6 +1,7 @@
 """The life of a sandbox on a Docker engine."""
 
 import contextlib
+import dataclasses
 
 from toolbay.backends.base import (
     Capability,
@@ -11,25 +12,30 @@ from toolbay.backends.base import (
     SandboxSpec,
     SandboxState,
 )
-from toolbay.backends.docker import configuration, images, labels
-from toolbay.backends.docker.configuration import Abilities
+from toolbay.backends.docker import configuration, images
+from toolbay.backends.docker.abilities import check_runtime, find_abilities, forgetful_runtime
+from toolbay.backends.docker.blueprint import Blueprint
 from toolbay.backends.docker.containers import Containers
 from toolbay.backends.docker.default_image import DefaultImage
-from toolbay.backends.docker.disk import DiskUsage, FreeSpace
-from toolbay.backends.docker.engine import CALL_TIMEOUT_S, Engine, EngineRefusal, Json, tolerate
-from toolbay.backends.docker.image_probe import ImageProbe, Plan, image_removed
+from toolbay.backends.docker.engine import Engine, EngineRefusal, tolerate
+from toolbay.backends.docker.image_snapshots import ImageSnapshots
 from toolbay.backends.docker.kit import Kit
+from toolbay.backends.docker.layers import Layers
 from toolbay.backends.docker.network import Bridge
-from toolbay.backends.docker.provisional import ProvisionalMarks
-from toolbay.backends.docker.snapshots import SnapshotStore
-from toolbay.backends.docker.upgrade import KitUpgrade
-from toolbay.backends.errors import BackendUnavailable, SandboxGone, SpecRefused
+from toolbay.backends.docker.programs import Programs
+from toolbay.backends.docker.sandboxes import Sandboxes, describe
+from toolbay.backends.docker.snapshots import Snapshots
+from toolbay.backends.docker.store import Store
+from toolbay.backends.docker.templates import Templates
+from toolbay.backends.errors import (
+    BackendUnavailable,
+    ImageUnavailable,
+    SnapshotGone,
+    SpecRefused,
+)
 from toolbay.core.cluster import Cluster, new_replica_id
 from toolbay.schemas.sandboxes import Host, RegistryLogin, SandboxId, SnapshotKey
 from toolbay.schemas.settings.backends import DockerSettings
-
-_QUOTA_DRIVERS = ("btrfs", "devicemapper", "overlay2", "zfs")
-_UNENFORCED = {"MemoryLimit": "memory", "CpuCfsQuota": "CPU", "PidsLimit": "process"}
 
 
 class DockerBackend:
@@ -38,38 +44,42 @@ class DockerBackend:
     name = "docker"
     capabilities = frozenset(Capability) - {Capability.HARD_DISK_LIMIT}
 
-    _abilities: Abilities
-
     def __init__(self, instance: str, settings: DockerSettings, cluster: Cluster | None = None) -> None:
         self._settings = settings
-        self._engine = Engine(settings)
-        self._containers = Containers(self._engine, instance, cluster or Cluster(new_replica_id()))
-        self._bridge = Bridge(self._engine, instance)
-        self._image = DefaultImage(self._engine, settings.base_image)
-        self._kit = Kit(self._engine, self._containers, self._image, instance)
-        self._probe = ImageProbe(self._engine, self._containers, self._kit, settings.runtime)
-        self._free_space = FreeSpace(self._engine, self._containers, self._image, instance)
-        self._disk_usage = DiskUsage(self._engine, self._containers, self._image, self._kit)
-        self._upgrade = KitUpgrade(self._engine, self._containers, self._kit, instance)
-        self._snapshots = SnapshotStore(self._engine, self._containers, self._image, instance)
-        self._marks = ProvisionalMarks(self._engine, instance)
+        self._engine = engine = Engine(settings)
+        self._containers = containers = Containers(engine, instance, cluster or Cluster(new_replica_id()))
+        self._bridge = Bridge(engine, instance)
+        self._image = DefaultImage(engine, settings.base_image)
+        self._kit = Kit(engine, containers, self._image, instance)
+        self._store = store = Store(engine, containers, self._image, self._kit, instance)
+        self._programs = programs = Programs(containers, self._image, self._kit, store)
+        self._templates = templates = Templates(engine, programs, settings)
+        self._layers = layers = Layers(engine, containers, programs, instance)
+        self._sandboxes = Sandboxes(engine, containers, store, programs, templates, layers, self._bridge)
+        older = ImageSnapshots(engine, programs, templates, instance)
+        self._snapshots = Snapshots(
+            engine, store, programs, templates, layers, self._sandboxes, older, instance
+        )
         self._prepared = False
 
     async def prepare(self, progress: Progress) -> Host:
         info = await self._engine.call(lambda api: api.info())
-        self._check_runtime(info)
-        for flag, resource in _UNENFORCED.items():
-            if info.get(flag) is False:
-                progress(f"Warning: this engine's host does not enforce {resource} limits")
+        check_runtime(info, self._settings.runtime)
         await self._containers.remove_scratch()
         await self._kit.prepare(progress)
-        self._abilities = Abilities(
-            cpus=info["NCPU"],
-            limits_cpus=info.get("CpuCfsQuota") is not False,
-            limits_disk=info["Driver"] in _QUOTA_DRIVERS and await self._accepts_quota(progress),
+        abilities = self._sandboxes.abilities = await find_abilities(
+            self._engine, info, self._programs, self._settings.runtime, progress
         )
-        if self._abilities.limits_disk and not self._settings.read_only_root:
+        if abilities.limits_disk and not self._settings.read_only_root:
             self.capabilities |= {Capability.HARD_DISK_LIMIT}
+            self._templates.keeps_files_in_layer = True
+        if not (abilities.keeps_layer or self._settings.read_only_root):
+            self.capabilities -= {Capability.KEEPS_ALL_FILES}
+        if abilities.is_podman:
+            # It closes a container's input for good when an attachment ends.
+            self.capabilities -= {Capability.OUTLIVES_SERVICE}
+        # Podman takes a volume's subpath, and mounts the whole volume.
+        await self._store.open(may_use_subpaths=not abilities.is_podman)
         self._prepared = True
         return Host(cpus=info["NCPU"], memory_mb=info["MemTotal"] // 2**20)
 
@@ -96,174 +106,158 @@ class DockerBackend:
                 await self._engine.call(lambda api: api.remove_image(name))
 
     async def runs_as_root(self, spec: SandboxSpec) -> bool:
-        source = await self._snapshots.source(spec)
-        return (await self._probe.get(source.spec)).directories.uid == 0
+        return (await self._source(spec))[1].layout.uid == 0
 
     async def create(self, sandbox: SandboxId, spec: SandboxSpec) -> None:
-        source = await self._snapshots.source(spec)
-        plan = source.adapt(await self._probe.get(source.spec))
-        source.apply_to(body := self._configure(spec, plan))
-        body["Labels"] |= {labels.WORKSPACE: spec.workspace, labels.IMAGE: spec.image_id or ""}
-        if spec.network == "bridge":
-            await self._bridge.ensure()
-        # A label can't be taken off, so one that the image carries is blanked.
-        inherited = labels.SESSION in ((plan.image.get("Config") or {}).get("Labels") or {})
-        try:
-            container_id = await self._containers.create(
-                sandbox, body, spec.session_id or ("" if inherited else None)
+        entry = f"sandboxes/{sandbox}"
+        if await self._store.read(entry):
+            return
+        source, blueprint = await self._source(spec)
+        layout = blueprint.layout
+        if not (self._sandboxes.abilities.keeps_layer or layout.is_read_only) and (
+            layout.uid == 0 or layout.in_layer
+        ):
+            raise SpecRefused(
+                f"{forgetful_runtime(layout.runtime)} This session could write there: it runs as root, or "
+                "its workspace or home is a large directory of the image."
             )
-        except EngineRefusal as refusal:
-            if refusal.status == 400:
-                raise SpecRefused(f"The engine refuses this sandbox: {refusal.reason}") from refusal
-            if refusal.status == 404 and not await self.find_image(plan.image["Id"]):
-                raise image_removed(spec) from refusal
-            raise
-        # Until its first start it is provisional without a mark, also if this is never reached.
-        await self._marks.add(sandbox)
-        await self._kit.restore()
-        if plan.directories.changes:
-            await self._make_directories(container_id, plan)
-        await self._snapshots.fill(container_id, source)
+        await self._copy(source, entry, spec)
+        try:
+            container_id = await self._sandboxes.create_container(sandbox, blueprint)
+        except ImageUnavailable as error:
+            raise SnapshotGone if spec.snapshot else error from None
+        await self._finish(entry, container_id, source, blueprint)
+        if spec.session_id is None:
+            self._templates.probe_ahead(layout)
+
+    async def restore(self, sandbox: SandboxId, spec: SandboxSpec) -> None:
+        found, (source, blueprint) = await self._sandboxes.get(sandbox), await self._source(spec)
+        if not (found.container and found.blueprint and found.blueprint.layout.fits(blueprint.layout)):
+            raise SpecRefused("The snapshot's files are laid out differently from the sandbox's.")
+        await self._copy(source, found.entry, spec)
+        await self._finish(found.entry, found.container["Id"], source, blueprint)
 
     async def confirm(self, name: str) -> None:
-        await self._marks.remove(name)
+        await self._snapshots.keep_image(name)
+        await self._store.work("confirm", name=name)
 
     async def list_provisional(self) -> set[str]:
-        return await self._containers.never_started() | await self._marks.names()
+        return await self._containers.never_started() | await self._store.names("provisional")
 
     async def describe(self, sandbox: SandboxId) -> Description:
-        return configuration.description(await self._get(sandbox))
+        found = await self._sandboxes.get(sandbox)
+        return (
+            found.blueprint.description
+            if found.blueprint
+            else configuration.description(found.container or {})
+        )
 
     async def describe_snapshot(self, key: SnapshotKey) -> Description:
         return await self._snapshots.describe(key)
 
     async def connect(self, sandbox: SandboxId) -> Connection:
-        container = await self._get(sandbox)
-        if not container["State"]["Running"] and self._upgrade.is_due(container):
-            await self._upgrade.replace(sandbox, container)
-            container = await self._get(sandbox)
-        state = container["State"]
+        found = await self._sandboxes.with_container(await self._sandboxes.get(sandbox))
+        found = await self._sandboxes.upgraded(found)
+        container, blueprint = found.container, found.blueprint
+        assert container
         try:
-            if state["Paused"]:
+            if container["State"]["Paused"]:
                 await self._engine.call(lambda api: api.unpause(container["Id"]))
-            if not state["Running"]:
+            if not container["State"]["Running"]:
                 await self._bridge.rejoin(container)
-            return await self._containers.join(container["Id"])
+            attachment = await self._containers.join(container["Id"])
         except EngineRefusal:
-            # A 404 may as well be about the container's network. Only an inspection tells that it is gone.
-            await self._get(sandbox)
-            raise
+            # A 404 may as well be about the container's network. Only an inspection tells what is gone.
+            if (await self._sandboxes.get(sandbox)).container:
+                raise
+            return await self.connect(sandbox)
+        if blueprint and blueprint.loss:
+            attachment.loss = blueprint.loss
+            with contextlib.suppress(BackendUnavailable):
+                await self._store.write(found.entry, blueprint.model_copy(update={"loss": None}))
+        return attachment
 
     async def resize(self, sandbox: SandboxId, spec: SandboxSpec) -> None:
-        limits = configuration.limits(spec, self._abilities)
+        entry, wanted = f"sandboxes/{sandbox}", describe(spec).limits
+        limits = configuration.limits(wanted, self._sandboxes.abilities)
         limits.pop("StorageOpt", None)
         await self._containers.update(sandbox, limits)
+        if blueprint := await self._store.read(entry):
+            blueprint.description = dataclasses.replace(blueprint.description, limits=wanted)
+            await self._store.write(entry, blueprint)
 
     async def stop(self, sandbox: SandboxId) -> None:
-        container = await self._get(sandbox)
-        if container["State"]["Running"]:
-            with tolerate(404):
-                with tolerate(409):
-                    await self._engine.call(lambda api: api.kill(container["Id"]))
-                await self._engine.call(lambda api: api.wait(container["Id"], timeout=CALL_TIMEOUT_S))
+        container = await self._containers.find(sandbox)
+        if container and container["State"]["Running"]:
+            await self._containers.kill(container["Id"])
+        await self._sandboxes.get(sandbox)
 
     async def remove(self, sandbox: SandboxId) -> None:
-        # Twice, if a crash has left a successor.
-        while container := await self._containers.find(sandbox):
-            await self._containers.remove(container["Id"])
-            if labels.SNAPSHOT in container["Config"]["Labels"]:
-                await self._snapshots.collect()
-        await self._marks.remove(sandbox)
+        await self._containers.remove_sandbox(sandbox)
+        await self._store.remove(f"sandboxes/{sandbox}")
 
     async def list_sandboxes(self) -> dict[SandboxId, SandboxState]:
-        return await self._containers.sandboxes()
+        stored = dict.fromkeys(map(SandboxId, await self._store.names("sandboxes")), SandboxState.STOPPED)
+        return stored | await self._containers.sandboxes()
 
     async def snapshot(self, sandbox: SandboxId, key: SnapshotKey) -> int:
-        container = await self._get(sandbox)
-        await self._marks.add(key)
-        return await self._snapshots.take(container, key)
+        return await self._snapshots.take(sandbox, key)
 
     async def remove_snapshot(self, key: SnapshotKey) -> None:
         await self._snapshots.remove(key)
-        await self._marks.remove(key)
 
     async def list_snapshots(self) -> set[SnapshotKey]:
-        return await self._snapshots.survey()
+        return await self._snapshots.keys()
 
     async def used_bytes(self, sandbox: SandboxId) -> int:
-        return await self._disk_usage.used_bytes(await self._get(sandbox))
+        return await self._sandboxes.used_bytes(await self._sandboxes.get(sandbox))
 
     async def free_bytes(self) -> int:
-        return await self._free_space.free_bytes()
+        return int(await self._store.call("free_bytes"))
 
     async def prune(self) -> None:
         await self._containers.remove_scratch()
+        await self._store.prune()
         await self._kit.remove_unused()
-        await self._upgrade.remove_unused_images()
         await self._snapshots.collect()
-        if old := await self._marks.old_names():
-            for name in old - {*await self.list_sandboxes(), *await self.list_snapshots()}:
-                await self._marks.remove(name)
 
     async def close(self) -> None:
-        self._free_space.close()
-        await self._probe.close()
+        await self._templates.close()
         if self._prepared:
             self._prepared = False
             with contextlib.suppress(BackendUnavailable):
                 await self._engine.ping()
                 await self._bridge.remove_if_idle()
+                if not self._containers.cluster.is_shared:
+                    await self._store.remove_if_empty()
+        await self._store.close()
         self._engine.close()
 
-    async def _get(self, sandbox: SandboxId) -> Json:
-        container = await self._containers.find(sandbox)
-        if not container or container["State"]["Status"] in ("removing", "dead"):
-            raise SandboxGone(f"The Docker engine has no container for the sandbox {sandbox}.")
-        return container
+    async def _source(self, spec: SandboxSpec) -> tuple[str, Blueprint]:
+        """Return the entry that a new sandbox's files come from, and that sandbox's blueprint."""
+        has_layer = False
+        if spec.snapshot is None:
+            entry, layout = await self._templates.get(spec)
+        elif saved := await self._store.read(entry := f"snapshots/{spec.snapshot}"):
+            layout, has_layer = saved.layout, saved.has_layer
+        elif spec.takes_snapshot:
+            raise BackendUnavailable("The sandbox that had been given the fork's files failed. Try again.")
+        else:
+            entry, layout = await self._snapshots.older.template(spec.snapshot, spec)
+        # Today's settings apply to a snapshot too, but its changes to the layer can't be made read-only.
+        is_read_only = self._settings.read_only_root and not (has_layer or layout.in_layer or layout.changes)
+        layout = layout.model_copy(update={"runtime": self._settings.runtime, "is_read_only": is_read_only})
+        return entry, Blueprint(layout=layout, description=describe(spec), has_layer=has_layer)
 
-    def _configure(self, spec: SandboxSpec, plan: Plan) -> Json:
-        directories = plan.directories
-        mounts = self._kit.mounts()
-        if self._settings.read_only_root:
-            if "/" in directories.writable:
-                raise SpecRefused("The root directory is read-only on this server. Choose another workspace.")
-            mounts += configuration.anonymous_volumes(directories.writable)
-        body = configuration.hardened(
-            plan.image, self._kit.agent, spec.user, mounts, as_root=directories.uid == 0
-        )
-        body["Env"] = configuration.environment(plan.image, directories.home)
-        body["HostConfig"] |= configuration.limits(spec, self._abilities) | {
-            "Runtime": self._settings.runtime,
-            "ReadonlyRootfs": self._settings.read_only_root,
-            "NetworkMode": self._bridge.name if spec.network == "bridge" else "none",
-        }
-        return body
-
-    async def _make_directories(self, container_id: str, plan: Plan) -> None:
-        async with contextlib.AsyncExitStack() as stack:
-            if self._settings.read_only_root:
-                # A read-only root takes no archive, so it goes in through a twin with the same volumes.
-                twin = configuration.hardened(plan.image, self._kit.agent, None, [], as_root=False)
-                twin["HostConfig"]["VolumesFrom"] = [container_id]
-                container_id = await stack.enter_async_context(self._containers.scratch(twin))
-            await self._engine.call(
-                lambda api: api.put_archive(container_id, "/", plan.directories.archive())
+    async def _copy(self, source: str, entry: str, spec: SandboxSpec) -> None:
+        if not await self._store.copy(source, entry, moves=spec.takes_snapshot):
+            raise (
+                SnapshotGone
+                if spec.snapshot
+                else BackendUnavailable("The image's template was pruned. Try again.")
             )
 
-    def _check_runtime(self, info: Json) -> None:
-        runtime, known = self._settings.runtime, info.get("Runtimes") or {}
-        # A containerd shim, such as io.containerd.kata.v2, works without being listed.
-        if runtime and "." not in runtime and runtime not in known:
-            raise BackendUnavailable(
-                f"docker.runtime is {runtime!r}, and the engine has only these: {', '.join(known)}."
-            )
-
-    async def _accepts_quota(self, progress: Progress) -> bool:
-        """Whether the engine accepts a disk quota. It depends on mount options, so only a try tells."""
-        image = await self._image.ensure(progress)
-        trial = configuration.hardened(image, ["true"], None, [], as_root=False)
-        trial["HostConfig"]["StorageOpt"] = {"size": "10240M"}
-        with contextlib.suppress(EngineRefusal):
-            async with self._containers.scratch(trial):
-                return True
-        return False
+    async def _finish(self, entry: str, container_id: str, source: str, blueprint: Blueprint) -> None:
+        if blueprint.has_layer:
+            await self._layers.apply(container_id, blueprint.layout, source)
+        await self._store.write(entry, blueprint.model_copy(update={"has_layer": False}))

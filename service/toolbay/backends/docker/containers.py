@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import math
 import secrets
 from collections.abc import AsyncIterator
 from typing import Any
@@ -13,6 +14,7 @@ from toolbay.backends.docker.attach import Attachment, attach
 from toolbay.backends.docker.engine import CALL_TIMEOUT_S, Engine, EngineRefusal, Json, tolerate
 from toolbay.backends.errors import BackendUnavailable
 from toolbay.core.cluster import Cluster
+from toolbay.core.progress import on_copy_progress
 from toolbay.schemas.sandboxes import SandboxId
 
 _SCRATCH = "scratch-"
@@ -40,33 +42,23 @@ class Containers:
         self._prefix = f"toolbay-{instance}-"
         self._scratch_in_use: set[str] = set()
 
-    async def create(self, key: str, configuration: Json, session_id: str | None = None) -> str:
+    async def create(self, key: str, configuration: Json) -> str:
         """Return the id of the container with this key, which is made unless it exists."""
-        own = {labels.INSTANCE: self._instance, labels.SANDBOX: key, labels.CARRIED: "0"}
-        if session_id is not None:
-            own[labels.SESSION] = session_id
+        own = {labels.INSTANCE: self._instance, labels.SANDBOX: key}
         body = configuration | {"Labels": own | configuration.get("Labels", {})}
         try:
             made = await self._engine.call(
                 lambda api: api.create_container_from_config(body, self._prefix + key)  # type: ignore[no-untyped-call]
             )
-        except EngineRefusal as refusal:
-            if refusal.status == 409 and (existing := await self.find(key)):
+        except EngineRefusal:
+            # Podman gives a name that is taken no status of its own.
+            if existing := await self.find(key):
                 return str(existing["Id"])
             raise
         return str(made["Id"])
 
-    async def create_successor(self, key: str, configuration: Json) -> None:
-        """Make the container that will stand for this key once the present one is removed."""
-        name = self._prefix + key + _SUCCESSOR
-        await self._engine.call(lambda api: api.create_container_from_config(configuration, name))  # type: ignore[no-untyped-call]
-
-    async def remove_successor(self, key: str) -> None:
-        """Remove a sandbox's successor. Its volumes stay: they are the present container's too."""
-        if successor := await self._inspect(key + _SUCCESSOR):
-            await self.remove(successor["Id"], volumes=False)
-
     async def find(self, key: str) -> Json | None:
+        """Inspect a container. Finishes the swap for a successor that a crash of version 0.1 left undone."""
         found = await self._inspect(key)
         is_gone = found is None or found["State"]["Status"] in ("removing", "dead")
         if not (is_gone and (successor := await self._inspect(key + _SUCCESSOR))):
@@ -94,20 +86,42 @@ class Containers:
 
     async def join(self, container_id: str) -> Attachment:
         """Attach to a container, and start it unless it runs."""
-        # Attaching first catches the error output of a program that dies at once.
-        attaching = asyncio.create_task(attach(await self._engine.link(), container_id))
-        try:
-            attachment = await self._engine.while_answering(attaching)
-        except BaseException:
-            if not attaching.cancel() and not attaching.exception():
-                attaching.result().close()
-            raise
+        # Attaching first catches the error output of a program that dies at once. Podman would look for its
+        # detach keys in the input.
+        attachment = await self._attach(
+            f"/containers/{container_id}/attach?stream=1&stdin=1&stdout=1&stderr=1&detachKeys="
+        )
         try:
             await self._engine.call(lambda api: api.start(container_id))
         except BaseException:
             attachment.close()
             raise
         return attachment
+
+    async def execute(self, container_id: str, command: list[str]) -> Attachment:
+        """Start another process in a running container. Its input ends with the attachment."""
+        made = await self._engine.call(lambda api: api.exec_create(container_id, command, stdin=True))
+        return await self._attach(f"/exec/{made['Id']}/start", "{}")
+
+    async def _attach(self, path: str, body: str = "") -> Attachment:
+        attaching = asyncio.create_task(attach(await self._engine.link(), path, body))
+        try:
+            return await self._engine.while_answering(attaching)
+        except BaseException:
+            if not attaching.cancel() and not attaching.exception():
+                attaching.result().close()
+            raise
+
+    async def kill(self, container_id: str) -> None:
+        """End a container's processes, if it has any, and wait until it has stopped."""
+        with tolerate(404), tolerate(409):
+            await self._engine.call(lambda api: api.kill(container_id))
+            await self._engine.call(lambda api: api.wait(container_id, timeout=CALL_TIMEOUT_S))
+
+    async def remove_sandbox(self, key: str) -> None:
+        # Twice, if a crash has left a successor.
+        while container := await self.find(key):
+            await self.remove(container["Id"])
 
     async def remove(self, container_id: str, *, volumes: bool = True) -> None:
         deadline = asyncio.get_running_loop().time() + CALL_TIMEOUT_S
@@ -134,10 +148,11 @@ class Containers:
         }
 
     async def never_started(self) -> set[str]:
-        """List the sandboxes in which nothing has run. A successor has not started either, but has files."""
+        """List the half-made sandboxes of version 0.1. A successor has not started either, but has files."""
         keys = set()
         for key, listed in (await self._list()).items():
-            found = listed["State"] == "created" and await self._inspect(key)
+            is_unmarked = listed["State"] == "created" and labels.STORAGE not in listed["Labels"]
+            found = is_unmarked and await self._inspect(key)
             if found and found["State"]["Status"] == "created" and not found["HostConfig"].get("VolumesFrom"):
                 keys.add(key)
         return keys
@@ -168,22 +183,19 @@ class Containers:
     async def ask(self, container_id: str, request: Json, timeout_s: float) -> bytes:
         """Start one of the programs of `inside`, and return its answer."""
         attachment = await self.join(container_id)
-        answer = b""
         try:
             attachment.write(json.dumps(request).encode() + b"\n")
             async with asyncio.timeout(timeout_s):
-                while not answer.endswith(b"\n"):
-                    if len(answer) > _MAX_ANSWER_BYTES:
-                        raise ProgramFailed("Its answer has no end.")
-                    if not (data := await attachment.read()):
-                        raise await self._failure_cause(container_id, attachment.diagnostics().strip())
-                    answer += data
+                async for line in lines_of(attachment, _MAX_ANSWER_BYTES):
+                    if not line.startswith(b'{"progress"'):
+                        return line
+                    on_copy_progress.get()(*json.loads(line)["progress"])
+            raise await self._failure_cause(container_id, attachment.diagnostics().strip())
         except TimeoutError:
             await self._engine.ping()
             raise ProgramFailed(f"It gave no answer in {timeout_s:.0f} s.") from None
         finally:
             attachment.close()
-        return answer
 
     async def _failure_cause(self, container_id: str, stderr: str) -> Exception:
         if not stderr:
@@ -201,3 +213,13 @@ class Containers:
             if (key := found["Labels"].get(labels.SANDBOX))
             and f"/{self._prefix}{key}" in [name.removesuffix(_SUCCESSOR) for name in found["Names"] or []]
         }
+
+
+async def lines_of(attachment: Attachment, max_bytes: float = math.inf) -> AsyncIterator[bytes]:
+    rest = b""
+    while data := await attachment.read():
+        *lines, rest = (rest + data).split(b"\n")
+        for line in lines:
+            yield line
+        if len(rest) > max_bytes:
+            raise ProgramFailed("Its answer has no end.")

@@ -13,7 +13,7 @@ from toolbay.backends.errors import ImageUnavailable
 from toolbay.schemas.sandboxes import RegistryLogin
 
 SNAPSHOT_PREFIX = "toolbay-snapshot-"
-COMMIT_TIMEOUT_S = 1800
+COPY_TIMEOUT_S = 1800
 
 _MAX_NAME_CHARACTERS = 512
 _ID = re.compile(r"(?:sha256:)?[0-9a-f]{12,64}")
@@ -45,12 +45,32 @@ async def inspect_image(engine: Engine, name: str) -> Json | None:
 
 
 async def find_image(engine: Engine, name: str) -> Image | None:
-    if not (found := await inspect_image(engine, name)):
+    if _is_snapshots(name) or not (found := await inspect_image(engine, name)) or has_session_files(found):
         return None
-    if {labels.REFIT, labels.SNAPSHOT} & {*((found.get("Config") or {}).get("Labels") or ())}:
-        return None  # It contains a session's files.
-    names = (*(found.get("RepoTags") or ()), *(found.get("RepoDigests") or ()))
-    return Image(id=found["Id"], size_bytes=found.get("Size") or 0, names=names)
+    return Image(id=found["Id"], size_bytes=found.get("Size") or 0, names=tuple(names_of(found)))
+
+
+def has_session_files(image: Json) -> bool:
+    return bool({labels.REFIT, labels.SNAPSHOT} & {*((image.get("Config") or {}).get("Labels") or ())})
+
+
+def names_of(image: Json) -> list[str]:
+    """List an image's tags and digests, but for those by which snapshots keep it."""
+    names = (*(image.get("RepoTags") or ()), *(image.get("RepoDigests") or ()))
+    return [name for name in names if not _is_snapshots(name)]
+
+
+def tags_of(image: Json) -> set[str]:
+    """List an image's tags, without the default registry that Podman puts before them."""
+    tags = (
+        tag.removeprefix("docker.io/library/").removeprefix("localhost/")
+        for tag in image.get("RepoTags") or ()
+    )
+    return set(tags) - {"<none>:<none>"}
+
+
+def _is_snapshots(name: str) -> bool:
+    return name.rpartition("/")[2].startswith(SNAPSHOT_PREFIX)
 
 
 async def pull_image(engine: Engine, name: str, login: RegistryLogin | None = None) -> Image:
@@ -62,7 +82,7 @@ async def pull_image(engine: Engine, name: str, login: RegistryLogin | None = No
             "[registry/]repository[:tag][@digest], with the repository in lower case."
         )
     repository, version = parts
-    if repository.rpartition("/")[2].startswith(SNAPSHOT_PREFIX):
+    if _is_snapshots(repository):
         raise ImageUnavailable(f"{name} is not an image to run. To start from a snapshot, use `snapshot`.")
     credentials, helper_failure = (
         ({"username": login.username, "password": login.password}, None)
@@ -91,20 +111,17 @@ async def is_podman(engine: Engine) -> bool:
     return any("Podman" in component["Name"] for component in components)
 
 
-async def commit(
-    engine: Engine, container_id: str, changes: Json, name: tuple[str, str] | None = None
-) -> str:
+async def commit(engine: Engine, container_id: str, changes: Json) -> str:
     """Commit a container, paused meanwhile, to an image with this repository and tag. Returns the id."""
-    repository, tag = name or (None, None)
     made: list[str] = []
 
     def request(api: docker.APIClient) -> list[Json]:
         # The SDK's own method would give up on a large sandbox after the client's short timeout.
         response = api.post(
             f"{api.base_url}/v{api.api_version}/commit",
-            params={"container": container_id, "pause": "true", "repo": repository, "tag": tag},
+            params={"container": container_id, "pause": "true"},
             json=changes,
-            timeout=COMMIT_TIMEOUT_S,
+            timeout=COPY_TIMEOUT_S,
         )
         if not response.ok:
             raise EngineRefusal(response.status_code, response.text.strip())

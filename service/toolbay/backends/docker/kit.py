@@ -21,6 +21,7 @@ from toolbay.backends.errors import BackendUnavailable
 from toolbay_agent import layout
 
 _AGENT_DIR = f"{layout.KIT_DIR}/agent"
+_INSIDE = "toolbay/backends/docker/inside"
 _TARGETS = {"runtime": layout.KIT_DIR, "agent": _AGENT_DIR}
 _FILL_TIMEOUT_S = 600
 
@@ -45,6 +46,18 @@ class Kit:
     @property
     def agent(self) -> list[str]:
         return [*self.python, f"{_AGENT_DIR}/toolbay_agent/__main__.py"]
+
+    @property
+    def digest(self) -> str:
+        """Names the kit's content."""
+        return self.volumes["agent"].rpartition("-")[2]
+
+    def program(self, name: str) -> list[str]:
+        """Build the command that runs a function of `inside`, named like `layer.capture`."""
+        return [*self.python, f"{_AGENT_DIR}/{_INSIDE}/__main__.py", name]
+
+    def is_in(self, container: Json) -> bool:
+        return {*self.volumes.values()} <= {mount.get("Name") for mount in container["Mounts"]}
 
     async def prepare(self, progress: Progress) -> None:
         image = await self._image.ensure(progress)
@@ -101,7 +114,7 @@ class Kit:
             "manifest": layout.KIT_MANIFEST,
             "agent_files": self._agent_files,
         }
-        maker = configuration.hardened(image, command, "0:0", self.mounts(writable=True), as_root=False)
+        maker = configuration.hardened(image["Id"], command, "0:0", self.mounts(writable=True), as_root=False)
         async with self._containers.scratch(maker) as container_id:
             try:
                 self.python = json.loads(await self._containers.ask(container_id, request, _FILL_TIMEOUT_S))
@@ -123,7 +136,11 @@ def _read_sources() -> tuple[str, dict[str, str]]:
         str(path.relative_to(package.parent)): path.read_text(encoding="utf-8")
         for path in package.rglob("*.py")
     }
-    return inside.source_of("make_kit"), agent
+    programs = {
+        f"{_INSIDE}/{path.name}": path.read_text("utf-8")
+        for path in Path(inside.__file__).parent.glob("*.py")
+    }
+    return programs[f"{_INSIDE}/make_kit.py"], agent | programs
 
 
 def _digest(*inputs: object) -> str:

@@ -160,6 +160,9 @@ class KubernetesBackend:
                 stream.earlier_end = earlier_end
                 return stream
 
+    async def restore(self, sandbox: SandboxId, spec: SandboxSpec) -> None:
+        raise SpecRefused("The kubernetes back end fills only new sandboxes.")
+
     async def resize(self, sandbox: SandboxId, spec: SandboxSpec) -> None:
         name, blueprint = self._manifests.name(sandbox), Blueprint.of(await self._claims.of_sandbox(sandbox))
         if spec.disk_mb > blueprint.disk_mb:

@@ -29,6 +29,7 @@ class Stream:
         self._sending = asyncio.create_task(self._send())
         self.ended = asyncio.create_task(self._close_socket())
         self.earlier_end: str | None = None
+        self.loss: str | None = None
 
     async def read(self) -> bytes:
         while not self._is_closed:

@@ -10,7 +10,7 @@ from tests.service.backends.driving import new_id
 from tests.support.images import busybox_image
 from tests.support.parts import engine
 from toolbay.backends.agent.link import Link
-from toolbay.backends.docker.upgrade import KitUpgrade
+from toolbay.backends.docker.kit import Kit
 from toolbay_agent import wire
 from toolbay_agent.session_setup import Setup
 
@@ -23,8 +23,9 @@ async def test_snapshots_and_changes_of_kit_can_follow_each_other(docker, monkey
     await first.sh("head -c 1048576 /dev/urandom > f; chmod 500 .")
     await backend.snapshot(first.sandbox, early)
     with monkeypatch.context() as patch:
-        patch.setattr(KitUpgrade, "is_due", lambda *_: True)
-        refitted = await docker.start(snapshot=early)
+        patch.setattr(Kit, "is_in", lambda *_: False)
+        await backend.stop(sandbox := await docker.create(snapshot=early))
+        refitted = await docker.connect(sandbox)
     assert await backend.snapshot(refitted.sandbox, late) >> 20 == 1
     await docker.clear()
     await backend.remove_snapshot(early)

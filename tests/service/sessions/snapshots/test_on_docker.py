@@ -11,6 +11,7 @@ import pytest
 from tests.support.images import busybox_image, derived_image
 from tests.support.parts import engine, eventually
 from tests.support.server import Server
+from tests.support.store import entries, images_of, in_store
 from tests.support.tenants import accounts_on, refusal
 
 pytestmark = pytest.mark.e2e
@@ -33,16 +34,15 @@ def server(engine_server):
     for kind in ("snapshots", "sessions"):
         for item in http.get(f"/v1/{kind}").json()["items"]:
             http.delete(f"/v1/{kind}/{item['id']}").raise_for_status()
-    eventually(lambda: not (images(engine_server) or volumes(engine_server) or engine_server.containers()))
+    eventually(lambda: not (images(engine_server) or stored(engine_server) or engine_server.containers()))
 
 
 def images(server):
-    return engine().api.images(all=True, filters={"label": f"toolbay.instance={server.instance}"})
+    return images_of(server.instance)
 
 
-def volumes(server):
-    filters = {"label": [f"toolbay.instance={server.instance}", "toolbay.snapshot"]}
-    return engine().api.volumes(filters=filters)["Volumes"] or []
+def stored(server, kind=""):
+    return {entry for entry in entries(server.instance) if entry.startswith(kind)}
 
 
 def image_with_volumes():
@@ -72,21 +72,21 @@ def test_volumes_and_system_files_are_kept_and_nothing_of_the_session_is_baked_i
 
     assert later.sh(f"{look}; {variables}") == before
     assert "LD_LIBRARY_PATH=/opt/lib" in before
-    [image] = images(server)
-    saved = b"".join(engine().api.get_image(image["Id"]))
-    assert b"bin/new" in saved
-    assert [text for text in (env, secret, label) if text.encode() in saved] == []
-    config = engine().api.inspect_image(image["Id"])["Config"]
-    assert not config["Entrypoint"]
-    assert box.id not in json.dumps(config)
-    own = {mount["Name"] for it in server.containers() for mount in it["Mounts"] if mount["RW"]}
-    assert len(own) == 4
+    entry = f"snapshots/{taken['id'].removeprefix('snap_')}"
+    assert in_store(server.instance, f"cat {entry}/layer/bin/new") == "2\n"
+    assert in_store(server.instance, f"grep -rl -e {env} -e {secret} -e {label} {entry}") == ""
+    assert box.id not in json.dumps(
+        [it["Labels"] for it in server.containers() if later.id in it["Labels"].values()]
+    )
+    mounts = [mount for it in server.containers() for mount in it["Mounts"] if mount["RW"]]
+    assert {"/data", "/data/inner"} < {mount["Destination"] for mount in mounts}
+    assert {mount.get("Name") for mount in mounts} <= {None, "", f"toolbay-{server.instance}-files"}
     box.delete()
     later.delete()
-    assert not own & {volume["Name"] for volume in engine().api.volumes()["Volumes"]}
+    assert stored(server) == {entry}
 
 
-def test_images_go_with_the_last_session_that_rests_on_them(server, snapshot, fork):
+def test_a_copy_rests_on_nothing_of_its_ancestors(server, snapshot, fork):
     box = server.session(image=busybox_image())
     box.sh("head -c 1048576 /dev/urandom > 1")
     taken = snapshot(box)["id"]
@@ -96,13 +96,13 @@ def test_images_go_with_the_last_session_that_rests_on_them(server, snapshot, fo
     grandchild = fork(child)
     box.delete()
     child.delete()
-    assert len(images(server)) == 2
+    assert (images(server), len(stored(server, "sandboxes")), stored(server, "snapshots")) == ([], 1, set())
 
     grandchild.request("POST", "/stop").raise_for_status()
     assert grandchild.sh("ls").startswith("1\n2\n")
     assert grandchild.request("GET", "/resources").json()["disk_bytes"] >> 20 == 2
     grandchild.delete()
-    assert images(server) == []
+    assert stored(server) == set()
 
 
 def test_no_other_tenant_reaches_a_snapshot_nor_a_later_one_of_the_same_name(server):
@@ -112,34 +112,46 @@ def test_no_other_tenant_reaches_a_snapshot_nor_a_later_one_of_the_same_name(ser
         box = server.session(owner, image=busybox_image())
         taken = box.request("POST", "/snapshots").json()["id"]
         [image] = images(server)
-        [tag] = image["RepoTags"]
+        [tag] = [tag.rpartition("/")[2] for tag in image["RepoTags"] if f"-{server.instance}-" in tag]
         for http in (stranger, server.http):
             assert http.get("/v1/snapshots").json()["items"] == []
             assert refusal(http.post("/v1/sessions", json={"snapshot": taken})) == (404, "snapshot_not_found")
-            for alias in (image["Id"], image["Id"][7:19], tag, f"docker.io/library/{tag}"):
+            for alias in (tag, f"docker.io/library/{tag}"):
                 assert refusal(http.post("/v1/sessions", json={"image": alias})) == (422, "image_unavailable")
 
         box.delete()
         server.http.delete(f"/v1/tenants/{name}").raise_for_status()
-        assert images(server) == []
+        assert (images(server), stored(server)) == ([], set())
         server.http.post("/v1/tenants", json={"name": name}).raise_for_status()
         heir = accounts.key(name, "owner")
         assert heir.get("/v1/snapshots").json()["items"] == []
 
 
-def test_a_snapshot_whose_volume_or_image_was_pruned_says_so(server, snapshot):
-    body = {"snapshot": snapshot(server.session(image=image_with_volumes()))["id"]}
-    engine().api.remove_volume(volumes(server)[0]["Name"])
-    for _ in range(2):
-        assert refusal(server.http.post("/v1/sessions", json=body)) == (409, "snapshot_lost")
+def test_a_snapshot_outlasts_its_images_name_and_says_so_if_the_image_or_its_files_go(server, snapshot):
+    name = derived_image([f"LABEL unique={uuid.uuid4()}"], base=busybox_image())
+    box = server.session(image=name)
+    box.sh("echo kept > /bin/note")
+    first, second = ({"snapshot": snapshot(box)["id"]} for _ in range(2))
+    box.delete()
+    engine().api.remove_image(name)
+    later = server.session(**first)
+    assert later.sh("cat /bin/note") == "kept\n"
+    later.delete()
+
+    in_store(server.instance, f"rm -r snapshots/{first['snapshot'].removeprefix('snap_')}")
+    assert refusal(server.http.post("/v1/sessions", json=first)) == (409, "snapshot_lost")
     engine().api.remove_image(images(server)[0]["Id"], noprune=True)
-    assert refusal(server.http.post("/v1/sessions", json=body)) == (409, "snapshot_lost")
+    assert refusal(server.http.post("/v1/sessions", json=second)) == (409, "snapshot_lost")
+
+
+def is_paused(server):
+    return any(it["State"] == "paused" for it in server.containers())
 
 
 @pytest.mark.parametrize(
     ("route", "is_far_enough"),
     [
-        ("/snapshots", volumes),
+        ("/snapshots", is_paused),
         (
             "/fork",
             lambda server: sum(bool(it["Labels"].get("toolbay.session")) for it in server.containers()) > 1,
@@ -157,7 +169,7 @@ def test_a_crash_leaves_nothing_behind_and_the_original_runs_on(server, route, i
         assert isinstance(request.exception(), httpx.TransportError)
     server.start()
 
-    eventually(lambda: not (images(server) or volumes(server)) and len(server.containers()) == 1)
+    eventually(lambda: not images(server) and len(stored(server)) == len(server.containers()) == 1)
     assert server.http.get("/v1/snapshots").json()["items"] == []
     assert [item["id"] for item in server.http.get("/v1/sessions").json()["items"]] == [box.id]
     assert box.sh("cat /data/f; pidof sleep | wc -w") == "kept\n1\n"
@@ -167,7 +179,7 @@ def test_a_session_that_is_deleted_during_its_snapshot_leaves_nothing(server):
     box = server.session(image=image_with_volumes())
     with ThreadPoolExecutor(1) as thread:
         request = thread.submit(box.request, "POST", "/snapshots")
-        eventually(lambda: images(server))
+        eventually(lambda: is_paused(server))
         box.delete()
         assert refusal(request.result()) == (404, "session_not_found")
-    assert (images(server), volumes(server), server.containers()) == ([], [], [])
+    eventually(lambda: (images(server), stored(server), server.containers()) == ([], set(), []))

@@ -1,13 +1,13 @@
 """Snapshots as their tenant uses them."""
 
 import signal
-import sys
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.box import Box
 from tests.support.images import busybox_image
 from tests.support.parts import engine, eventually
+from tests.support.server import toolbay_after
 from tests.support.tenants import journal, refusal
 
 ANY_SMALL_IMAGE = {"images": ["*"], "allow_root": True}
@@ -93,7 +93,9 @@ def test_a_snapshot_survives_a_crash_and_files_with_no_record_do_not(own_server)
     server.stop(signal.SIGKILL)
     directory = server.data_dir / "local" / "snapshots"
     [whole] = directory.iterdir()
+    # As a crash leaves one that was being taken.
     (directory / "half" / "workspace").mkdir(parents=True)
+    (directory.with_name("provisional") / "half").touch()
     server.start()
     eventually(lambda: list(directory.iterdir()) == [whole])
     assert server.session(snapshot=taken["id"]).sh("cat f") == "kept\n"
@@ -130,21 +132,25 @@ def test_a_snapshot_gives_no_right_that_its_tenant_has_lost(docker_server, accou
         assert refusal(box.request("POST", "/fork")) == (403, "not_allowed")
 
 
-def toolbay_after(statements):
-    return (
-        sys.executable,
-        "-c",
-        f"{statements}; import runpy; runpy.run_module('toolbay', run_name='__main__')",
-    )
-
-
-def test_a_copy_past_the_limit_on_layers_is_refused(own_server):
+def test_a_layer_that_no_helper_can_see_is_committed_up_to_the_limit_on_layers(own_server):
     # An image with as many layers as the real limit takes minutes to load.
     limit = len(engine().api.inspect_image(busybox_image())["RootFS"]["Layers"]) + 1
-    change = f"from toolbay.backends.docker import snapshots; snapshots.MAX_LAYERS = {limit}"
+    # As under gVisor, where each container has a kernel of its own.
+    change = f"""
+from toolbay.backends.docker import layers
+layers.MAX_LAYERS, helper = {limit}, layers.Layers._helper
+layers.Layers._helper = lambda *given: (body := helper(*given), body["HostConfig"].pop("PidMode"))[0]
+"""
     server = own_server("docker", command=toolbay_after(change))
     box = server.session(image=busybox_image())
+    box.sh("echo a > f; echo b > /bin/f")
     deepest = Box(box.http, box.request("POST", "/fork").raise_for_status().json())
+    assert deepest.sh("cat f /bin/f") == "a\nb\n"
+    [image] = engine().api.images(filters={"label": f"toolbay.refit={server.instance}"})
+    assert refusal(server.http.post("/v1/sessions", json={"image": image["Id"]})) == (
+        422,
+        "image_unavailable",
+    )
     for route in ("/fork", "/snapshots"):
         assert refusal(deepest.request("POST", route)) == (409, "snapshot_too_deep")
     used = server.http.get("/v1/usage").json()["used"]

@@ -1,10 +1,6 @@
-"""Programs that run in a short-lived container, on the standard library alone.
+"""Programs that run in a container, on the kit's Python and with the sandbox agent's modules at hand."""
 
-Each is passed to Python as text, reads one line of JSON, and prints one.
-"""
+from toolbay_agent.layout import TOOLBAY_DIR
 
-from pathlib import Path
-
-
-def source_of(program: str) -> str:
-    return Path(__file__).with_name(f"{program}.py").read_text(encoding="utf-8")
+FILES_DIR = f"{TOOLBAY_DIR}/files"
+"""Where a program sees the store, or the one entry of it that it works on."""

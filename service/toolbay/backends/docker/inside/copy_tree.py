@@ -5,7 +5,9 @@ capabilities CHOWN, DAC_OVERRIDE, FOWNER, FSETID and SETFCAP.
 """
 
 import contextlib
+import ctypes
 import errno
+import itertools
 import os
 import resource
 import stat
@@ -21,6 +23,7 @@ _DIRECTORY = _READ | os.O_DIRECTORY
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL
 _PIECE_BYTES = 16 * 1024 * 1024
 _BLOCK_BYTES = 512
+_FEW_FILES = 64
 _NO_RANGE_COPY = (errno.EXDEV, errno.EINVAL, errno.ENOSYS, errno.EOPNOTSUPP, errno.EPERM)
 _HOSTS_ATTRIBUTES = ("security.selinux", "security.SMACK", "trusted.", "user.overlay.", "user.fuseoverlayfs.")
 
@@ -218,3 +221,20 @@ def _data_ranges(fd: int, size: int) -> Iterator[tuple[int, int]]:
                 raise
             return
         yield start, (end := min(os.lseek(fd, start, os.SEEK_HOLE), size))
+
+
+def sync_disk(directory: str) -> None:
+    """Wait until all that was written to this directory's file system is on disk."""
+    if ctypes.CDLL(None, use_errno=True).syncfs(os.open(directory, os.O_RDONLY)):
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+
+
+def sync_tree(directory: str) -> None:
+    """Flush a tree to disk. `sync_disk` waits for other writers too, so a few files are synced singly."""
+    found = (os.path.join(parent, name) for parent, _, files in os.walk(directory) for name in (".", *files))
+    if len(first := list(itertools.islice(found, _FEW_FILES))) == _FEW_FILES:
+        sync_disk(directory)
+        return
+    for path in first:
+        if stat.S_IFMT(os.lstat(path).st_mode) in (stat.S_IFREG, stat.S_IFDIR):
+            os.fsync(os.open(path, _READ))

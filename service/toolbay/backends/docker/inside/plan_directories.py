@@ -4,10 +4,8 @@ It runs in that image as the session's user, so the engine has resolved the user
 judges links and permissions.
 """
 
-import json
 import os
 import stat
-import sys
 
 _KERNEL_DIRECTORIES = ("/dev", "/proc", "/sys")
 _SYSTEM_TREES = ("/bin", "/boot", "/etc", "/lib", "/lib32", "/lib64", "/sbin")
@@ -48,10 +46,10 @@ class Plan:
         if not found:
             self._set(real, *self._owner, 0o755)
         elif not _is_writable(real):
-            if not take_over or _is_system(real):
+            if not take_over or is_system(real):
                 raise Unusable(f"user {os.getuid()} can't write in {real}, which belongs to the system")
             self._set(real, *self._owner, stat.S_IMODE(found.st_mode) | stat.S_IRWXU)
-        elif take_over and found.st_uid != os.getuid() and not _is_system(real) and not os.listdir(real):
+        elif take_over and found.st_uid != os.getuid() and not is_system(real) and not os.listdir(real):
             # Git refuses a repository in another user's directory, even to root.
             self._set(real, *self._owner, stat.S_IMODE(found.st_mode) | stat.S_IRWXU)
         self._granted.add(real)
@@ -74,7 +72,7 @@ class Plan:
     def _set(self, path: str, uid: int, gid: int, mode: int) -> None:
         parent = os.path.dirname(path)
         if parent not in self.changes and not os.path.exists(parent):
-            self._set(parent, *((0, 0) if _is_system(parent) else self._owner), 0o755)
+            self._set(parent, *((0, 0) if is_system(parent) else self._owner), 0o755)
         self.changes[path] = uid, gid, mode
 
 
@@ -86,7 +84,7 @@ def _is_under(path: str, trees: list[str]) -> bool:
     return any(path == tree or path.startswith(f"{tree}/") for tree in trees)
 
 
-def _is_system(path: str) -> bool:
+def is_system(path: str) -> bool:
     trees = [prefix + tree for prefix in ("", "/usr", "/usr/local") for tree in _SYSTEM_TREES]
     return path in _SYSTEM_DIRECTORIES or _is_under(path, trees)
 
@@ -114,7 +112,3 @@ def make_plan(workspace: str, toolbay_dir: str, kit_dir: str, state_dir: str) ->
     except Unusable as reason:
         return {"refusal": str(reason)}
     return {"uid": os.getuid(), "home": home, "writable": [*writable, real_home], "changes": plan.changes}
-
-
-if __name__ == "__main__":
-    print(json.dumps(make_plan(**json.loads(sys.stdin.readline()))))
