@@ -135,7 +135,10 @@ class Subjects:
     @cached_property
     def _paths(self) -> list[Subject]:
         names = [name for argument in PATH_ARGUMENTS if (name := self._text(argument))]
-        if not names and self._action.walk:
+        access, walk = self._action.access, self._action.walk
+        # With no path, a walk covers the directory where paths start. One that does more with what it meets
+        # than with the path that it is given, as a checkout does, works elsewhere.
+        if not names and walk and (not access or walk in access):
             names = ["."]
         if patch := self._text("patch"):
             names += _patched_paths(patch, Access.ALL)

@@ -152,7 +152,7 @@ def empty_mounts(paths: Iterable[str]) -> list[Json]:
 
 
 def directories_archive(changes: Changes) -> bytes:
-    """Make a tar that, unpacked at the root, makes the changes and touches no file."""
+    """Make a tar that, unpacked at the root, changes only those directories."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as archive:
         for path, (uid, gid, mode) in changes.items():
