@@ -11,13 +11,13 @@ from bench.plain import PlainClient
 from tests.support.box import PRINT_CONTAINER_ID
 from tests.support.server import Server
 
-_FILES = 20_000
+FILES = 20_000
 _SEARCHES = 15
 _TRANSFER_BYTES = 256 * MIB
 _TRANSFERS = 5
-_MAKE_FILES = f"""python3 - <<'END'
+MAKE_FILES = f"""python3 - <<'END'
 import os
-for number in range({_FILES}):
+for number in range({FILES}):
     os.makedirs(folder := f"tree/{{number // 200}}", exist_ok=True)
     with open(f"{{folder}}/{{number}}.py", "w") as file:
         file.write("value = compute(input)\\n" * 40 + "needle\\n" * (number % 400 == 0))
@@ -38,18 +38,18 @@ def run(server: Server) -> None:
 
 def _search(client: PlainClient, session: str) -> dict[str, list[tuple[float, float]]]:
     """Ripgrep is timed inside the container, so none of Toolbay's own time is in its figure."""
-    client.tool(session, "bash", command=_MAKE_FILES, timeout_ms=600_000)
+    client.tool(session, "bash", command=MAKE_FILES, timeout_ms=600_000)
 
     def ripgrep_ms() -> float:
         began, ended, count = client.tool(session, "bash", command=_RIPGREP)["output"].split()
-        assert int(count) == _FILES // 400
+        assert int(count) == FILES // 400
         return (float(ended) - float(began)) * 1000
 
     def grep() -> None:
-        assert client.tool(session, "grep", pattern="needle", path="tree")["data"]["total"] == _FILES // 400
+        assert client.tool(session, "grep", pattern="needle", path="tree")["data"]["total"] == FILES // 400
 
     ripgrep_ms()
-    return {f"`grep`, {_FILES:,} files": [(time_ms(grep), ripgrep_ms()) for _ in range(_SEARCHES)]}
+    return {f"`grep`, {FILES:,} files": [(time_ms(grep), ripgrep_ms()) for _ in range(_SEARCHES)]}
 
 
 def _transfer(client: PlainClient, session: str, directory: Path) -> dict[str, list[tuple[float, float]]]:

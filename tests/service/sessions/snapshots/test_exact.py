@@ -26,6 +26,10 @@ def differences(one, other):
     }
 
 
+def without_times(described):
+    return {path: facts[:3] + facts[4:] for path, facts in described.items()}
+
+
 def check_generations(box, fork, tops, seed):
     before = tree(box, tops)
     for generation in range(3):
@@ -34,9 +38,9 @@ def check_generations(box, fork, tops, seed):
         if generation == 1:
             box.request("POST", "/stop").raise_for_status()
         child = fork(box)
-        # Read again, since fuse-overlayfs shows a directory's new mtime only once it has been opened anew.
+        # Read again, since with fuse-overlayfs the kernel's cached mtime and the disk's can differ.
         before = tree(box, tops)
-        assert [path for path in differences(before, expected) if not before[path][0].startswith("d")] == []
+        assert differences(without_times(before), without_times(expected)) == {}
         assert differences(tree(child, tops), before) == {}, generation
         box = child
 
