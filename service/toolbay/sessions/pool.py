@@ -38,8 +38,8 @@ _THREAD_COUNTS = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
     *("RAYON_NUM_THREADS", "GOMAXPROCS", "PYTHON_CPU_COUNT", "CARGO_BUILD_JOBS"),
 )
-_NO_HARD_LINKS = {"UV_LINK_MODE": "copy"}
-"""The home directory, with uv's cache, is another mount than the workspace, and uv would warn of that."""
+_NO_HARD_LINKS = {"UV_LINK_MODE": "copy", "pnpm_config_store_dir": "~/.local/share/pnpm/store"}
+"""Home is another mount than the workspace. Uv would warn, and pnpm put its store in the workspace."""
 
 
 @dataclass(eq=False)
