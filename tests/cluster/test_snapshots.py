@@ -25,7 +25,7 @@ def selector_of(snapshot):
 def test_a_snapshot_counts_what_is_beyond_the_seed_and_starts_a_session_with_other_limits(server, open_box):
     box = open_box(server, image=images.FURNISHED, user="ann", workspace="/app")
     box.sh("rm soft; head -c 1048576 /dev/urandom > ~/blob")
-    listing = "stat -c '%n %u:%g %a %h %y' src/a hard ~/.rc ~/blob; ls; cksum ~/blob"
+    listing = "stat -c '%n %u:%g %a %h %y' src/a hard ~/.rc ~/blob; ls; md5sum ~/blob"
     before, snapshot = box.sh(listing), take(box)
     assert 1 << 20 <= snapshot["size_bytes"] < 2 << 20
     box.delete()

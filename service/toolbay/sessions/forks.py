@@ -56,6 +56,9 @@ class Forks:
         """Build an ordinary request for the fork, so that the tenant's current quota and rights apply."""
         record = source.record
         is_limited = Capability.LIMITS in self.deps.backend.capabilities
+        limits = dict(record.spec.limits)
+        if Capability.PROCESS_LIMIT not in self.deps.backend.capabilities:
+            del limits["pids"]
         expires_at = None if has_lease(record.spec) else record.expires_at
         lifetime = expires_at and expires_at - record.created_at
         retention_s = record.spec.stopped_retention_s
@@ -63,7 +66,7 @@ class Forks:
             "snapshot": None,
             "secrets": source.secrets,
             "network": source.gateway.network_for_a_fork(),
-            "limits": LimitsRequest(**dict(record.spec.limits)) if is_limited else None,
+            "limits": LimitsRequest(**limits) if is_limited else None,
             "max_lifetime_s": lifetime and lifetime.total_seconds(),
             "stopped_retention_s": retention_s and self.deps.settings.lifetimes.retention(retention_s),
         }
