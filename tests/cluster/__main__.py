@@ -1,6 +1,7 @@
 """Starts a cluster, runs tests beside it, and removes it.
 
-[PYTEST ARGUMENTS]  the contract suite, the tool tests and this folder's, or the paths that are given
+[PYTEST ARGUMENTS]  the contract suite, the tests of tools, snapshots and orphans, and this folder's,
+                    or the paths that are given
 --quick             the contract suite alone
 --run COMMAND...    anything else, such as a shell
 
@@ -26,7 +27,8 @@ from tests.support.parts import engine
 TOOLS = images.ROOT / ".tools"
 _CONTRACT = "tests/service/backends/test_contract.py"
 _QUICK = [_CONTRACT]
-_ALL = [_CONTRACT, "tests/cluster", "tests/agent/tools"]
+_SHARED = ["tests/service/sessions/snapshots", "tests/service/sessions/test_orphans.py"]
+_ALL = [_CONTRACT, "tests/cluster", "tests/agent/tools", *_SHARED]
 
 
 def choose_command(arguments):

@@ -41,7 +41,7 @@ def test_a_later_session_has_a_snapshots_files_and_none_of_its_sessions_settings
     assert later.sh('cat f; pwd; echo "$V,$OWN,$E,$S,$COPY"') == "then\n/srv/app/d\n1,o,,,\n"
     assert [
         later.session[name] for name in ("snapshot", "workspace", "user", "image", "labels", "secrets")
-    ] == [*(taken["id"], "/srv/app", image.get("user"), image.get("image"), {}, [])]
+    ] == [*(taken["id"], "/srv/app", image.get("user"), image.get("image", box.session["image"]), {}, [])]
 
 
 def test_snapshots_are_listed_deleted_and_journalled(quick_box, snapshot):

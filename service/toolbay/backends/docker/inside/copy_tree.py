@@ -231,10 +231,24 @@ def sync_disk(directory: str) -> None:
 
 def sync_tree(directory: str) -> None:
     """Flush a tree to disk. `sync_disk` waits for other writers too, so a few files are synced singly."""
-    found = (os.path.join(parent, name) for parent, _, files in os.walk(directory) for name in (".", *files))
-    if len(first := list(itertools.islice(found, _FEW_FILES))) == _FEW_FILES:
-        sync_disk(directory)
-        return
-    for path in first:
-        if stat.S_IFMT(os.lstat(path).st_mode) in (stat.S_IFREG, stat.S_IFDIR):
-            os.fsync(os.open(path, _READ))
+    try:
+        if len(first := list(itertools.islice(_paths(directory), _FEW_FILES))) < _FEW_FILES:
+            for path in first:
+                os.fsync(fd := os.open(path, _READ))
+                os.close(fd)
+            return
+    except OSError as error:
+        if error.errno != errno.ENAMETOOLONG:
+            raise
+    sync_disk(directory)
+
+
+def _paths(directory: str) -> Iterator[str]:
+    """Yield the directories and regular files of a tree."""
+    yield directory
+    with os.scandir(directory) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                yield from _paths(entry.path)
+            elif entry.is_file(follow_symlinks=False):
+                yield entry.path

@@ -1,16 +1,14 @@
 """Short jobs that the back end runs in a pod. Each returns JSON data."""
 
 import contextlib
-import ctypes
-import itertools
 import os
 import resource
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any
 
 from toolbay._version import __version__
-from toolbay.backends.docker.inside.copy_tree import MAX_DEPTH, TreeCopy
+from toolbay.backends.docker.inside.copy_tree import MAX_DEPTH, TreeCopy, sync_tree
 from toolbay.backends.docker.inside.plan_directories import make_plan
 from toolbay.backends.inside.live_copy import copy_with_progress
 from toolbay.backends.kubernetes.inside import paths
@@ -19,7 +17,6 @@ from toolbay_agent.disk_usage import TooDeep, used_bytes
 
 _SEEDED = f"{paths.VOLUME_DIR}/seeded"
 _NOT_THE_IMAGES = ["/dev", "/proc", "/sys", layout.KIT_DIR]
-_FEW_FILES = 64
 _OVER_ANY_LIMIT_BYTES = 2**50
 _MAX_ACCOUNTS_BYTES = 16 * 1024 * 1024
 
@@ -76,7 +73,7 @@ def seed(kept: list[str], changes: dict[str, list[int]]) -> None:
     with open(f"{_SEEDED}.new", "w") as mark:
         mark.write(str(_used_bytes([paths.VOLUME_DIR])))
     # The mark must not reach the disk before the files do.
-    _sync(paths.VOLUME_DIR)
+    sync_tree(paths.VOLUME_DIR)
     os.rename(f"{_SEEDED}.new", _SEEDED)
     # Nor may the session's work reach it before the mark does.
     os.fsync(os.open(paths.VOLUME_DIR, os.O_RDONLY))
@@ -85,7 +82,7 @@ def seed(kept: list[str], changes: dict[str, list[int]]) -> None:
 def copy_volume() -> int:
     """Make the volume a copy of the original, with its mark, and measure it."""
     copy_with_progress(paths.ORIGINAL_DIR, paths.VOLUME_DIR, skipped=["/lost+found"])
-    _sync(paths.VOLUME_DIR)
+    sync_tree(paths.VOLUME_DIR)
     return weigh_volume()
 
 
@@ -116,24 +113,3 @@ def _number(*texts: str) -> int | None:
 def _used_bytes(tops: list[str], skipped: Collection[str] = ()) -> int:
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     return used_bytes(tops, skipped, max_depth=MAX_DEPTH)
-
-
-def _sync(directory: str) -> None:
-    """Flush a tree to disk. syncfs also waits for all other writers, so a few files are synced singly."""
-    with contextlib.suppress(OSError):
-        if len(first := list(itertools.islice(_paths(directory), _FEW_FILES))) < _FEW_FILES:
-            for path in first:
-                os.fsync(os.open(path, os.O_RDONLY))
-            return
-    if ctypes.CDLL(None, use_errno=True).syncfs(os.open(directory, os.O_RDONLY)):
-        raise OSError(number := ctypes.get_errno(), os.strerror(number))
-
-
-def _paths(directory: str) -> Iterator[str]:
-    """Yield the directories and regular files of a tree. To open a pipe would block."""
-    yield directory
-    for entry in list(os.scandir(directory)):
-        if entry.is_dir(follow_symlinks=False):
-            yield from _paths(entry.path)
-        elif entry.is_file(follow_symlinks=False):
-            yield entry.path
