@@ -52,6 +52,17 @@ class Record:
         with self._lock:
             self._save(b"")
 
+    def restore(self) -> None:
+        """Write the file again if a command has deleted it."""
+        with self._lock:
+            if (self._entries or self._fd is not None) and not os.access(self._path, os.F_OK):
+                self._close()
+                self._save(b"")
+
+    def close(self) -> None:
+        with self._lock:
+            self._close()
+
     def clear(self) -> None:
         with self._lock:
             self._entries.clear()

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar, cast
@@ -34,6 +35,7 @@ class Session:
         self.image_env = image_env
         self._lock = threading.RLock()
         self._parts: dict[object, Any] = {}
+        self._records = weakref.WeakValueDictionary[str, Record]()
         self._masker = self.setup, Masker({})
 
     @property
@@ -98,7 +100,17 @@ class Session:
 
     def record(self, name: str, max_entries: int | None = None) -> Record:
         """Open a persistent map. Each name has one owner, which opens it once."""
-        return Record(os.path.join(self.state_dir, f"{name}.jsonl"), max_entries)
+        record = Record(os.path.join(self.state_dir, f"{name}.jsonl"), max_entries)
+        with self._lock:
+            self._records[name] = record
+        return record
+
+    def restore_records(self) -> None:
+        """Write again the records whose files have been deleted. It costs one system call for each."""
+        with self._lock:
+            records = list(self._records.values())
+        for record in records:
+            record.restore()
 
     def part(self, make: Callable[["Session"], P]) -> P:
         """Return the session's one instance of a class, made on first use so unused tools cost nothing."""

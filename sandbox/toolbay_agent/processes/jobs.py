@@ -15,6 +15,7 @@ from toolbay_agent.policy import MIB, OUTPUT_SHARES_IN_DISK
 from toolbay_agent.processes.cgroup import Cgroup
 from toolbay_agent.processes.children import Children
 from toolbay_agent.processes.descendants import ProcessTable
+from toolbay_agent.processes.exports import Exports
 from toolbay_agent.processes.history import History
 from toolbay_agent.processes.job import Job, JobMonitor
 from toolbay_agent.processes.pipes import PipedProcess
@@ -54,6 +55,8 @@ class Jobs:
         self._forget_at = 0
         self._changed_at: float | None = None
         self._load()
+        # Only what is in memory can be written again, should a command delete the state directory.
+        session.part(Exports)
 
     def get(self, id_: str) -> Job:
         if job := self._jobs.get(id_):
@@ -219,6 +222,10 @@ class Jobs:
             if for_model:
                 session.part(History).note(job.status)
 
+        def on_end() -> None:
+            session.restore_records()
+            save()
+
         with self._lock:
             self._jobs[status.id] = job
         save()
@@ -231,7 +238,7 @@ class Jobs:
             cgroup=cgroup,
             hits_before=hits_before,
             on_output=self._enforce_cap,
-            on_end=save,
+            on_end=on_end,
         )
 
     def _transcript(self, id_: str, *, for_model: bool = False) -> Transcript:

@@ -152,7 +152,8 @@ class Reports:
             self._busy.add(number)
         try:
             try:
-                path, fd = _open_pipe(self._session.state_dir, f"report-{number}")
+                # Hidden and beside the records, so that a command which deletes those can still report.
+                path, fd = _open_pipe(os.path.dirname(self._session.state_dir), f".report-{number}")
             except OSError:
                 # A full disk may have no room even for a name.
                 path, fd = _open_pipe("/dev/shm", f".toolbay-report-{number}")
