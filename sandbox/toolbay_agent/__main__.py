@@ -40,6 +40,7 @@ def _protect() -> None:
 def main() -> None:
     from toolbay_agent import layout
     from toolbay_agent.processes.children import Children
+    from toolbay_agent.processes.disk_guard import note_new_sandbox
     from toolbay_agent.server import Server
     from toolbay_agent.session import Session
 
@@ -47,6 +48,8 @@ def main() -> None:
     channel = _take_channel()
     _protect()
     os.chdir("/")
+    if not os.path.isdir(session.state_dir):
+        note_new_sandbox(session)
     session.part(Children)
     Server(session, *channel).run()
     os._exit(0)

@@ -1,12 +1,16 @@
 """Runs one request and renders its result."""
 
+import contextlib
+from dataclasses import replace
 from typing import Any
 
-from toolbay_agent import wire
+from toolbay_agent import growth, wire
 from toolbay_agent.call import Call
-from toolbay_agent.definition import Outcome, Tool
+from toolbay_agent.definition import AnyDefinition, InputKind, Outcome, Risk, Tool, Writes
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.processes.disk_guard import DiskGuard
 from toolbay_agent.registry import find
+from toolbay_agent.rules.access import Access
 from toolbay_agent.text.budget import first_bytes, keep_head, with_notices
 
 _MAX_MESSAGE_BYTES = 8192
@@ -14,6 +18,14 @@ _MAX_MESSAGE_BYTES = 8192
 
 def answer(request: dict[str, Any], call: Call) -> bytes:
     """Run a request and return the payload of its RESULT. Never raises."""
+    session = call.session
+    if not session.setup.disk_mb:
+        return _with_checkpoints(request, call)
+    with growth.checked_by(lambda size_bytes: session.part(DiskGuard).require_room(size_bytes)):
+        return _with_checkpoints(request, call)
+
+
+def _with_checkpoints(request: dict[str, Any], call: Call) -> bytes:
     if call.session.setup.auto_checkpoints:
         from toolbay_agent.checkpoints.auto import with_checkpoints
 
@@ -85,6 +97,41 @@ def _run(name: str, given: dict[str, Any], call: Call) -> Outcome[Any]:
             "Stopping and starting the session brings it up to date."
         )
         raise ToolError(ErrorCode.AGENT_OUTDATED, message) from None
+    try:
+        if call.session.setup.disk_mb and _can_write(definition):
+            return _run_guarded(definition, arguments, call)
+        return _outcome(definition, arguments, call)
+    finally:
+        if Access.DELETE in definition.access:
+            call.session.restore_records()
+
+
+def _can_write(definition: AnyDefinition) -> bool:
+    if definition.starts_command or definition.risk is Risk.WRITE:
+        return True
+    return definition.risk is not Risk.READ and definition.writes is not Writes.NOTHING
+
+
+def _run_guarded(definition: AnyDefinition, arguments: Any, call: Call) -> Outcome[Any]:
+    """Run a call between two checks of the disk limit, and tell the model if the sandbox is or was full."""
+    guard = call.session.part(DiskGuard)
+    if definition.starts_command and call.session.setup.disk_refuses_commands:
+        raise ToolError(ErrorCode.NO_SPACE, guard.notice())
+    runs_long = definition.writes is Writes.ANYTHING or definition.input is InputKind.FILE
+    with guard.writing(needs_timer=runs_long or definition.starts_command):
+        was_full = guard.is_full
+        try:
+            outcome = _outcome(definition, arguments, call)
+        finally:
+            with contextlib.suppress(OSError, MemoryError):
+                # A command is followed by a measurement when it ends.
+                guard.check(may_have_freed=not definition.starts_command)
+    if isinstance(definition, Tool) and (was_full or guard.is_full):
+        return replace(outcome, output=with_notices(outcome.output, guard.notice()))
+    return outcome
+
+
+def _outcome(definition: AnyDefinition, arguments: Any, call: Call) -> Outcome[Any]:
     if isinstance(definition, Tool):
         return definition.run(arguments, call)
     return Outcome("", definition.run(arguments, call))

@@ -25,6 +25,10 @@ class Setup:
     """The sandbox's process limit, if it has one."""
     disk_mb: int | None = None
     """The sandbox's disk limit, if it has one."""
+    disk_full_bytes: int | None = None
+    """The service's own measurement, while it holds the sandbox to be full whatever the agent finds."""
+    disk_refuses_commands: bool = False
+    """Whether no command may start, because they kept growing a full sandbox."""
     auto_checkpoints: bool = False
     """Whether each call that changes the workspace gets a checkpoint."""
     network: str = ""

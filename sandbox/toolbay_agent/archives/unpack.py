@@ -11,6 +11,7 @@ from toolbay_agent.archives.source import InvalidArchive, Source, plain
 from toolbay_agent.definition import MAX_PATH_CHARS
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.temp_files import Temporary
+from toolbay_agent.growth import ENTRY_BYTES, require_room
 from toolbay_agent.models.files import MAX_ARCHIVE_DEPTH
 from toolbay_agent.realpath import is_under, real_path
 from toolbay_agent.rules.access import Access
@@ -103,6 +104,8 @@ class _Writer:
         self._dir_stack = DirStack(job.root)
         self._temporary = Temporary()
         self._draft = self._temporary.name
+        self._spare_bytes = 0
+        """How much more of the current member is no growth, since the file that it replaces was as large."""
 
     def close(self) -> None:
         self._temporary.close()
@@ -117,6 +120,7 @@ class _Writer:
         mode = member.mode & _PERMISSION_BITS
         mtime_ns = min(max(member.mtime_ns, -_MAX_TIME_NS), _MAX_TIME_NS)
         try:
+            self._spare_bytes = self._require_entry(names)
             if member.kind == "directory":
                 self._enter(names, member)
                 self._dir_stack.set_metadata(mode, mtime_ns)
@@ -130,6 +134,13 @@ class _Writer:
         except OSError as error:
             raise ToolError.from_os(error, member.name) from error
         return True
+
+    def _require_entry(self, names: list[str]) -> int:
+        """Require room for a member's name, unless it replaces a file. Return the size of that file."""
+        with contextlib.suppress(OSError):
+            return os.lstat(os.path.join(self._job.root, *names)).st_size
+        require_room(ENTRY_BYTES)
+        return 0
 
     def _names(self, path: str) -> list[str]:
         # As in tar, a leading `.` counts as a component to strip.
@@ -196,6 +207,8 @@ class _Writer:
     def _fill(self, fd: int, member: Member) -> None:
         end = 0
         for end, piece in member.content:
+            require_room(len(piece) - self._spare_bytes)
+            self._spare_bytes = max(self._spare_bytes - len(piece), 0)
             while piece:
                 count = os.pwrite(fd, piece, end)
                 end, piece = end + count, piece[count:]

@@ -15,6 +15,7 @@ from toolbay_agent.checkpoints.store import Damaged, Store
 from toolbay_agent.checkpoints.tree_diff import Change
 from toolbay_agent.checkpoints.trees import Entry, Reason, blocks_of, content_of
 from toolbay_agent.files.temp_files import Temporary
+from toolbay_agent.growth import ENTRY_BYTES, require_room
 
 _DRAFT = b".toolbay-0.tmp"
 """The temporary file's name. Fixed, so that one left by an interrupted restore can be found."""
@@ -148,6 +149,7 @@ class Restore:
             raise OSError(errno.ENOTEMPTY, "the directory in its place holds ignored files or a .git")
 
     def _create(self, parent: int, name: bytes, new: Entry) -> None:
+        require_room(ENTRY_BYTES)
         if new.is_directory:
             os.mkdir(name, stat.S_IMODE(new.mode) | stat.S_IRWXU, dir_fd=parent)
             _chown(name, parent, new)
@@ -168,6 +170,7 @@ class Restore:
         with open(os.open(_DRAFT, _NEW_FILE, 0o600, dir_fd=parent), "wb") as file:
             for block in content_of(self.store, new):
                 self.check()
+                require_room(len(block))
                 file.write(block)
             # A write, and a change of owner, would each clear the set-id bits.
             file.flush()

@@ -14,6 +14,7 @@ from _blake2 import blake2b
 from collections.abc import Container, Iterable
 
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.growth import require_room
 from toolbay_agent.policy import MIB
 
 DIGEST_BYTES = 16
@@ -62,6 +63,7 @@ class Store:
         if digest not in self._locations:
             packed = _compressed(content)
             body = packed or content
+            require_room(_HEADER.size + len(body))
             self._append(digest, _HEADER.pack(digest, len(body), packed is not None) + body)
         return digest
 

@@ -17,6 +17,7 @@ from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.locks import locked
 from toolbay_agent.files.safe_open import CHUNK_BYTES, require_regular
 from toolbay_agent.files.temp_files import Temporary
+from toolbay_agent.growth import ENTRY_BYTES, require_room
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _NOT_ALLOWED = (errno.EACCES, errno.EPERM, errno.EROFS)
@@ -41,6 +42,7 @@ def append(real: str, content: bytes, shown: str) -> None:
     """Add to the end of an existing file, all or nothing, without touching its content."""
     with as_tool_error(shown), locked(real), _open_existing(real, os.O_WRONLY | os.O_APPEND, shown) as file:
         size = os.fstat(file.fileno()).st_size
+        require_room(len(content))
         try:
             _write_all(file, content)
         except BaseException:
@@ -141,10 +143,12 @@ class Draft:
 
     def fill(self, chunks: Iterable[bytes]) -> int:
         """Stage the content, and return its size."""
-        exists = writable_status(self._real, self._shown) is not None
+        status = writable_status(self._real, self._shown)
+        exists, old_size = status is not None, status.st_size if status else 0
+        require_room(0 if exists else ENTRY_BYTES)
         try:
             self._open_beside(0o600 if exists else 0o666)
-            return self._write_chunks(chunks)
+            return self._write_chunks(chunks, old_size)
         except OSError as error:
             # The file itself may still be writable, and have room for the new content.
             if exists and isinstance(chunks, Sequence) and error.errno in _NO_ROOM + _NOT_ALLOWED:
@@ -156,7 +160,7 @@ class Draft:
                 self._content = self._files.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
             else:
                 raise
-        return self._write_chunks(chunks)
+        return self._write_chunks(chunks, old_size)
 
     def install(self, steps: Transaction, mode: int | None = None, *, reversible: bool = False) -> None:
         """Put the content in place. The caller holds the lock, and ends `steps` before this draft.
@@ -179,8 +183,9 @@ class Draft:
         self._path = path
         self._content = self._files.enter_context(io.FileIO(fd, "r+"))
 
-    def _write_chunks(self, chunks: Iterable[bytes]) -> int:
+    def _write_chunks(self, chunks: Iterable[bytes], old_size: int) -> int:
         for chunk in chunks:
+            require_room(min(len(chunk), self._content.tell() + len(chunk) - old_size))
             _write_all(self._content, chunk)
         self._size = self._content.tell()
         return self._size

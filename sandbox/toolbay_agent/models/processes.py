@@ -40,7 +40,8 @@ class Ending(Data):
         "Whether the sandbox's process limit refused a new process or thread while it ran.", default=False
     )
     disk_full: bool = described(
-        "Whether it failed on a full disk, or because a file reached the size limit.", default=False
+        "Whether it failed for lack of disk space, or the sandbox passed its disk limit while it ran.",
+        default=False,
     )
     # Filled in place by another thread, so that a status which is being replaced can't lose a reason.
     network_errors: list[str] = field(

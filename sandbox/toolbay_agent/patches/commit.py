@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.atomic_write import Draft, Transaction, as_tool_error
 from toolbay_agent.files.safe_open import chunks_of, open_regular
+from toolbay_agent.growth import ENTRY_BYTES, require_room
 from toolbay_agent.patches.plan import Entry
 from toolbay_agent.paths import Paths
 from toolbay_agent.realpath import is_directory, is_under
@@ -95,6 +96,7 @@ class _Commit:
         self._steps.on_failure(lambda: os.mkdir(directory))
 
     def _link(self, real: str, target: bytes) -> None:
+        require_room(ENTRY_BYTES)
         self._steps.make_parents(real)
         os.symlink(target, real)
         self._steps.on_failure(lambda: os.unlink(real))

@@ -37,17 +37,31 @@ class ProcessTable:
         """Return the processes that have the tag or are in the leader's Unix session, and descendants."""
         # Once the leader is reaped and its session is empty, its PID may come to name another.
         by_session = not (reaped and leader in self.pids)
+        members = [
+            process.pid
+            for process in self._processes
+            if process.tag == tag or (process.tag is None and by_session and process.leader == leader)
+        ]
+        return self._with_descendants(members)
+
+    def descendants(self, ancestor: int) -> set[int]:
+        return self._with_descendants([each.pid for each in self._processes if each.parent == ancestor])
+
+    def _with_descendants(self, pending: list[int]) -> set[int]:
         children: dict[int, list[int]] = {}
-        pending = []
         for process in self._processes:
             children.setdefault(process.parent, []).append(process.pid)
-            if process.tag == tag or (process.tag is None and by_session and process.leader == leader):
-                pending.append(process.pid)
         found: set[int] = set()
         while pending:
             found.add(pid := pending.pop())
             pending += children.pop(pid, ())
         return found
+
+
+def has_children(*, but: int | None) -> bool:
+    """Whether the agent has a live child. As PID 1 it has one for as long as any command's process lives."""
+    own = os.getpid()
+    return any(process.parent == own and process.pid != but for process in _live_processes())
 
 
 def tag_next_child(tag: int) -> None:

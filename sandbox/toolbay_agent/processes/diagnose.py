@@ -26,9 +26,9 @@ _ADVICE = {
 }
 
 
-def failed_for_space(child: Child, output_tail: bytes, setup: Setup) -> bool:
+def failed_for_space(child: Child, output_tail: bytes, setup: Setup, is_full: bool) -> bool:
     """Whether it ran out of disk. A program that ignores SIGXFSZ shows that only in `output_tail`."""
-    if child.exit_code == 0:
+    if child.exit_code == 0 and not is_full:
         return False
     if child.signal == SIGXFSZ or child.exit_code == SHELL_SIGNAL_BASE + SIGXFSZ:
         return True

@@ -1,5 +1,6 @@
 """One command, from its start until no process has its output pipes open."""
 
+import contextlib
 import fcntl
 import os
 import sys
@@ -20,6 +21,7 @@ from toolbay_agent.processes.diagnose import OUTPUT_TAIL_BYTES, failed_for_netwo
 from toolbay_agent.processes.spool import CHUNK_BYTES
 from toolbay_agent.processes.stdin import Stdin
 from toolbay_agent.processes.transcript import StreamName, Transcript
+from toolbay_agent.processes.write_block import WriteBlock
 from toolbay_agent.session_setup import Setup
 from toolbay_agent.text.cleaner import finished_length
 
@@ -141,6 +143,7 @@ class JobMonitor:
         setup: Setup,
         cgroup: Cgroup,
         hits_before: LimitHits,
+        block: WriteBlock,
         on_output: Callable[[int], None],
         on_end: Callable[[], None],
     ) -> None:
@@ -156,6 +159,8 @@ class JobMonitor:
         self._setup = setup
         self._cgroup = cgroup
         self._hits_before = hits_before
+        self._block = block
+        self._blocks_before = block.times_on
         self._on_output = on_output
         self._on_end = on_end
         for fd in pipes:
@@ -214,6 +219,9 @@ class JobMonitor:
         job, child, hits = self.job, self.child, self._cgroup.limit_hits()
         job.stdin.close()
         job.transcript.settle()
+        with contextlib.suppress(OSError, MemoryError):
+            self._block.review()
+        has_filled = self._block.is_on and self._block.times_on > self._blocks_before
         if not job.status.network_errors and (
             why := failed_for_network(child, self._output_tail, self._setup)
         ):
@@ -227,7 +235,7 @@ class JobMonitor:
             out_of_memory=hits.oom_kills > self._hits_before.oom_kills,
             too_many_processes=hits.refused_forks > self._hits_before.refused_forks,
             disk_full=not (job.killed or self._timed_out)
-            and failed_for_space(child, self._output_tail, self._setup),
+            and (has_filled or failed_for_space(child, self._output_tail, self._setup, self._block.is_on)),
             duration_ms=round((time.monotonic() - self._started) * 1000),
         )
         self._on_end()

@@ -23,6 +23,7 @@ from toolbay_agent.processes.program import Program, check_command
 from toolbay_agent.processes.pump import Pump
 from toolbay_agent.processes.stdin import Stdin
 from toolbay_agent.processes.transcript import Transcript
+from toolbay_agent.processes.write_block import WriteBlock
 from toolbay_agent.session import Session
 from toolbay_agent.session_setup import Setup
 
@@ -46,7 +47,8 @@ class Jobs:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._directory = os.path.join(session.state_dir, "output")
+        self.directory = os.path.join(session.state_dir, "output")
+        self._block = session.part(WriteBlock)
         self._record = session.record("jobs")
         self._lock = threading.RLock()
         self._start_lock = threading.Lock()
@@ -237,13 +239,20 @@ class Jobs:
             setup=session.setup,
             cgroup=cgroup,
             hits_before=hits_before,
+            block=self._block,
             on_output=self._enforce_cap,
             on_end=on_end,
         )
 
     def _transcript(self, id_: str, *, for_model: bool = False) -> Transcript:
-        path, session = os.path.join(self._directory, id_), self._session
-        return Transcript(path, _command_cap(session.setup), session.masker, keeps_size=not for_model)
+        path, session = os.path.join(self.directory, id_), self._session
+        return Transcript(
+            path,
+            _command_cap(session.setup),
+            session.masker,
+            keeps_size=not for_model,
+            is_disk_full=lambda: self._block.is_on,
+        )
 
     def _forget_old(self) -> None:
         """Drop old ended jobs. One stays while any of its processes lives, as it is needed to find them."""
@@ -279,7 +288,7 @@ class Jobs:
             for spool in job.transcript.spools:
                 spool.load()
         with contextlib.suppress(OSError):
-            for name in os.listdir(self._directory):
+            for name in os.listdir(self.directory):
                 if (id_ := name.partition(".")[0]) not in self._jobs:
                     for spool in self._transcript(id_).spools:
                         spool.load()

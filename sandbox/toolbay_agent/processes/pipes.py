@@ -31,6 +31,7 @@ class PipedProcess:
             self._started = StartedProgram(session, program, stdin, stdout, stderr)
             self._ours: contextlib.ExitStack | None = ours.pop_all()
         self.child = self._started.child
+        self.is_blocked = self._started.is_blocked
 
     def release(self, program: Program) -> None:
         try:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.processes.children import Child, Children, User
 from toolbay_agent.processes.launch import bash_argv
+from toolbay_agent.processes.write_block import PROLOGUE, WriteBlock
 from toolbay_agent.session import Session
 
 # The shell reads two NUL-ended texts from a memfd: a prologue and, once a gate opens, the command. So the
@@ -36,9 +37,17 @@ class Program:
     """Runs in the same shell before the command."""
     epilogue: str = ""
     """One line that runs after the command, unless that exits. Its status becomes the shell's."""
+    bash: Sequence[str] = ()
+    """The start of its shell's command line, if that was chosen before the command was known."""
 
     def text(self) -> str:
         return self.command if isinstance(self.command, str) else shlex.join(self.command)
+
+
+def bash_for(command: str, session: Session) -> list[str]:
+    """Choose a command's bash. Before 5.1 a here-document needs a file, which a full sandbox can't write."""
+    needs_kit = session.part(WriteBlock).is_on and "<<" in command
+    return list(session.kit.bash) if needs_kit else bash_argv(session)
 
 
 def check_directory(path: str) -> None:
@@ -75,7 +84,10 @@ class StartedProgram:
             )
 
         self._fds: tuple[int, ...] = ()
-        if not isinstance(program.command, str):
+        self._block = session.part(WriteBlock)
+        self.is_blocked = self._block.is_on
+        """Whether it can never grow a file. Only a shell can set that limit before the program runs."""
+        if not (isinstance(program.command, str) or self.is_blocked):
             try:
                 self.child = spawn(program.command)
                 return
@@ -87,15 +99,19 @@ class StartedProgram:
             self._fds += os.pipe()
             script, gate, _ = self._fds
             self._size = 0
-            self._append(program.prologue + _TAKE_COMMAND.format(script=script, gate=gate))
+            prologue = (PROLOGUE if self.is_blocked else "") + program.prologue
+            self._append(prologue + _TAKE_COMMAND.format(script=script, gate=gate))
             loader = f"{_LOADER.format(script=script)}; {program.epilogue}"
-            self.child = spawn([*bash_argv(session), "--norc", "-c", loader, "bash"], [script, gate])
+            bash = program.bash or bash_for(program.text(), session)
+            self.child = spawn([*bash, "--norc", "-c", loader, "bash"], [script, gate])
         except BaseException:
             self.close()
             raise
 
     def release(self, program: Program) -> None:
         """Send the shell its command. Only now does it have the OOM score that its children must inherit."""
+        if not self.is_blocked:
+            self._block.cover(self.child.pid)
         if self._fds:
             # Bash words the error and picks 126 or 127. It also runs a script that has no `#!` line.
             self._append(program.command if isinstance(program.command, str) else f"exec -- {program.text()}")

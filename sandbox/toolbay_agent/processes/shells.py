@@ -9,9 +9,10 @@ from typing import NamedTuple
 
 from toolbay_agent.processes import shell_state
 from toolbay_agent.processes.descendants import stat_fields
-from toolbay_agent.processes.launch import bash_argv, unattended_environment
+from toolbay_agent.processes.launch import unattended_environment
 from toolbay_agent.processes.pipes import PipedProcess
-from toolbay_agent.processes.program import Program
+from toolbay_agent.processes.program import Program, bash_for
+from toolbay_agent.processes.write_block import WriteBlock
 from toolbay_agent.realpath import real_path
 from toolbay_agent.session import Session
 
@@ -23,6 +24,7 @@ class _ShellSpec(NamedTuple):
     cwd: str
     env: dict[str, str]
     init_script: str
+    is_blocked: bool
 
 
 class Shell:
@@ -43,6 +45,7 @@ class Shell:
             env=self.spec.env,
             prologue=self.report.prologue(self.spec.init_script),
             epilogue=shell_state.EPILOGUE,
+            bash=self.spec.argv,
         )
 
     def refresh(self) -> bool:
@@ -53,8 +56,11 @@ class Shell:
                 return False
             if not os.fstat(self.report.fd).st_nlink:
                 return False
-            # A pooled sandbox learns its disk limit only when it is claimed.
-            resource.prlimit(child.pid, resource.RLIMIT_FSIZE, resource.getrlimit(resource.RLIMIT_FSIZE))
+            if self.piped.is_blocked != self.spec.is_blocked:
+                return False
+            if not self.spec.is_blocked:
+                # A pooled sandbox learns its disk limit only when it is claimed.
+                resource.prlimit(child.pid, resource.RLIMIT_FSIZE, resource.getrlimit(resource.RLIMIT_FSIZE))
             return os.readlink(f"/proc/{child.pid}/cwd") == real_path(self.spec.cwd)
         except OSError:
             return False
@@ -67,6 +73,11 @@ class Shells:
         self._session = session
         self._lock = threading.Lock()
         self._spare: Shell | None = None
+
+    @property
+    def spare_pid(self) -> int | None:
+        spare = self._spare
+        return spare.piped.child.pid if spare else None
 
     def take(self, command: str, cwd: str) -> Shell:
         """Return a shell that no command has used. The caller closes it."""
@@ -99,4 +110,5 @@ class Shells:
     def _spec(self, command: str, cwd: str) -> _ShellSpec:
         session = self._session
         init_script = shell_state.trap_prologue(command) + shell_state.exports_prologue(session)
-        return _ShellSpec(bash_argv(session), cwd, unattended_environment(session), init_script)
+        env, is_blocked = unattended_environment(session), session.part(WriteBlock).is_on
+        return _ShellSpec(bash_for(command, session), cwd, env, init_script, is_blocked)

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from toolbay_agent.policy import KIB, MIB
@@ -34,8 +34,9 @@ class Spool:
     Nothing here fails on a full disk, or when a command deletes the files: less of the stream is kept.
     """
 
-    def __init__(self, directory: str, max_bytes: int) -> None:
+    def __init__(self, directory: str, max_bytes: int, is_disk_full: Callable[[], bool] = bool) -> None:
         self._directory = directory
+        self._is_disk_full = is_disk_full
         self._max_bytes = max_bytes
         self._segment_bytes = min(max_bytes // _SEGMENTS_IN_CAP, _MAX_SEGMENT_BYTES)
         self._lock = threading.Lock()
@@ -152,10 +153,10 @@ class Spool:
 
     def _flush(self) -> None:
         self._uses_disk = True
-        try:
-            while self._memory:
+        with contextlib.suppress(OSError):
+            while self._memory and not self._is_disk_full():
                 self._write_some()
-        except OSError:
+        if self._memory:
             self._close()
             if len(self._memory) > _MAX_MEMORY_BYTES:
                 self._forget(len(self._memory) - _MAX_MEMORY_BYTES)

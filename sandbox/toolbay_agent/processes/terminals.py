@@ -19,6 +19,7 @@ from toolbay_agent.poller import Flag, wait
 from toolbay_agent.processes.children import Child, Children
 from toolbay_agent.processes.descendants import ProcessTable, stat_fields
 from toolbay_agent.processes.launch import bash_argv
+from toolbay_agent.processes.write_block import WriteBlock
 from toolbay_agent.session import Session
 
 MAX_TERMINALS = 16
@@ -79,6 +80,8 @@ class Terminal:
             launcher = [*bash_argv(session), "-pc", _TAKE_TERMINAL, os.ttyname(self._slave)]
             self.child = session.part(Children).spawn([*launcher, *argv], cwd=cwd, env=env)
             undo.callback(self.child.kill)
+            # A soft limit, so that the same terminal can write again once space is freed.
+            session.part(WriteBlock).cover(self.child.pid)
             try:
                 threading.Thread(target=self._pump, name="terminal", daemon=True).start()
             except RuntimeError:

@@ -2,6 +2,7 @@
 
 import bisect
 import struct
+from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from toolbay_agent.processes.masking import StreamMasker
@@ -26,10 +27,16 @@ class Transcript:
     """A command's masked output. One thread appends at a time, and any may read."""
 
     def __init__(
-        self, path: str, max_bytes: int, masker: Masker | None = None, *, keeps_size: bool = True
+        self,
+        path: str,
+        max_bytes: int,
+        masker: Masker | None = None,
+        *,
+        keeps_size: bool = True,
+        is_disk_full: Callable[[], bool] = bool,
     ) -> None:
-        self.spool = Spool(path, max_bytes)
-        self._switches = Spool(f"{path}.switches", max_bytes)
+        self.spool = Spool(path, max_bytes, is_disk_full)
+        self._switches = Spool(f"{path}.switches", max_bytes, is_disk_full)
         self.spools = (self.spool, self._switches)
         self._maskers = {
             stream: StreamMasker(masker or Masker({}), keeps_size=keeps_size) for stream in _STREAMS

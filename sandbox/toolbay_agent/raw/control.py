@@ -11,6 +11,7 @@ from toolbay_agent.errors import ToolError
 from toolbay_agent.files import temp_files
 from toolbay_agent.policy import MIB, ToolPolicy
 from toolbay_agent.processes.children import Children
+from toolbay_agent.processes.disk_guard import DiskGuard
 from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.session import Session
 from toolbay_agent.session_setup import Setup
@@ -62,6 +63,12 @@ class Shed(Data):
 
 
 @dataclass(frozen=True, kw_only=True)
+class DiskStatus(Data):
+    is_full: bool
+    """Whether the agent keeps the sandbox from growing."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class SeekArguments(Arguments):
     path: str
     texts: list[str]
@@ -85,6 +92,8 @@ def _configure(arguments: ConfigureArguments, call: Call) -> Identity:
     call.session.setup = _from_wire(Setup, given | {"policy": _from_wire(ToolPolicy, given["policy"])})
     if disk_mb := call.session.setup.disk_mb:
         call.session.part(Children).health.limit_file_size(disk_mb * MIB)
+    if call.session.setup.disk_full_bytes != before.disk_full_bytes:
+        call.session.part(DiskGuard).apply()
     if call.session.setup.ports or before.ports:
         from toolbay_agent.network.listeners import apply_setup
 
@@ -128,6 +137,12 @@ def _shed(arguments: ShedArguments, call: Call) -> Shed:
     return Shed(size_bytes=call.session.part(Jobs).shed_output(arguments.size_bytes))
 
 
+def _disk(arguments: NoArguments, call: Call) -> DiskStatus:
+    guard = call.session.part(DiskGuard)
+    guard.recount()
+    return DiskStatus(is_full=guard.is_full)
+
+
 def _warm(arguments: NoArguments, call: Call) -> Identity:
     """Preload what would slow a session's first calls."""
     from toolbay_agent import tools
@@ -168,4 +183,5 @@ WARM = Operation(name="control.warm", arguments=NoArguments, data=Identity, run=
 RELOAD = Operation(name="control.reload", arguments=NoArguments, data=Reloaded, run=_reload)
 ACTIVITY = Operation(name="control.activity", arguments=NoArguments, data=Activity, run=_activity)
 SHED = Operation(name="control.shed", arguments=ShedArguments, data=Shed, run=_shed)
+DISK = Operation(name="control.disk", arguments=NoArguments, data=DiskStatus, run=_disk)
 SEEK = Operation(name="control.seek", arguments=SeekArguments, data=Sought, run=_seek)

@@ -113,7 +113,7 @@ def _as_json(value: Any) -> str:
 
 
 def _error(status: ProcessStatus, timeout_ms: int) -> ToolError | None:
-    if status.exit_code == 0 and status.state == "exited":
+    if status.exit_code == 0 and status.state == "exited" and not status.disk_full:
         return None
     if status.timed_out:
         return ToolError(ErrorCode.TIMEOUT, f"The tool's command was killed after {timeout_ms} ms.")

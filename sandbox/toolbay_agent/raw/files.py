@@ -16,9 +16,10 @@ from toolbay_agent.files import move
 from toolbay_agent.files.atomic_write import Transaction, as_tool_error, save
 from toolbay_agent.files.safe_open import CHUNK_BYTES, open_regular
 from toolbay_agent.files.stream import verified_chunks
+from toolbay_agent.growth import ENTRY_BYTES, require_room
 from toolbay_agent.policy import MIB
+from toolbay_agent.processes.run_as import acting_as
 from toolbay_agent.raw.paths import check_opened, locate
-from toolbay_agent.raw.run_as import acting_as
 from toolbay_agent.realpath import is_under
 from toolbay_agent.rules.access import Access
 from toolbay_agent.schema import Arguments, Data
@@ -277,6 +278,7 @@ class MakeDirectoryArguments(UserArguments):
 def _mkdir(arguments: MakeDirectoryArguments, call: Call) -> FileEntry:
     real = locate(arguments.path, call)
     with as_tool_error(arguments.path), Transaction() as steps:
+        require_room(0 if os.path.lexists(real) else ENTRY_BYTES)
         steps.make_parents(real)
         try:
             os.mkdir(real)

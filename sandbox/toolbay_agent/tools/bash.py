@@ -161,7 +161,7 @@ def _check_working_directory(session: Session) -> None:
 
 
 def _error(status: ProcessStatus, timeout_ms: int, session: Session) -> ToolError | None:
-    if status.exit_code == 0 and status.state == "exited":
+    if status.exit_code == 0 and status.state == "exited" and not status.disk_full:
         return None
     code, text = ErrorCode.COMMAND_FAILED, f"The command {describe_outcome(status)}."
     if status.timed_out:

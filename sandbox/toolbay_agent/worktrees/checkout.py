@@ -4,6 +4,7 @@ import contextlib
 import os
 
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.growth import ENTRY_BYTES, require_room
 from toolbay_agent.paths import Paths
 from toolbay_agent.realpath import is_under
 from toolbay_agent.worktrees.differences import finish
@@ -20,6 +21,7 @@ def create(
     repository: Repository, place: str, branch: str, commit: str, cwd: str
 ) -> tuple[Entered, list[str]]:
     """Make a worktree on a new branch, in a new or empty place, and say what differs. All or nothing."""
+    require_room(ENTRY_BYTES)
     git, existed = repository.git, os.path.isdir(place)
     try:
         # Git would check out under the repository's configuration, filters and all.

@@ -73,6 +73,9 @@ class LiveSession:
         """As the sandbox agent last reported them. The record's `cwd` is for display, with secrets masked."""
         self.is_closing = False
         """The service is shutting down, so calls are left to run on."""
+        self.disk_full_bytes: int | None = None
+        self.disk_refuses_commands = False
+        """The disk watchdog's verdict, as in the Setup."""
         self.calls = CallTracker(record, deps.tasks)
         self.journal = SessionJournal(
             record, tenant, self.masker, self.meter, self.calls, deps, lambda: self.is_released
@@ -244,6 +247,8 @@ class LiveSession:
             memory_mb=spec.limits.memory_mb if is_limited else None,
             pids=spec.limits.pids if Capability.PROCESS_LIMIT in self._deps.backend.capabilities else None,
             disk_mb=spec.limits.disk_mb if is_limited else None,
+            disk_full_bytes=self.disk_full_bytes,
+            disk_refuses_commands=self.disk_refuses_commands,
             **self.gateway.setup(),
         )
 

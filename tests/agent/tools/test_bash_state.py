@@ -133,3 +133,40 @@ def test_calls_work_after_the_state_directory_is_emptied(quick_box):
     quick_box.sh("seq 100000; rm -rf /.toolbay/state/*")
     quick_box.sh(CHANGE)
     assert quick_box.sh("echo $PWD $V") == "/tmp kept\n"
+
+
+@pytest.mark.parametrize("deleter", ["the same call", "a later call", "the background", "exec after a stop"])
+def test_the_state_outlasts_a_stop_after_its_directory_is_emptied(box, deleter):
+    delete = "rm -rf /.toolbay/state/*"
+    box.sh(f"{delete}; {CHANGE}" if deleter == "the same call" else CHANGE)
+    if deleter == "a later call":
+        box.sh(delete)
+    elif deleter == "the background":
+        finish(box, start(box, delete))
+    elif deleter == "exec after a stop":
+        box.request("POST", "/stop").raise_for_status()
+        assert box.request("POST", "/exec", json={"command": delete}).json()["exit_code"] == 0
+    box.request("POST", "/stop").raise_for_status()
+    assert box.sh("echo $PWD $V").startswith("/tmp kept\n")
+
+
+def test_kept_output_and_checkpoints_say_that_they_are_gone_and_then_carry_on(box):
+    def take():
+        return box.request("POST", "/checkpoints", json={}).raise_for_status().json()["id"]
+
+    def restore(checkpoint):
+        return box.request("POST", f"/checkpoints/{checkpoint}/restore", json={})
+
+    ref = box.ok("bash", command="echo one >file; seq 100000").data["output_ref"]
+    lost = take()
+    box.sh("echo two >file; rm -rf /.toolbay/state/*")
+    assert "not kept" in box.call("output", ref=ref).output
+    assert "damaged" in restore(lost).json()["detail"]
+    assert box.get("file") == b"two\n"
+
+    kept = take()
+    ref = box.ok("bash", command="echo three >file; seq 100000").data["output_ref"]
+    box.request("POST", "/stop").raise_for_status()
+    assert "100000" in box.ok("output", ref=ref, offset=-1).output
+    restore(kept).raise_for_status()
+    assert box.get("file") == b"two\n"

@@ -36,29 +36,40 @@ def grow_until_stopped(box):
     eventually(lambda: state(box) == "stopped")
 
 
-@pytest.mark.parametrize("place", ["layer", "volume"])
-def test_a_session_past_its_limit_is_stopped_can_clean_up_and_is_stopped_again_if_it_grows(own_server, place):
+@pytest.mark.parametrize("place", ["workspace", "volume of the image"])
+def test_files_that_the_agent_cannot_see_make_a_session_full_until_they_are_deleted(own_server, place):
     server = own_server("docker", disk=QUICK)
-    lines = ["VOLUME /workspace"] if place == "volume" else ["ENV PLAIN=1"]
+    lines = ["ENV PLAIN=1"] if place == "workspace" else ["VOLUME /workspace"]
     image = derived_image(lines, base=busybox_image())
-    box, neighbour = (server.session(image=image, limits={"disk_mb": 16}) for _ in range(2))
+    box, neighbour = (server.session(image=image, user="1000", limits={"disk_mb": 16}) for _ in range(2))
     job = start(neighbour, "sleep 300")
-    start(box, f"echo kept >note; {WRITE_40_MIB}")
-    eventually(lambda: state(box) == "stopped")
-    told = box.sh("cat note")
-    assert told.startswith("kept\n")
-    assert "its limit is 16 MiB" in told
+    box.call("bash", command=f"echo kept >note; mkdir -m 300 unlisted; (cd unlisted; {WRITE_40_MIB})")
+    eventually(lambda: "its limit is 16 MiB" in box.sh(":"))
+    for _ in range(2):
+        refused = box.call("bash", command="cat note; echo more >>note")
+        assert (refused.code, refused.output[:5]) == ("no_space", "kept\n")
+        assert box.call("write", path="new", content="x").code == "no_space"
+        box.request("POST", "/stop").raise_for_status()
 
-    measured(box)
-    assert box.sh("echo not stopped") == "not stopped\n"
-    grow_until_stopped(box)
-
-    assert "Disk full" in box.sh("rm *.bin")
-    measured(box)
+    box.sh("chmod 700 unlisted; rm -r unlisted")
+    eventually(lambda: box.call("write", path="new", content="x").ok)
     assert box.sh("head -c $((10 << 20)) /dev/zero >fits") == ""
     measured(box)
     assert box.sh("cat note") == "kept\n"
     assert "is running" in neighbour.ok("process", action="poll", id=job).output
+
+
+def test_a_session_that_grows_while_full_is_stopped_and_wakes_full(own_server):
+    box = own_server("docker", disk=QUICK).session(image=busybox_image(), limits={"disk_mb": 16})
+    # Bounded at 300 MiB.
+    lifting_the_limit = "(ulimit -Sf hard; head -c $((5 << 20)) /dev/zero >$i.bin)"
+    start(box, f"for i in {{1..60}}; do {lifting_the_limit}; sleep 0.5; done 2>/dev/null")
+    eventually(lambda: state(box) == "stopped")
+    woken = box.call("bash", command=f"i=next; {lifting_the_limit}")
+    assert woken.code == "no_space"
+    assert "kept growing" in woken.output
+    assert "its limit is 16 MiB" in woken.output
+    assert box.get("next.bin") == b""
 
 
 def test_below_the_floor_new_sessions_are_refused_and_only_growing_ones_are_stopped(own_server, backend):

@@ -1,0 +1,26 @@
+"""Lets code that writes files ask for room, with no knowledge of the session."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+
+ENTRY_BYTES = 4096
+"""What a new name is taken to cost."""
+
+_check: ContextVar[Callable[[int], None] | None] = ContextVar("growth", default=None)
+
+
+def require_room(size_bytes: int) -> None:
+    """Raise OSError, as a full disk does, if this much more would pass the sandbox's disk limit."""
+    if size_bytes > 0 and (check := _check.get()):
+        check(size_bytes)
+
+
+@contextlib.contextmanager
+def checked_by(check: Callable[[int], None]) -> Iterator[None]:
+    """Have `check` answer this thread's `require_room` during the block."""
+    token = _check.set(check)
+    try:
+        yield
+    finally:
+        _check.reset(token)
