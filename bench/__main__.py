@@ -15,6 +15,7 @@ _PLAIN = (
     "scale",
     "checkpoints",
     "forks",
+    "disk",
     "recall",
     "masking",
     "network",

@@ -226,6 +226,10 @@ class Jobs:
 
         def on_end() -> None:
             session.restore_records()
+            for spool in (
+                spool for each in self.all() if each.has_writers for spool in each.transcript.spools
+            ):
+                spool.forget_deleted()
             save()
 
         with self._lock:

@@ -63,6 +63,7 @@ class Spool:
 
     @property
     def start(self) -> Position:
+        self.forget_deleted()
         with self._lock:
             return self._first()
 
@@ -135,6 +136,14 @@ class Spool:
                     self._begin_segment()
                 self._close()
             self._delete_segments(1)
+
+    def forget_deleted(self) -> None:
+        """Count the oldest files as dropped if a command has deleted them, and stop appending to one."""
+        with self._lock:
+            while self._segments and not os.access(self._path(self._segments[0]), os.F_OK):
+                del self._segments[0]
+            if not self._segments:
+                self._close()
 
     def close(self) -> None:
         """Release the descriptor. Appending is still possible."""

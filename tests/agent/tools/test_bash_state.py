@@ -160,7 +160,7 @@ def test_kept_output_and_checkpoints_say_that_they_are_gone_and_then_carry_on(bo
     ref = box.ok("bash", command="echo one >file; seq 100000").data["output_ref"]
     lost = take()
     box.sh("echo two >file; rm -rf /.toolbay/state/*")
-    assert "not kept" in box.call("output", ref=ref).output
+    assert "bytes were dropped" in box.call("output", ref=ref).output
     assert "damaged" in restore(lost).json()["detail"]
     assert box.get("file") == b"two\n"
 

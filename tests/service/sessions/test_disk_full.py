@@ -7,15 +7,20 @@ import pytest
 
 from tests.support.commands import finish, until
 from tests.support.images import busybox_image
-from tests.support.parts import eventually
+from tests.support.parts import eventually, need_backend
+from tests.support.server import Server
+
+pytestmark = pytest.mark.e2e
 
 MIB = 2**20
 FILL = "for i in 1 2 3; do head -c $((6 << 20)) /dev/zero >$i.bin; done"
 
 
-@pytest.fixture
-def unwatched(shared_server):
-    return shared_server("docker", disk={"interval_s": 3600})
+@pytest.fixture(scope="module")
+def unwatched(tmp_path_factory):
+    need_backend("docker")
+    with Server(tmp_path_factory.mktemp("server"), "docker", disk={"interval_s": 3600}) as server:
+        yield server
 
 
 @pytest.fixture
