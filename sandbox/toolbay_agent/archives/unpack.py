@@ -11,7 +11,7 @@ from toolbay_agent.archives.source import InvalidArchive, Source, plain
 from toolbay_agent.definition import MAX_PATH_CHARS
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.temp_files import Temporary
-from toolbay_agent.growth import ENTRY_BYTES, require_room
+from toolbay_agent.growth import ENTRY_BYTES, require_fit, require_room
 from toolbay_agent.models.files import MAX_ARCHIVE_DEPTH
 from toolbay_agent.realpath import is_under, real_path
 from toolbay_agent.rules.access import Access
@@ -104,8 +104,8 @@ class _Writer:
         self._dir_stack = DirStack(job.root)
         self._temporary = Temporary()
         self._draft = self._temporary.name
-        self._spare_bytes = 0
-        """How much more of the current member is no growth, since the file that it replaces was as large."""
+        self._old_size = 0
+        """The size of the file that the current member replaces."""
 
     def close(self) -> None:
         self._temporary.close()
@@ -120,7 +120,7 @@ class _Writer:
         mode = member.mode & _PERMISSION_BITS
         mtime_ns = min(max(member.mtime_ns, -_MAX_TIME_NS), _MAX_TIME_NS)
         try:
-            self._spare_bytes = self._require_entry(names)
+            self._old_size = self._require_entry(names)
             if member.kind == "directory":
                 self._enter(names, member)
                 self._dir_stack.set_metadata(mode, mtime_ns)
@@ -205,15 +205,15 @@ class _Writer:
                 os.close(fd)
 
     def _fill(self, fd: int, member: Member) -> None:
-        end = 0
+        end, growth_bytes = 0, -self._old_size
         for end, piece in member.content:
-            require_room(len(piece) - self._spare_bytes)
-            self._spare_bytes = max(self._spare_bytes - len(piece), 0)
+            require_room(min(len(piece), growth_bytes := growth_bytes + len(piece)))
             while piece:
                 count = os.pwrite(fd, piece, end)
                 end, piece = end + count, piece[count:]
         if end != member.size_bytes:
             os.ftruncate(fd, member.size_bytes)
+        require_fit(fd, growth_bytes)
 
     def _link(self, parent: int, member: Member) -> None:
         names = self._names(member.link)

@@ -17,7 +17,7 @@ from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.locks import locked
 from toolbay_agent.files.safe_open import CHUNK_BYTES, require_regular
 from toolbay_agent.files.temp_files import Temporary
-from toolbay_agent.growth import ENTRY_BYTES, require_room
+from toolbay_agent.growth import ENTRY_BYTES, require_fit, require_room
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _NOT_ALLOWED = (errno.EACCES, errno.EPERM, errno.EROFS)
@@ -188,6 +188,8 @@ class Draft:
             require_room(min(len(chunk), self._content.tell() + len(chunk) - old_size))
             _write_all(self._content, chunk)
         self._size = self._content.tell()
+        if self._path is not None:
+            require_fit(self._content.fileno(), self._size - old_size)
         return self._size
 
     def _release(self) -> None:

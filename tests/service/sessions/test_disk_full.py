@@ -43,7 +43,7 @@ def tar_of(name, content):
 
 
 def test_repeated_calls_and_stops_give_no_more_room(open_box, unwatched):
-    box = open_box(unwatched, image=busybox_image(), limits={"disk_mb": 64})
+    box = open_box(unwatched, limits={"disk_mb": 64})
     sizes = []
     for name in "abc":
         result = box.call("bash", command=f"head -c $((480 << 20)) /dev/zero | split -a 4 -b 256k - {name}")
