@@ -13,6 +13,8 @@ OUTPUT_TAIL_BYTES = 1024
 
 _NEARLY_FULL_BYTES = 64 * MIB
 _FILE_LIMIT = re.compile(rb"(?i)file too large|file size limit exceeded")
+_WRITE_FAILED = re.compile(rb"(?i)i/o error|write error|short write")
+"""How BusyBox and others report any failed write."""
 _NO_SPACE = re.compile(rb"(?i)no space left on device|disk quota exceeded")
 
 _NO_NETWORK = (
@@ -33,6 +35,8 @@ def failed_for_space(child: Child, output_tail: bytes, setup: Setup, is_full: bo
     if child.signal == SIGXFSZ or child.exit_code == SHELL_SIGNAL_BASE + SIGXFSZ:
         return True
     if setup.disk_mb and _FILE_LIMIT.search(output_tail):
+        return True
+    if is_full and _WRITE_FAILED.search(output_tail):
         return True
     return bool(_NO_SPACE.search(output_tail)) and _is_nearly_full(setup.workspace)
 

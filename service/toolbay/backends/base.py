@@ -24,7 +24,7 @@ class Capability(StrEnum):
     PROCESS_LIMIT = "process_limit"
     """Each sandbox has its own limit on processes and threads."""
     HARD_DISK_LIMIT = "hard_disk_limit"
-    """The file system enforces `disk_mb`, outside an image's volumes. Without this it is best effort."""
+    """The file system enforces `disk_mb`, outside an image's volumes. Without this a writer overshoots."""
     BRIDGE = "bridge"
     """A sandbox may have a network interface."""
     LOOPBACK_ONLY = "loopback_only"

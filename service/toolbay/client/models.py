@@ -720,7 +720,7 @@ class ExecResult(Model):
     too_many_processes: bool
     """Whether the sandbox's process limit refused a new process or thread while it ran."""
     disk_full: bool
-    """Whether it failed on a full disk, or because a file reached the size limit."""
+    """Whether it failed for lack of disk space, or the sandbox passed its disk limit while it ran."""
     network_errors: list[str]
     """Why its connections were refused: the last 5 reasons."""
     duration_ms: int | None
@@ -1619,7 +1619,7 @@ class ProcessInfo(Model):
     too_many_processes: bool
     """Whether the sandbox's process limit refused a new process or thread while it ran."""
     disk_full: bool
-    """Whether it failed on a full disk, or because a file reached the size limit."""
+    """Whether it failed for lack of disk space, or the sandbox passed its disk limit while it ran."""
     network_errors: list[str]
     """Why its connections were refused: the last 5 reasons."""
     duration_ms: int | None
@@ -1696,7 +1696,7 @@ class ProcessStatus(Model):
     too_many_processes: bool
     """Whether the sandbox's process limit refused a new process or thread while it ran."""
     disk_full: bool
-    """Whether it failed on a full disk, or because a file reached the size limit."""
+    """Whether it failed for lack of disk space, or the sandbox passed its disk limit while it ran."""
     network_errors: list[str]
     """Why its connections were refused: the last 5 reasons."""
     duration_ms: int | None

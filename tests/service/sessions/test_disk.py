@@ -66,7 +66,7 @@ def test_a_session_that_grows_while_full_is_stopped_and_wakes_full(own_server):
     start(box, f"for i in {{1..60}}; do {lifting_the_limit}; sleep 0.5; done 2>/dev/null")
     eventually(lambda: state(box) == "stopped")
     woken = box.call("bash", command=f"i=next; {lifting_the_limit}")
-    assert woken.code == "no_space"
+    assert woken.code == "no_space", woken.output
     assert "kept growing" in woken.output
     assert "its limit is 16 MiB" in woken.output
     assert box.get("next.bin") == b""
