@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 
+from toolbay_agent import thread_gate
 from toolbay_agent.disk_meter import MAX_DEPTH, DiskMeter, mark_empty
 from toolbay_agent.layout import STORAGE_VARIABLE, Storage
 from toolbay_agent.policy import MIB
@@ -162,7 +163,7 @@ class DiskGuard:
         for tick in itertools.count(1):
             time.sleep(_TICK_S)
             # The sandbox may be out of descriptors or memory for now.
-            with contextlib.suppress(OSError, MemoryError):
+            with thread_gate.working(), contextlib.suppress(OSError, MemoryError):
                 self.check()
                 if tick % _TICKS_IN_ROUND == 0:
                     self._session.restore_records()
