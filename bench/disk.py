@@ -64,9 +64,8 @@ def _watchdog(backend: str, sessions: int, window_s: float) -> None:
             measured = sum(report.json()["disk_bytes"] is not None for report in reports)
             row(name, *(f"{percent:.2f}%" for percent in percents), measured)
             totals.append(sum(percents))
-    print(
-        f"\nThe watchdog takes {totals[1] - totals[0]:.2f}% of a core. The target is at most {_TARGET_PERCENT}%."
-    )
+    share = totals[1] - totals[0]
+    print(f"\nThe watchdog takes {share:.2f}% of a core. The target is at most {_TARGET_PERCENT}%.")
 
 
 def _cpu_s(server: Server) -> tuple[float, float, float]:

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from toolbay_agent import disk_usage
 from toolbay_agent.layout import Storage
@@ -62,13 +62,20 @@ class DiskMeter:
             self._saved_bytes = self.upper_bytes
             self._record.set(_BOUND, int(self.upper_bytes) + UNSEEN_BYTES)
 
-    def measure(self, limit_bytes: int, skipped: Collection[str] = ()) -> None:
-        """Walk the files. A walk is free if it finds half of the room under the limit used up."""
+    def measure(
+        self, limit_bytes: int, skipped: Collection[str] = (), on_over: Callable[[], object] = bool
+    ) -> None:
+        """Walk the files. A walk is free if it finds half of the room under the limit used up.
+
+        `on_over` is called before the slow walk of the layer if the volumes alone are over the limit.
+        """
         self.update()
         began, before, storage = time.monotonic(), self.size_bytes, self._storage
         skipped = {*disk_usage.mount_points(), *skipped}
         try:
             size = disk_usage.used_bytes(storage.volumes, skipped, max_depth=MAX_DEPTH)
+            if size + storage.offset_bytes > limit_bytes:
+                on_over()
             size += disk_usage.used_bytes(
                 storage.layer, skipped, since_ns=storage.since_ns, max_depth=MAX_DEPTH
             )

@@ -92,3 +92,12 @@ def test_only_walks_that_find_little_growth_are_rationed(disk, monkeypatch):
     assert not meter.may_walk
     now_s += 20
     assert meter.may_walk
+
+
+@pytest.mark.parametrize(("limit_mb", "is_over"), [(1, True), (8, False)])
+def test_volumes_over_the_limit_are_reported_before_the_layer_is_walked(disk, tmp_path, limit_mb, is_over):
+    (disk.files / "file").write_bytes(os.urandom(2 * MIB))
+    (layer := tmp_path / "layer").mkdir()
+    meter = disk.meter(layer=[str(layer)])
+    meter.measure(limit_mb * MIB, on_over=lambda: (layer / "late").write_bytes(os.urandom(MIB)))
+    assert (meter.size_bytes >= 3 * MIB) == is_over

@@ -152,12 +152,16 @@ class DiskGuard:
         from toolbay_agent.processes.jobs import Jobs
 
         jobs = self._session.part(Jobs)
-        meter.measure(self._limit_bytes, [jobs.directory])
-        self._is_over, self._is_current = meter.size_bytes > self._limit_bytes, True
-        self.apply()
+        meter.measure(self._limit_bytes, [jobs.directory], on_over=lambda: self._set_over(True))
+        self._set_over(meter.size_bytes > self._limit_bytes)
+        self._is_current = True
         if (excess := meter.size_bytes + wanted_bytes + jobs.output_bytes() - self._limit_bytes) > 0:
             jobs.shed_output(excess + _HEADROOM_BYTES)
         meter.upper_bytes += jobs.output_bytes()
+
+    def _set_over(self, is_over: bool) -> None:
+        self._is_over = is_over
+        self.apply()
 
     def _run_timer(self) -> None:
         for tick in itertools.count(1):
