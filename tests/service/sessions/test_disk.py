@@ -1,7 +1,6 @@
 """The watchdog of disk use, on a real server."""
 
 import shutil
-import signal
 
 import pytest
 
@@ -97,18 +96,16 @@ def test_readiness_says_whether_the_disk_limit_is_hard(open_box, docker_server):
     assert ("hard_disk_limit" in docker_server.http.get("/readyz").json()["capabilities"]) == has_quota
 
 
-def test_the_gauge_is_replaced_when_it_dies_and_goes_when_the_service_is_killed(own_server):
+def test_the_helper_that_reads_free_space_is_replaced_when_it_is_removed(own_server):
     server = own_server("docker", disk=QUICK)
 
-    def gauges():
-        found = engine().api.containers(all=True, filters={"label": f"toolbay.gauge={server.instance}"})
+    def helpers():
+        found = engine().api.containers(all=True, filters={"label": f"toolbay.store={server.instance}"})
         return {each["Id"]: each["State"] for each in found}
 
-    (first,) = gauges()
-    engine().api.kill(first)
-    eventually(lambda: first not in (found := gauges()) and "running" in found.values())
-    server.stop(signal.SIGKILL)
-    eventually(lambda: not gauges())
+    (first,) = helpers()
+    engine().api.remove_container(first, force=True)
+    eventually(lambda: first not in (found := helpers()) and "running" in found.values())
 
 
 def test_kept_output_gives_way_to_the_sessions_own_files(own_server):

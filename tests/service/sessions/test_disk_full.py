@@ -5,6 +5,7 @@ import tarfile
 
 import pytest
 
+from tests.support.box import Box
 from tests.support.commands import finish, until
 from tests.support.images import busybox_image
 from tests.support.parts import eventually, need_backend
@@ -131,3 +132,13 @@ def test_a_daemon_is_held_to_the_limit_with_no_call_running(small_box):
     eventually(lambda: small_box.call("ls", path="done").code != "not_found")
     assert not small_box.request("GET", "/files", params={"path": "60.bin"}).is_success
     assert "Disk full" in small_box.sh(":")
+
+
+def test_a_fork_into_a_pooled_sandbox_counts_the_files_that_it_was_given(own_server):
+    server = own_server("docker", disk={"interval_s": 3600}, pool_size=1)
+    box = server.session(limits={"disk_mb": 16})
+    box.sh("head -c 12M /dev/zero >first")
+    eventually(server.pooled)
+    fork = Box(box.http, box.request("POST", "/fork").raise_for_status().json())
+    assert fork.call("bash", command="head -c 6M /dev/zero >second").code == "no_space"
+    assert box.sh("echo room") == "room\n"
