@@ -2,6 +2,7 @@
 
 import math
 import os
+import resource
 import time
 from collections.abc import Callable, Collection
 
@@ -18,6 +19,7 @@ UNSEEN_BYTES = 1024 * MIB
 """What the next agent assumes was written between this one's last check and its end."""
 
 _SAVE_STEP_BYTES = 64 * MIB
+_BLOCK_BYTES = 512
 _BOUND = "bound_bytes"
 
 
@@ -36,9 +38,11 @@ class DiskMeter:
         disks = {_disk_size(path): path for path in (*storage.layer[:1], *storage.volumes[:1])}
         self._disks = list(disks.values())
         self._free_bytes = self._read_free_bytes()
+        self._children_bytes = _written_by_children()
+        self._fallen_bytes = self._written_bytes = 0
         saved = record.get(_BOUND)
         self.upper_bytes: float = saved if isinstance(saved, int) else math.inf
-        """The last measurement plus every fall in free space since."""
+        """The last measurement plus every fall in free space since, or all known writes if they are more."""
         self.lower_bytes = 0
         """The last measurement less every rise in free space since."""
         self.size_bytes = 0
@@ -53,10 +57,15 @@ class DiskMeter:
     def may_walk(self) -> bool:
         return self._paid_at - time.monotonic() <= WALK_BURST_S / WALK_SHARE
 
-    def update(self) -> None:
-        """Read the free space, with one system call for each disk, and move the bounds."""
+    def update(self, written_bytes: int = 0) -> None:
+        """Move the bounds, with a system call for each disk and one more. Pass the agent's own writes."""
         before, self._free_bytes = self._free_bytes, self._read_free_bytes()
-        self.upper_bytes += max(before - self._free_bytes, 0)
+        earlier, self._children_bytes = self._children_bytes, _written_by_children()
+        # Another's deletion can hide a fall, and a command's writes are known only once it has ended.
+        growth = max(self._fallen_bytes, self._written_bytes)
+        self._fallen_bytes += max(before - self._free_bytes, 0)
+        self._written_bytes += written_bytes + self._children_bytes - earlier
+        self.upper_bytes += max(self._fallen_bytes, self._written_bytes) - growth
         self.lower_bytes -= max(self._free_bytes - before, 0)
         if self.upper_bytes < math.inf and abs(self.upper_bytes - self._saved_bytes) > _SAVE_STEP_BYTES:
             self._saved_bytes = self.upper_bytes
@@ -83,6 +92,7 @@ class DiskMeter:
         except disk_usage.TooDeep:
             size, self.is_too_deep = limit_bytes + 1, True
         self.upper_bytes = self.lower_bytes = self.size_bytes = size
+        self._fallen_bytes = self._written_bytes = 0
         if not 0 < limit_bytes - before <= 2 * (size - before):
             self._paid_at = max(self._paid_at, began) + (time.monotonic() - began) / WALK_SHARE
         self.update()
@@ -96,6 +106,10 @@ class DiskMeter:
                 continue
             total += disk.f_bfree * disk.f_frsize
         return total
+
+
+def _written_by_children() -> int:
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_oublock * _BLOCK_BYTES
 
 
 def _disk_size(path: str) -> int | None:

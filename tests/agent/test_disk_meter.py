@@ -47,6 +47,14 @@ def test_the_bound_takes_each_fall_once_and_only_a_measurement_lowers_it(disk):
     assert meter.upper_bytes == meter.size_bytes == pytest.approx(MIB, rel=0.1)
 
 
+def test_known_writes_raise_the_bound_though_free_space_stays_level(disk):
+    mark_empty(Record(disk.record))
+    (meter := disk.meter()).update(3 * MIB)
+    disk.free_mb -= 2
+    meter.update()
+    assert meter.upper_bytes == 3 * MIB
+
+
 def test_the_next_agent_starts_from_a_bound_that_covers_what_this_one_missed(disk):
     assert disk.meter().upper_bytes == math.inf
     mark_empty(Record(disk.record))

@@ -97,7 +97,8 @@ class DiskGuard:
                     is_due = meter.upper_bytes > room and meter.may_walk
                 if is_due:
                     self._measure(meter, size_bytes)
-                fits = meter.size_bytes <= room
+                if fits := meter.size_bytes <= room:
+                    meter.update(size_bytes)
         if self.is_full or not fits:
             raise OSError(errno.EDQUOT, f"Disk full: {self._size_in_words()}, and there is no room for this")
 
