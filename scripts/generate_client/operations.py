@@ -188,7 +188,7 @@ class _Method:
             )
         if self._reports_progress:
             text = "Called with a `Progress` during a long copy of files, a few times a second at most."
-            found.append(_Argument("", "", "on_progress", "OnProgress | None", "None", text))
+            found.append(_Argument("", "", "progress", "OnProgress | None", "None", text))
         if self._takes_key:
             text = "Your own, to make a repeat from another process safe too."
             found.append(_Argument("", "", "idempotency_key", "str | None", "None", text))
@@ -220,7 +220,7 @@ class _Method:
         if self._takes_key:
             parts.append("takes_key=True, key=idempotency_key")
         if self._reports_progress:
-            parts.append("on_progress=on_progress")
+            parts.append("progress=progress")
         if self._operation.get("security") == []:
             parts.append("public=True")
         return f"Request({', '.join(parts)})"

@@ -80,7 +80,7 @@ class Description:
     image_id: str | None = None
     workspace: str | None = None
     user: str | None = None
-    limits: dict[str, float] = field(default_factory=dict)
+    limits: dict[str, int | float] = field(default_factory=dict)
     """Of a sandbox: those that it enforces, named as in a SandboxSpec."""
     network: Literal["none", "bridge"] = "none"
     size_bytes: int = 0

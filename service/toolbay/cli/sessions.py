@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _LEASE_S = 900
 _KEPT_S = 24 * 3600
 
-app = typer.Typer(help="List, create, stop and delete sessions.")
+app = typer.Typer(help="List, create, copy, stop and delete sessions.")
 
 Image = Annotated[str | None, typer.Option(help="Any Linux image.", show_default="the server's own")]
 Copy = Annotated[
@@ -58,7 +58,7 @@ def _new_session(bay: "Toolbay", request: dict[str, Any]) -> "Session":
     """Create a session, with a progress bar if it starts from a snapshot."""
     snapshot = request.get("snapshot")
     with progress_bar(str(snapshot)) if snapshot else contextlib.nullcontext() as progress:
-        return bay.session(**request, on_progress=progress)
+        return bay.session(**request, progress=progress)
 
 
 @contextlib.contextmanager
@@ -179,6 +179,32 @@ def start(session_id: SessionId, as_json: AsJson = False) -> None:
         info = session.start()
     if as_json:
         print_json(info)
+
+
+@app.command()
+def fork(session_id: SessionId, as_json: AsJson = False) -> None:
+    """Copy a session with its files, and print the new id."""
+    with attach(session_id) as session, progress_bar(session_id) as progress:
+        forked = session.fork(progress=progress)
+    if as_json:
+        print_json(forked.info)
+    else:
+        print(forked.id)
+
+
+@app.command()
+def snapshot(
+    session_id: SessionId,
+    name: Annotated[str | None, typer.Option(help="Shown in lists and in the journal.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Save a session's files, and print the id that `create --set snapshot=ID` starts from."""
+    with attach(session_id) as session, progress_bar(session_id) as progress:
+        saved = session.snapshot(name, progress=progress)
+    if as_json:
+        print_json(saved)
+    else:
+        print(saved.id)
 
 
 @app.command()

@@ -34,7 +34,7 @@ class Request:
     key: str | None = None
     """The caller's own idempotency key."""
     public: bool = False
-    on_progress: OnProgress | None = None
+    progress: OnProgress | None = None
     """For a route that takes `progress`."""
 
     @property
@@ -43,7 +43,7 @@ class Request:
         return self.key is not None or self.method != "POST" or _CANCEL.fullmatch(self.path) is not None
 
     def parameters(self) -> dict[str, Any]:
-        query = {**self.query, "progress": True} if self.on_progress else self.query
+        query = {**self.query, "progress": True} if self.progress else self.query
         return {name: _plain(_as_pairs(value)) for name, value in query.items() if value is not None}
 
     def encoded_body(self) -> bytes | None:

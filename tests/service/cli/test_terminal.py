@@ -115,19 +115,19 @@ def test_a_refused_terminal_is_one_line(screen, session):
     assert process.wait() == 125
 
 
-def test_a_start_from_a_snapshot_shows_a_bar_on_a_terminal(screen, bay, session):
+def test_each_copy_of_a_session_shows_a_bar_on_a_terminal(screen, bay, session):
+    def made_by(*arguments):
+        process = screen.start("sessions", *arguments)
+        screen.expect(rb"41\.9/41\.9 MB")
+        made = screen.expect(rb"([a-z]+_\w+)\r\n")[1].decode()
+        assert process.wait() == 0
+        return made
+
     session.bash("yes | head -c 40M > big")
-    snapshot = session.snapshot()
-    process = screen.start("sessions", "create", "--set", f"snapshot={snapshot.id}")
-    screen.expect(rb"41\.9/41\.9 MB")
-    made = screen.expect(rb"(ses_\w+)\r\n")[1].decode()
-    assert process.wait() == 0
-    bay.get_session(made).destroy()
-    bay.delete_snapshot(snapshot.id)
-
-
-def test_cp_shows_a_bar_on_a_terminal(screen, session, tmp_path):
-    (tmp_path / "big").write_bytes(bytes(2_000_000))
-    process = screen.start("cp", tmp_path / "big", f"{session.id}:")
-    screen.expect(rb"2\.0/2\.0 MB")
-    assert process.wait() == 0
+    snapshot = made_by("snapshot", session.id, "--name", "big")
+    assert bay.get_snapshot(snapshot).name == "big"
+    for made in (made_by("create", "--set", f"snapshot={snapshot}"), made_by("fork", session.id)):
+        with bay.get_session(made) as copy:
+            assert copy.bash("wc -c < big").output.strip() == str(40 << 20)
+            copy.destroy()
+    bay.delete_snapshot(snapshot)

@@ -113,9 +113,11 @@ def test_an_agent_of_another_protocol_is_replaced_with_its_files_kept(older_serv
 
 
 def test_a_snapshot_of_a_session_with_an_older_agent_has_no_history(older_server):
-    server = older_server(
-        lambda agent: (agent / "raw" / "snapshots.py").write_text("FORGET_HISTORY = None\n")
-    )
+    def without_the_step(agent):
+        with (agent / "raw" / "snapshots.py").open("a") as source:
+            source.write("FORGET_HISTORY = None\n")
+
+    server = older_server(without_the_step)
     box = server.session(image=busybox_image())
     box.sh("echo quokka > planted")
     upgrade(server)

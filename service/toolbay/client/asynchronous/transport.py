@@ -111,9 +111,9 @@ class AsyncTransport:
         except BaseException as error:
             is_interrupted = not isinstance(error, Exception | GeneratorExit)
             is_timed_out = isinstance(error.__cause__, httpx.ReadTimeout | httpx.WriteTimeout)
-            is_from_callback = request.on_progress and not isinstance(error, ToolbayError | GeneratorExit)
+            is_from_callback = request.progress and not isinstance(error, ToolbayError | GeneratorExit)
             if is_interrupted or is_timed_out or is_from_callback:
-                quiet = dataclasses.replace(request, on_progress=None)
+                quiet = dataclasses.replace(request, progress=None)
                 await regardless(functools.partial(self._cancel, quiet, error))
             raise
 
@@ -137,8 +137,8 @@ class AsyncTransport:
 
         async def attempt() -> bytes:
             response = await self.open(request)
-            if request.on_progress and response.headers.get("content-type", "").startswith(_EVENT_STREAM):
-                return await self._result_of(response, request.on_progress)
+            if request.progress and response.headers.get("content-type", "").startswith(_EVENT_STREAM):
+                return await self._result_of(response, request.progress)
             return await self.body_of(response)
 
         try:
@@ -148,14 +148,14 @@ class AsyncTransport:
                 return b""
             raise
 
-    async def _result_of(self, response: httpx.Response, on_progress: OnProgress) -> bytes:
+    async def _result_of(self, response: httpx.Response, progress: OnProgress) -> bytes:
         """Reads a stream of progress to its end. Returns or raises as the usual answer would."""
         decoder, last = EventDecoder(), None
         try:
             async for chunk in response.aiter_bytes():
                 for event in decoder.feed(chunk):
                     if event.name == "progress":
-                        on_progress(Progress(**dict(parse(_ProgressEvent, event.data))))
+                        progress(Progress(**dict(parse(_ProgressEvent, event.data))))
                     elif event.name in ("result", "error"):
                         last = event
         except httpx.RequestError:

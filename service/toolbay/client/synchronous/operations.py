@@ -77,7 +77,7 @@ class ServerOperations(ABC, Generic[S]):
         idle_timeout_s: float | None = None,
         max_lifetime_s: float | None = None,
         stopped_retention_s: float | None = None,
-        on_progress: OnProgress | None = None,
+        progress: OnProgress | None = None,
         idempotency_key: str | None = None,
     ) -> S:
         """Starts a private sandbox, and answers once it is ready for use.
@@ -106,7 +106,7 @@ class ServerOperations(ABC, Generic[S]):
             max_lifetime_s: How long until it is deleted, busy or not. No limit by default.
             stopped_retention_s: How long it is kept once it is stopped. For good by default, unless the
                 server has a limit.
-            on_progress: Called with a `Progress` during a long copy of files, a few times a second at
+            progress: Called with a `Progress` during a long copy of files, a few times a second at
                 most.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
@@ -136,7 +136,7 @@ class ServerOperations(ABC, Generic[S]):
             ),
             takes_key=True,
             key=idempotency_key,
-            on_progress=on_progress,
+            progress=progress,
         )
         return self._adopt(self._transport.fetch(request, models.SessionInfo))
 
@@ -1692,7 +1692,7 @@ class SessionOperations(AbstractContextManager[Any]):
         idle_timeout_s: float | None = None,
         max_lifetime_s: float | None = None,
         stopped_retention_s: float | None = None,
-        on_progress: OnProgress | None = None,
+        progress: OnProgress | None = None,
         idempotency_key: str | None = None,
     ) -> Self:
         """Makes an independent session with the same files, working directory, exports and settings, and
@@ -1704,7 +1704,7 @@ class SessionOperations(AbstractContextManager[Any]):
             max_lifetime_s: How long until the fork is deleted. By default it lives as long in all as
                 the original is to.
             stopped_retention_s: How long the fork is kept once it is stopped.
-            on_progress: Called with a `Progress` during a long copy of files, a few times a second at
+            progress: Called with a `Progress` during a long copy of files, a few times a second at
                 most.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
@@ -1721,7 +1721,7 @@ class SessionOperations(AbstractContextManager[Any]):
             ),
             takes_key=True,
             key=idempotency_key,
-            on_progress=on_progress,
+            progress=progress,
         )
         return self._adopt(self._transport.fetch(request, models.SessionInfo))
 
@@ -1731,7 +1731,7 @@ class SessionOperations(AbstractContextManager[Any]):
         *,
         labels: Mapping[str, str] | None = None,
         keep_history: bool | None = None,
-        on_progress: OnProgress | None = None,
+        progress: OnProgress | None = None,
         idempotency_key: str | None = None,
     ) -> models.Snapshot:
         """Saves all of the sandbox's files, installed packages included, for later sessions to start from.
@@ -1744,7 +1744,7 @@ class SessionOperations(AbstractContextManager[Any]):
                 copied.
             keep_history: Whether sessions that start from it get the command history, kept output and
                 checkpoints.
-            on_progress: Called with a `Progress` during a long copy of files, a few times a second at
+            progress: Called with a `Progress` during a long copy of files, a few times a second at
                 most.
             idempotency_key: Your own, to make a repeat from another process safe too.
         """
@@ -1754,7 +1754,7 @@ class SessionOperations(AbstractContextManager[Any]):
             body=given({"name": name, "labels": labels, "keep_history": keep_history}),
             takes_key=True,
             key=idempotency_key,
-            on_progress=on_progress,
+            progress=progress,
         )
         return self._transport.fetch(request, models.Snapshot)
 

@@ -110,9 +110,9 @@ class Transport:
         except BaseException as error:
             is_interrupted = not isinstance(error, Exception | GeneratorExit)
             is_timed_out = isinstance(error.__cause__, httpx.ReadTimeout | httpx.WriteTimeout)
-            is_from_callback = request.on_progress and not isinstance(error, ToolbayError | GeneratorExit)
+            is_from_callback = request.progress and not isinstance(error, ToolbayError | GeneratorExit)
             if is_interrupted or is_timed_out or is_from_callback:
-                quiet = dataclasses.replace(request, on_progress=None)
+                quiet = dataclasses.replace(request, progress=None)
                 regardless(functools.partial(self._cancel, quiet, error))
             raise
 
@@ -134,8 +134,8 @@ class Transport:
 
         def attempt() -> bytes:
             response = self.open(request)
-            if request.on_progress and response.headers.get("content-type", "").startswith(_EVENT_STREAM):
-                return self._result_of(response, request.on_progress)
+            if request.progress and response.headers.get("content-type", "").startswith(_EVENT_STREAM):
+                return self._result_of(response, request.progress)
             return self.body_of(response)
 
         try:
@@ -145,14 +145,14 @@ class Transport:
                 return b""
             raise
 
-    def _result_of(self, response: httpx.Response, on_progress: OnProgress) -> bytes:
+    def _result_of(self, response: httpx.Response, progress: OnProgress) -> bytes:
         """Reads a stream of progress to its end. Returns or raises as the usual answer would."""
         decoder, last = EventDecoder(), None
         try:
             for chunk in response.iter_bytes():
                 for event in decoder.feed(chunk):
                     if event.name == "progress":
-                        on_progress(Progress(**dict(parse(_ProgressEvent, event.data))))
+                        progress(Progress(**dict(parse(_ProgressEvent, event.data))))
                     elif event.name in ("result", "error"):
                         last = event
         except httpx.RequestError:

@@ -126,7 +126,7 @@ async def test_a_failing_engine_is_never_taken_for_a_missing_sandbox(drive):
             for operation in (backend.connect, backend.stop, backend.remove, backend.find_image):
                 with pytest.raises(BackendUnavailable):
                     await operation(first.sandbox)
-            for operation in (backend.check, backend.survey, lambda: backend.create("new", spec)):
+            for operation in (backend.check, backend.list_sandboxes, lambda: backend.create("new", spec)):
                 with pytest.raises(BackendUnavailable):
                     await operation()
 

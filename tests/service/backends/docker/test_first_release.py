@@ -14,7 +14,10 @@ from tests.support.store import entries, images_of
 
 pytestmark = pytest.mark.e2e
 
-FILL = "mkdir d; cd d; export V=1; echo AAAA >cur; echo BBBB >next; touch -t 202001020304 cur next; echo t >/tmp/f"
+FILL = (
+    "mkdir d; cd d; export V=1; echo AAAA >cur; echo BBBB >next; "
+    "touch -t 202001020304 cur next; echo t >/tmp/f"
+)
 AS_ROOT = "echo s >/bin/f && rm /bin/yes /data/seed && echo v >/data/f && chown 7:8 /data/f"
 LOOK = "echo $V $PWD; cat cur /tmp/f; stat -c '%y %u %a' cur"
 AS_ROOT_LOOK = f"{LOOK}; cat /bin/f /data/f; ls /data; ls /bin | grep -cx yes; stat -c %u:%g /data/f"

@@ -27,7 +27,15 @@ async def test_a_default_sandbox_has_no_privilege_port_log_or_host_path(docker):
 
     container = docker.inspect(agent.sandbox)
     host = container["HostConfig"]
-    assert {(mount["Type"], mount["RW"]) for mount in container["Mounts"]} == {("volume", False)}
+    store = engine().api.inspect_volume(f"toolbay-{docker.instance}-files")
+    for mount in host["Mounts"]:
+        if mount["Type"] == "bind":
+            assert mount["Source"].startswith(f"{store['Mountpoint']}/sandboxes/{agent.sandbox}/")
+        elif mount["Source"] == store["Name"]:
+            assert mount["VolumeOptions"]["Subpath"].startswith(f"sandboxes/{agent.sandbox}/")
+        else:
+            assert (mount["Type"], mount["ReadOnly"]) == ("volume", True)
+    assert len(container["Mounts"]) == len(host["Mounts"])
     assert (host["LogConfig"]["Type"], host["Init"], host["PortBindings"] or None) == ("none", False, None)
     assert host["Memory"] == host["MemorySwap"] == 512 << 20
     assert host["NanoCpus"] == engine().info()["NCPU"] * 10**9
@@ -57,7 +65,7 @@ async def test_root_can_install_a_package_and_act_as_another_user_and_no_more(do
 
 
 async def test_disk_and_cpu_limits_are_asked_for_only_where_the_host_has_them(docker):
-    spec = await docker.spec(disk_mb=100, cpus=0.5)
+    spec = vars(await docker.spec(disk_mb=100, cpus=0.5))
     able = limits(spec, Abilities(cpus=4, limits_cpus=True, limits_disk=True))
     unable = limits(spec, Abilities(cpus=4, limits_cpus=False, limits_disk=False))
     assert (able["StorageOpt"], able["NanoCpus"]) == ({"size": "100M"}, 500_000_000)

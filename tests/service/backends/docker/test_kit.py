@@ -6,6 +6,7 @@ import pytest
 from tests.service.backends.driving import new_id
 from tests.support.images import busybox_image, derived_image, scratch_image
 from tests.support.parts import engine
+from tests.support.store import helpers
 from toolbay.backends.docker import kit
 from toolbay_agent import layout
 
@@ -61,6 +62,8 @@ async def test_a_pruned_kit_is_made_again_and_no_image_can_supply_it(drive, new_
         await driver.backend.remove(await driver.create(image))
         volumes = own_volumes(driver.instance)
         assert len(volumes) == 2
+        for helper in helpers(driver.instance):
+            engine().api.remove_container(helper["Id"], force=True)
         for volume in volumes:
             engine().api.remove_volume(volume["Name"])
         for agent in await asyncio.gather(driver.start(image), driver.start(image)):

@@ -14,6 +14,7 @@ from tests.support.images import (
     tiny_image,
 )
 from tests.support.parts import engine
+from tests.support.store import entries
 from toolbay.backends.errors import ImageUnavailable, SpecRefused
 from toolbay_agent import layout
 
@@ -129,11 +130,12 @@ async def test_an_images_volumes_are_writable_and_go_with_the_sandbox(docker):
         on_busybox("RUN mkdir /workspace && echo old > /workspace/f", "VOLUME /workspace /tmp", "USER 1234")
     )
     assert await agent.sh(f"cat f; {WRITE_EVERYWHERE}") == "old\nwritten"
-    mounts = docker.inspect(agent.sandbox)["Mounts"]
-    own = {mount["Name"] for mount in mounts if mount["RW"]}
-    assert len(own) == 2
+    own = f"sandboxes/{agent.sandbox}"
+    assert own in entries(docker.instance)
+    volumes = {mount.get("Name") for mount in docker.inspect(agent.sandbox)["Mounts"] if mount["RW"]}
+    assert volumes <= {None, f"toolbay-{docker.instance}-files"}
     await docker.backend.remove(agent.sandbox)
-    assert not own & {volume["Name"] for volume in engine().api.volumes()["Volumes"]}
+    assert own not in entries(docker.instance)
 
 
 async def test_a_read_only_root_leaves_the_sessions_directories_writable_and_lasting(drive):

@@ -96,7 +96,8 @@ def test_a_copy_rests_on_nothing_of_its_ancestors(server, snapshot, fork):
     grandchild = fork(child)
     box.delete()
     child.delete()
-    assert (images(server), len(stored(server, "sandboxes")), stored(server, "snapshots")) == ([], 1, set())
+    assert [image["Id"] for image in images(server)] == [engine().api.inspect_image(busybox_image())["Id"]]
+    assert (len(stored(server, "sandboxes")), stored(server, "snapshots")) == (1, set())
 
     grandchild.request("POST", "/stop").raise_for_status()
     assert grandchild.sh("ls").startswith("1\n2\n")

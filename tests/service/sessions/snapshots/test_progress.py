@@ -60,9 +60,9 @@ def test_a_failure_after_progress_is_a_last_event_and_the_clients_usual_error(ow
 
     errors = []
     with Toolbay(server.url, API_KEY) as bay:
-        for on_progress in (None, lambda _: None):
+        for progress in (None, lambda _: None):
             with pytest.raises(Exception, match="quota") as raised:
-                bay.get_session(box.id).snapshot(on_progress=on_progress)
+                bay.get_session(box.id).snapshot(progress=progress)
             errors.append((type(raised.value), raised.value.code, raised.value.retry_after_s))
     assert errors[0] == errors[1]
 
@@ -72,10 +72,10 @@ async def test_the_client_passes_on_the_progress_of_all_three(local_server):
     seen = {"fork": [], "snapshot": [], "session": []}
     async with AsyncToolbay(local_server.url, API_KEY) as bay, bay.session() as session:
         await session.bash(LARGE)
-        snapshot = await session.snapshot(on_progress=seen["snapshot"].append)
+        snapshot = await session.snapshot(progress=seen["snapshot"].append)
         async with (
-            session.fork(on_progress=seen["fork"].append) as fork,
-            bay.session(snapshot=snapshot.id, on_progress=seen["session"].append) as later,
+            session.fork(progress=seen["fork"].append) as fork,
+            bay.session(snapshot=snapshot.id, progress=seen["session"].append) as later,
         ):
             for copy in (fork, later):
                 assert (await copy.bash("wc -c < large")).output == f"{40 << 20}\n"
@@ -87,7 +87,7 @@ def test_a_callback_that_raises_leaves_no_fork(local_server, open_box):
     box = open_box(local_server)
     box.sh(LARGE)
     with Toolbay(local_server.url, API_KEY) as bay, pytest.raises(ZeroDivisionError):
-        bay.get_session(box.id).fork(on_progress=lambda _: 1 / 0)
+        bay.get_session(box.id).fork(progress=lambda _: 1 / 0)
     assert forks_of(box) == []
 
 
@@ -108,7 +108,7 @@ def test_the_client_repeats_a_stream_that_was_cut_and_gets_the_one_fork(local_se
     box.sh(LARGE)
     with httpx.Client(event_hooks={"response": [cut]}, trust_env=False) as http:
         session = Toolbay(local_server.url, API_KEY, http=http).get_session(box.id)
-        with session.fork(on_progress=lambda _: None) as fork:
+        with session.fork(progress=lambda _: None) as fork:
             assert statuses == [200, 202, 201]
             assert [it["id"] for it in forks_of(box)] == [fork.id]
 
