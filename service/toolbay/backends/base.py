@@ -191,11 +191,11 @@ class Backend(Protocol):
     async def list_sandboxes(self) -> dict[SandboxId, SandboxState]:
         """List every sandbox of this instance, half-made ones included."""
 
-    async def snapshot(self, sandbox: SandboxId, key: SnapshotKey) -> int:
+    async def snapshot(self, sandbox: SandboxId, key: SnapshotKey, *, syncs: bool = False) -> int:
         """Save all of a sandbox's files, and return their size beyond its image. Needs SNAPSHOTS.
 
         The snapshot is provisional. A running sandbox runs on, but may be silent meanwhile. After a failure,
-        `remove_snapshot`.
+        `remove_snapshot`. With `syncs`, the files are on disk when it returns.
         """
 
     async def remove_snapshot(self, key: SnapshotKey) -> None:

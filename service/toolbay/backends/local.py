@@ -221,11 +221,13 @@ class LocalBackend:
         running = [sandbox for sandbox, process in self._running.items() if not process.ended.done()]
         return found | dict.fromkeys(running, SandboxState.RUNNING)
 
-    async def snapshot(self, sandbox: SandboxId, key: SnapshotKey) -> int:
+    async def snapshot(self, sandbox: SandboxId, key: SnapshotKey, *, syncs: bool = False) -> int:
         if not (self._sandboxes / sandbox / _SPEC_FILE).exists():
             raise SandboxGone(f"There is no sandbox {sandbox}.")
         self._make_provisional(self._snapshots / key)
         await self._copy(self._sandboxes / sandbox, self._snapshots / key)
+        if syncs:
+            await local_files.sync_disk(self._snapshots)
         return await local_files.tree_bytes(self._snapshots / key)
 
     async def remove_snapshot(self, key: SnapshotKey) -> None:

@@ -63,3 +63,9 @@ async def tree_bytes(directory: Path) -> int:
         return int((await du.communicate())[0].partition(b"\t")[0]) * 1024
     except (OSError, ValueError) as error:
         raise BackendUnavailable(f"Can't measure the files of {directory.name}.") from error
+
+
+async def sync_disk(directory: Path) -> None:
+    """Wait until all that was written to this directory's file system is on disk."""
+    if await (await asyncio.create_subprocess_exec("sync", "-f", directory)).wait():
+        raise BackendUnavailable("Can't write a snapshot's files to disk.")

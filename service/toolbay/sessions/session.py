@@ -53,6 +53,7 @@ _WHAT_IS_LOST_WITH_THE_ROOT = (
     "The workspace, the home directory, /tmp, the working directory and exported variables are kept. Changes "
     "to other files, such as system packages, are gone, and so is every process that was running."
 )
+_AFTER_A_LOSS = "Every process that was running is gone."
 
 
 class LiveSession:
@@ -193,15 +194,17 @@ class LiveSession:
             if self.record.state is SessionState.RUNNING:
                 if unless():
                     return
-                self.record.notice = f"{reason} It has been started again. {self._what_is_lost()}"
+                self._note_restart(f"{reason} It has been started again.")
                 await self.journal.save(self.enter(SessionState.STOPPED, reason), {"reason": reason}, actor)
             await self.link.close()
             with backend_problems(), contextlib.suppress(SandboxGone):
                 await self._deps.backend.stop(self.record.sandbox)
 
-    def _what_is_lost(self) -> str:
-        keeps_all = Capability.KEEPS_ALL_FILES in self._deps.backend.capabilities
-        return _WHAT_IS_LOST if keeps_all else _WHAT_IS_LOST_WITH_THE_ROOT
+    def _note_restart(self, cause: str) -> None:
+        """Leave a notice for the next result, unless one about lost files has yet to be seen."""
+        if not (self.record.notice or "").endswith(_AFTER_A_LOSS):
+            keeps_all = Capability.KEEPS_ALL_FILES in self._deps.backend.capabilities
+            self.record.notice = f"{cause} {_WHAT_IS_LOST if keeps_all else _WHAT_IS_LOST_WITH_THE_ROOT}"
 
     async def mark_lost(self) -> None:
         """Mark the session as lost, once the back end has said that its sandbox does not exist."""
@@ -260,7 +263,7 @@ class LiveSession:
         self.note_cwd(identity.cwd)
         earlier, record.boot_id = record.boot_id, channel.boot_id
         if loss:
-            record.notice = f"{loss} Every process that was running is gone."
+            record.notice = f"{loss} {_AFTER_A_LOSS}"
             await self.journal.save(EventType.SESSION_RESTARTED, {"reason": loss}, None)
         elif earlier is None:
             if record.state is not SessionState.CREATING:
@@ -269,7 +272,7 @@ class LiveSession:
             reason = (
                 f"The sandbox's agent failed ({restarted_for})." if restarted_for else "The sandbox ended."
             )
-            record.notice = f"{reason} It has been restarted. {self._what_is_lost()}"
+            self._note_restart(f"{reason} It has been restarted.")
             await self.journal.save(EventType.SESSION_RESTARTED, {"reason": reason}, None)
         self.gateway.attach(channel)
         self._deps.recover(self.id, channel)

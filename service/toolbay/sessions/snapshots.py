@@ -223,7 +223,7 @@ class Snapshots:
     ) -> Snapshot:
         async with self._pinned(record.key):
             try:
-                size_bytes = await self._take(session, record.key)
+                size_bytes = await self._take(session, record.key, syncs=True)
                 async with self._deps.cluster.lock(ADMISSION):
                     # Its size is known only now. No await comes between this check and its being counted.
                     # Other replicas may have filled the quota meanwhile, so it is counted again as well.
@@ -255,7 +255,12 @@ class Snapshots:
         return view
 
     async def _take(
-        self, session: LiveSession, key: SnapshotKey, on_start: Callable[[], object] = bool
+        self,
+        session: LiveSession,
+        key: SnapshotKey,
+        on_start: Callable[[], object] = bool,
+        *,
+        syncs: bool = False,
     ) -> int:
         with session.calls.activity():
             async with self._pinned(key), session.tenant.throttle.snapshotting, session.lock:
@@ -264,7 +269,9 @@ class Snapshots:
                 with backend_problems():
                     try:
                         async with paused_for_copy(session, self._deps.backend):
-                            size_bytes = await self._deps.backend.snapshot(session.record.sandbox, key)
+                            size_bytes = await self._deps.backend.snapshot(
+                                session.record.sandbox, key, syncs=syncs
+                            )
                     except SandboxGone:
                         await session.mark_lost()
                         session.require_usable()

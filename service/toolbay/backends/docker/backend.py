@@ -54,7 +54,7 @@ class DockerBackend:
         self._store = store = Store(engine, containers, self._image, self._kit, instance)
         self._programs = programs = Programs(containers, self._image, self._kit, store)
         self._templates = templates = Templates(engine, programs, settings)
-        self._layers = layers = Layers(engine, containers, programs, instance)
+        self._layers = layers = Layers(engine, containers, programs, self._bridge, instance)
         self._sandboxes = Sandboxes(engine, containers, store, programs, templates, layers, self._bridge)
         older = ImageSnapshots(engine, programs, templates, instance)
         self._snapshots = Snapshots(
@@ -200,8 +200,11 @@ class DockerBackend:
         stored = dict.fromkeys(map(SandboxId, await self._store.names("sandboxes")), SandboxState.STOPPED)
         return stored | await self._containers.sandboxes()
 
-    async def snapshot(self, sandbox: SandboxId, key: SnapshotKey) -> int:
-        return await self._snapshots.take(sandbox, key)
+    async def snapshot(self, sandbox: SandboxId, key: SnapshotKey, *, syncs: bool = False) -> int:
+        size_bytes = await self._snapshots.take(sandbox, key)
+        if syncs:
+            await self._store.work("sync", entry=f"snapshots/{key}")
+        return size_bytes
 
     async def remove_snapshot(self, key: SnapshotKey) -> None:
         await self._snapshots.remove(key)

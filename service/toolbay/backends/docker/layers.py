@@ -12,6 +12,7 @@ from toolbay.backends.docker import configuration, images, labels
 from toolbay.backends.docker.blueprint import Blueprint, Layout
 from toolbay.backends.docker.containers import Containers
 from toolbay.backends.docker.engine import Engine, EngineRefusal, Json, tolerate
+from toolbay.backends.docker.network import Bridge
 from toolbay.backends.docker.programs import Programs
 from toolbay.backends.errors import BackendUnavailable, SnapshotTooDeep, SpecRefused
 
@@ -32,6 +33,7 @@ class Layers:
     _engine: Engine
     _containers: Containers
     _programs: Programs
+    _bridge: Bridge
     _instance: str
     _commits: int = 0
 
@@ -105,6 +107,7 @@ class Layers:
         if not container["State"]["Running"]:
             # Its sandbox agent does nothing until it is spoken to.
             stack.push_async_callback(self._containers.kill, container["Id"])
+            await self._bridge.rejoin(container)
             await self._engine.call(lambda api: api.start(container["Id"]))
         body = self._helper("layer.capture", container["Id"], layout, entry)
         helper = await stack.enter_async_context(self._programs.container(body))

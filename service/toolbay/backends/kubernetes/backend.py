@@ -198,8 +198,8 @@ class KubernetesBackend:
         running = (pod["metadata"]["labels"][labels.SANDBOX] for pod in pods if not statuses.has_ended(pod))
         return dict.fromkeys(stopped, SandboxState.STOPPED) | dict.fromkeys(running, SandboxState.RUNNING)
 
-    async def snapshot(self, sandbox: SandboxId, key: SnapshotKey) -> int:
-        """Copy the sandbox's volume. What it has written elsewhere is left out, as at a stop."""
+    async def snapshot(self, sandbox: SandboxId, key: SnapshotKey, *, syncs: bool = False) -> int:
+        """Copy the sandbox's volume, which always syncs. What it has written elsewhere is left out."""
         source = await self._claims.of_sandbox(sandbox)
         target = await self._claims.create(self._manifests.snapshot_claim(key, source))
         try:

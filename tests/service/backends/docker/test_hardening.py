@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from tests.service.backends.driving import listen, reaches
+from tests.service.backends.driving import listen, new_id, reaches
+from tests.support.images import busybox_image
 from tests.support.parts import engine, need_bridge
 from toolbay.backends.docker.configuration import Abilities, limits
 
@@ -99,6 +100,19 @@ async def test_a_stopped_sandbox_outlives_a_prune_of_its_network_and_the_network
         for sandbox in (ran, never_ran):
             assert await (await driver.connect(sandbox)).sh("hostname -I")
     assert engine().api.networks(filters=own) == []
+
+
+async def test_a_stopped_sandboxs_layer_is_copied_after_a_prune_of_its_network(drive):
+    need_bridge()
+    async with drive("docker") as driver:
+        agent, key = await driver.start(busybox_image(), network="bridge", user="0"), new_id()
+        await agent.sh("head -c 1048576 /dev/urandom > /bin/f")
+        await driver.backend.stop(agent.sandbox)
+        assert engine().api.prune_networks({"label": f"toolbay.instance={driver.instance}"})[
+            "NetworksDeleted"
+        ]
+        assert await driver.backend.snapshot(agent.sandbox, key, syncs=True) >> 20 == 1
+        await driver.backend.remove_snapshot(key)
 
 
 async def test_a_paused_sandbox_is_woken_by_a_connection(docker):

@@ -53,6 +53,14 @@ def test_a_session_that_could_change_its_layer_is_told_what_went_with_it(docker_
     assert "/root" in result.output
 
 
+def test_a_later_stop_does_not_hide_what_was_lost(docker_server, open_box):
+    box = open_box(docker_server, image=busybox_image(), user="0")
+    engine().api.remove_container(container_of(docker_server, box), force=True)
+    box.request("POST", "/start").raise_for_status()
+    stop(box)
+    assert "all other files is lost" in box.sh("true")
+
+
 def test_a_place_that_the_user_can_write_in_is_found_and_forked(docker_server, open_box):
     image = derived_image(
         ["RUN mkdir -p /opt/a/b && touch /opt/a/b/f && chmod 666 /opt/a/b/f"], base=busybox_image()

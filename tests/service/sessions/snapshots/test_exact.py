@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.images import large_workspace_image
+from tests.support.images import busybox_image, derived_image, large_workspace_image
 from tests.support.parts import engine, eventually
 
 SCRIPT = Path(__file__).with_name("mutate.py").read_text()
@@ -86,6 +86,21 @@ def test_a_fork_lands_in_a_pooled_sandbox_that_keeps_nothing_of_its_own(own_serv
     assert any("sleep 77.5" in processes_of(it) for it in server.containers() if it["Id"] in ready)
     child.request("POST", "/stop").raise_for_status()
     assert child.sh("echo $V").startswith("1\n")
+
+
+@pytest.mark.parametrize("is_moved", [True, False], ids=["fork", "snapshot"])
+def test_a_volume_inside_another_stays_mounted_in_a_pooled_sandbox(own_server, fork, snapshot, is_moved):
+    image = derived_image(
+        ["RUN mkdir -p /data/app/modules", "VOLUME /data /data/app/modules"], base=busybox_image()
+    )
+    server = own_server("docker", pools=[{"size": 1, "image": image}])
+    box = server.session(image=image)
+    box.sh("cd /data/app; echo outer > f; echo inner > modules/f")
+    eventually(lambda: server.pooled() == 1)
+    child = fork(box) if is_moved else server.session(snapshot=snapshot(box)["id"])
+    assert child.sh("echo later >> modules/f; cat f modules/f") == "outer\ninner\nlater\n"
+    child.request("POST", "/stop").raise_for_status()
+    assert child.sh("cat modules/f").startswith("inner\nlater\n")
 
 
 def processes_of(container):

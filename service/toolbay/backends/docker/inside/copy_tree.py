@@ -11,7 +11,7 @@ import itertools
 import os
 import resource
 import stat
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from toolbay_agent.remove_tree import remove
@@ -90,7 +90,7 @@ class TreeCopy:
 
     def staying(self, level: Level) -> Collection[str]:
         """Name the entries of the target that are not removed first."""
-        return ()
+        return shared_directories(level.names, level.source, level.target)
 
     def finish(self, level: Level) -> None:
         copy_metadata(level.source, level.target, level.status)
@@ -169,6 +169,17 @@ class TreeCopy:
                 return
             start += size
             self._on_bytes(size)
+
+
+def shared_directories(names: Iterable[str], source: int, target: int) -> set[str]:
+    """Pick the names that are directories in both. To remove one would detach any mount in it."""
+    return {name for name in names if _is_directory(name, target) and _is_directory(name, source)}
+
+
+def _is_directory(name: str, fd: int) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        return stat.S_ISDIR(os.lstat(name, dir_fd=fd).st_mode)
+    return False
 
 
 def copy_metadata(source: int, target: int, status: os.stat_result) -> None:

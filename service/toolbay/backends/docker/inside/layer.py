@@ -63,12 +63,7 @@ class _Apply(TreeCopy):
         self._unchanged: dict[str, list[str]] = json.loads(_UNCHANGED.read_bytes())
 
     def staying(self, level: Level) -> Collection[str]:
-        merged = (
-            name
-            for name in level.names
-            if all(_is_directory(name, fd) for fd in (level.source, level.target))
-        )
-        return {*self._unchanged.get(level.path(), ()), *merged}
+        return {*self._unchanged.get(level.path(), ()), *super().staying(level)}
 
 
 def capture(since_ns: int) -> bool:
@@ -106,9 +101,3 @@ def _is_the_images(path: str, status: os.stat_result) -> bool:
 
 def _stamp(status: os.stat_result) -> tuple[int, ...]:
     return status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-def _is_directory(name: str, fd: int) -> bool:
-    with contextlib.suppress(FileNotFoundError):
-        return stat.S_ISDIR(os.lstat(name, dir_fd=fd).st_mode)
-    return False

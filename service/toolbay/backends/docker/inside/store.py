@@ -18,7 +18,13 @@ from pathlib import Path
 from typing import Any
 
 from toolbay.backends.docker.inside import FILES_DIR
-from toolbay.backends.docker.inside.copy_tree import MAX_DEPTH, TreeCopy, copy_metadata, sync_tree
+from toolbay.backends.docker.inside.copy_tree import (
+    MAX_DEPTH,
+    TreeCopy,
+    copy_metadata,
+    shared_directories,
+    sync_tree,
+)
 from toolbay.backends.docker.inside.progress import Progress
 from toolbay_agent import disk_usage, remove_tree
 
@@ -195,12 +201,16 @@ def _answer(id_: int, function: Callable[..., object], arguments: dict[str, Any]
 
 
 def _move(source: str, target: str) -> None:
-    status = os.stat(source)
-    for name in os.listdir(target):
+    source_fd, target_fd = os.open(source, os.O_RDONLY), os.open(target, os.O_RDONLY)
+    status, present = os.fstat(source_fd), os.listdir(target)
+    shared = shared_directories(present, source_fd, target_fd)
+    for name in set(present) - shared:
         remove_tree.remove(f"{target}/{name}")
     for name in os.listdir(source):
-        os.rename(f"{source}/{name}", f"{target}/{name}")
-    copy_metadata(os.open(source, os.O_RDONLY), os.open(target, os.O_RDONLY), status)
+        (_move if name in shared else os.rename)(f"{source}/{name}", f"{target}/{name}")
+    copy_metadata(source_fd, target_fd, status)
+    os.close(source_fd)
+    os.close(target_fd)
 
 
 def _lock(entry: str, mode: int) -> None:
