@@ -12,7 +12,7 @@ from tests.support.box import Box
 from tests.support.images import busybox_image
 from tests.support.parts import eventually
 
-_FILL = "head -c 30000000 /dev/urandom | split -a 3 -b 15000; cp xaaa {elsewhere}"
+_FILL = "for n in $(seq 300); do head -c 100000 /dev/urandom > x$n; done; cp x1 {elsewhere}"
 _SUM = "cat x* {elsewhere} | md5sum"
 
 

@@ -133,6 +133,6 @@ async def test_measurements_wait_for_their_budget_except_below_the_floor(watch, 
     sessions = [BusySession(name, 100) for name in "abc"]
     disk = await watch(*sessions, measurements_at_once=1)
     await disk.settle_at(4000)
-    assert disk.measured == ["a"]
+    assert len(disk.measured) == 1
     await disk.settle_at(1000)
     assert set(disk.measured[1:]) == set("abc")

@@ -160,7 +160,8 @@ def test_an_mcp_connection_or_name_has_one_session_whichever_replica_it_meets(pa
 def test_one_replicas_sweep_leaves_the_others_pool_alone(pair):
     def pooled():
         owned = {sandbox for (sandbox,) in pair[0].sql("SELECT sandbox FROM sessions")}
-        return {each["Labels"]["toolbay.sandbox"] for each in pair[0].containers()} - owned
+        found = {each["Labels"]["toolbay.sandbox"] for each in pair[0].containers()}
+        return {name for name in found - owned if not name.startswith("scratch-")}
 
     eventually(lambda: pair[0].pooled() == 1, patience_s=120)
     waiting = pooled()

@@ -129,7 +129,7 @@ def test_a_replica_that_lost_its_lease_serves_nobody_from_its_old_pool(own_serve
     """Another's sweep may be about to remove that."""
     server = own_server("docker", database_url=postgres().new_database(), pool_size=1)
     eventually(server.pooled, patience_s=120)
-    (old,) = server.containers()
+    (old,) = (each for each in server.containers() if "scratch-" not in each["Names"][0])
     server.sql(
         "SELECT pg_terminate_backend(pid) FROM pg_stat_activity "
         "WHERE datname = current_database() AND application_name LIKE 'toolbay-%'"
