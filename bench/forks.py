@@ -31,8 +31,8 @@ def run(server: Server) -> None:
         "fork-root": ("100 MB as root, with no pooled sandbox", 3, lambda it: _fork(it, 100, user="root")),
         "grep": (f"`grep` over {FILES:,} files", 9, _grep),
         # A label keeps an image from being the pool's.
-        "cold": ("Cold start, default image", 15, lambda it: _cold(it, derived_image(["LABEL cold=yes"]))),
-        "cold-large": ("Cold start, 300 MB in the image's workspace", 15, lambda it: _cold(it, large)),
+        "cold": ("Cold start, default image", 40, lambda it: _cold(it, derived_image(["LABEL cold=yes"]))),
+        "cold-large": ("Cold start, 300 MB in the image's workspace", 20, lambda it: _cold(it, large)),
     }
     info = engine().api.info()
     print(f"Docker {info['ServerVersion']}, {info['Driver']}. Medians, to the first result.\n")
@@ -46,8 +46,8 @@ def run(server: Server) -> None:
             title, count, prepare = rows[name]
             rounds, times_ms = [prepare(each) for each in servers], ([], [])
             # The first round has each probe an image, which is done once.
-            for _ in range(count + 1):
-                for one, times in zip(rounds, times_ms, strict=True):
+            for turn in range(count + 1):
+                for one, times in list(zip(rounds, times_ms, strict=True))[:: -1 if turn % 2 else 1]:
                     eventually(lambda: all(each.pooled() == _POOL_SIZE for each in servers), 120)
                     os.sync()
                     time.sleep(_SETTLE_S if name.startswith("fork") else 0)
