@@ -37,6 +37,10 @@ def need_backend(name):
         missing(reason)
 
 
+def is_podman():
+    return os.environ.get(ENGINE_VARIABLE) == "podman"
+
+
 def need_bridge():
     """Skip unless the engine has a bridge that can isolate containers. Even in CI, a private one has none."""
     need_backend("docker")

@@ -41,9 +41,8 @@ def remove_leftovers(instance):
             engine().api.remove_container(container["Id"], force=True)
     for network in engine().api.networks(filters=filters):
         engine().api.remove_network(network["Id"])
-    for kind in ("toolbay.store", "toolbay.snapshot"):
-        filters = {"label": [f"toolbay.instance={instance}", kind]}
-        for volume in engine().api.volumes(filters=filters)["Volumes"] or ():
+    for volume in engine().api.volumes(filters=filters)["Volumes"] or ():
+        if {"toolbay.store", "toolbay.snapshot"} & volume["Labels"].keys():
             engine().api.remove_volume(volume["Name"])
     for image in engine().api.images(name=f"toolbay-snapshot-{instance}-base"):
         for tag in image["RepoTags"]:

@@ -272,8 +272,9 @@ class Snapshots:
                             size_bytes = await self._deps.backend.snapshot(
                                 session.record.sandbox, key, syncs=syncs
                             )
-                    except SandboxGone:
-                        await session.mark_lost()
+                    except BackendError as error:
+                        if isinstance(error, SandboxGone):
+                            await session.mark_lost()
                         session.require_usable()
                         raise
         session.require_usable()

@@ -22,6 +22,7 @@ _SCRATCH = "scratch-"
 _SUCCESSOR = "-next"
 _RUNNING_STATES = ("running", "paused", "restarting")
 _MAX_ANSWER_BYTES = 1024 * 1024
+_ENDING_S = 1
 _REMOVAL_POLL_S = 0.05
 
 
@@ -46,6 +47,8 @@ class Containers:
         """Return the id of the container with this key, which is made unless it exists."""
         own = {labels.INSTANCE: self._instance, labels.SANDBOX: key}
         body = configuration | {"Labels": own | configuration.get("Labels", {})}
+        # Docker unsets a variable that is named with no value. Podman has a field for that.
+        body["UnsetEnv"] = [entry for entry in body.get("Env", ()) if "=" not in entry]
         try:
             made = await self._engine.call(
                 lambda api: api.create_container_from_config(body, self._prefix + key)  # type: ignore[no-untyped-call]
@@ -114,9 +117,16 @@ class Containers:
 
     async def kill(self, container_id: str) -> None:
         """End a container's processes, if it has any, and wait until it has stopped."""
-        with tolerate(404), tolerate(409):
-            await self._engine.call(lambda api: api.kill(container_id))
-            await self._engine.call(lambda api: api.wait(container_id, timeout=CALL_TIMEOUT_S))
+        try:
+            with tolerate(404, 409):
+                await self._engine.call(lambda api: api.kill(container_id))
+                await self._engine.call(lambda api: api.wait(container_id, timeout=CALL_TIMEOUT_S))
+        except EngineRefusal:
+            # Podman fails on a container that is just ending by itself.
+            await asyncio.sleep(_ENDING_S)
+            found = await self._engine.find(lambda api: api.inspect_container(container_id))
+            if found and found["State"]["Running"]:
+                raise
 
     async def remove_sandbox(self, key: str) -> None:
         # Twice, if a crash has left a successor.

@@ -110,7 +110,10 @@ class ImageSnapshots:
         return [image for image in listed if image["Labels"][labels.SNAPSHOT]]
 
     async def _volumes(self) -> list[Json]:
-        return (await self._engine.call(lambda api: api.volumes(filters=self._own)))["Volumes"] or []
+        # One filter only: Podman lists the volumes that match any of several.
+        filters = {"label": f"{labels.INSTANCE}={self._instance}"}
+        listed = (await self._engine.call(lambda api: api.volumes(filters=filters)))["Volumes"] or []
+        return [volume for volume in listed if labels.SNAPSHOT in volume["Labels"]]
 
 
 def _own_bytes(image: Json) -> int:

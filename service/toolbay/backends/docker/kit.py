@@ -74,7 +74,6 @@ class Kit:
 
     def mounts(self, *, writable: bool = False) -> list[Json]:
         """Return the kit's mounts. Call `restore` after creating a container with them."""
-        volume_labels = {labels.KIT_MAKER: self._instance, labels.KIT_SERIAL: secrets.token_hex(8)}
         return [
             {
                 "Type": "volume",
@@ -82,7 +81,7 @@ class Kit:
                 "Target": _TARGETS[part],
                 "ReadOnly": not writable,
                 # Without NoCopy, an image could seed an empty volume with a kit of its own.
-                "VolumeOptions": {"NoCopy": True, "Labels": volume_labels | {labels.KIT: part}},
+                "VolumeOptions": {"NoCopy": True, "Labels": self._labels(part)},
             }
             for part, name in self.volumes.items()
         ]
@@ -100,13 +99,20 @@ class Kit:
 
     async def remove_unused(self) -> None:
         """Remove the older kits that this instance made. The engine refuses one that a container has."""
-        filters = {"label": f"{labels.KIT_MAKER}={self._instance}", "dangling": "true"}
+        # One filter only: Podman lists the volumes that match any of several.
+        filters = {"label": f"{labels.KIT_MAKER}={self._instance}"}
         listed = await self._engine.call(lambda api: api.volumes(filters=filters))
         for name in {volume["Name"] for volume in listed["Volumes"] or ()} - {*self.volumes.values()}:
             with tolerate(404, 409):
                 await self._engine.call(methodcaller("remove_volume", name))
 
+    def _labels(self, part: str) -> dict[str, str]:
+        return {labels.KIT: part, labels.KIT_MAKER: self._instance, labels.KIT_SERIAL: secrets.token_hex(8)}
+
     async def _fill(self, image: Json) -> None:
+        # Podman ignores a mount's labels, and fails if two containers make one volume at once.
+        for part, name in self.volumes.items():
+            await self._engine.call(methodcaller("create_volume", name, labels=self._labels(part)))
         command = ["/usr/bin/python3", "-I", "-S", "-c", self._program]
         request = {
             "kit_dir": layout.KIT_DIR,

@@ -28,7 +28,7 @@ class Programs:
         self, program: str, image: str, env: list[str], user: str | None, runtime: str | None
     ) -> Json:
         """Configure a program that looks at an image as a session's user would."""
-        # Whether the user is root is not known yet. Any other loses the capabilities when it starts.
+        # Whether the user is root is not known yet. Any other drops the capabilities when it starts.
         body = configuration.hardened(image, self.kit.program(program), user, self.kit.mounts(), as_root=True)
         body["HostConfig"] |= {"Memory": 256 * 1024 * 1024, "PidsLimit": 128, "Runtime": runtime}
         return body | {"Env": env}

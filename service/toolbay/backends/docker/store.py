@@ -198,6 +198,7 @@ class Store:
         elif found and found["State"]["Running"]:
             return
         image = await self._image.ensure(lambda _: None)
+        await self._kit.restore()
         mounts = [*self._kit.mounts(), configuration.volume(self.volume, FILES_DIR)]
         body = configuration.copier(image["Id"], _IDLE, mounts) | {"Labels": {labels.STORE: self._instance}}
         body["HostConfig"] |= {"RestartPolicy": {"Name": "always"}, "Memory": 0, "PidsLimit": 1024}

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.box import Box
 from tests.support.images import busybox_image, derived_image
-from tests.support.parts import engine, eventually, need_backend
+from tests.support.parts import engine, eventually, is_podman, need_backend
 from tests.support.releases import released_source
 from tests.support.server import Server
 from tests.support.store import entries, images_of
@@ -39,6 +39,8 @@ def look(box, command):
 @pytest.fixture(scope="module")
 def made(tmp_path_factory):
     need_backend("docker")
+    if is_podman():
+        pytest.skip("on Podman, version 0.1 loses its own snapshots")
     lines = [
         "RUN mkdir -p /data /etc; echo seed >/data/seed; echo root:x:0:0::/root: >/etc/passwd",
         "VOLUME /data",

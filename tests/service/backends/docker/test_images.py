@@ -45,7 +45,7 @@ async def test_a_private_image_needs_its_login(docker, registry):
 @pytest.mark.e2e
 async def test_a_failure_late_in_a_pull_is_reported_with_its_cause(docker, registry):
     registry.files[registry.layer_path] = bytes(len(registry.files[registry.layer_path]))
-    with pytest.raises(ImageUnavailable, match=r"The engine said: .*(verification|digest)"):
+    with pytest.raises(ImageUnavailable, match=r"The engine said: .*(verification|[Dd]igest)"):
         await docker.backend.pull_image(registry.name)
 
 

@@ -81,3 +81,13 @@ async def test_services_that_start_at_once_repair_a_half_made_kit_together(docke
     async with contextlib.AsyncExitStack() as stack:
         drivers = await asyncio.gather(*(stack.enter_async_context(drive("docker")) for _ in range(3)))
         assert not await (await drivers[0].start()).succeeds(f"test -e {layout.KIT_DIR}/agent/stray")
+
+
+async def test_a_sweep_takes_no_volume_of_anyone_elses(docker):
+    name = engine().api.create_volume(f"toolbay-test-{new_id()}", labels={"toolbay.test": "unused"})["Name"]
+    try:
+        await docker.backend.prune()
+        assert await docker.backend.list_snapshots() == set()
+        assert engine().api.inspect_volume(name)["Labels"] == {"toolbay.test": "unused"}
+    finally:
+        engine().api.remove_volume(name)

@@ -13,7 +13,7 @@ from tests.support.images import (
     scratch_image,
     tiny_image,
 )
-from tests.support.parts import engine
+from tests.support.parts import engine, is_podman
 from tests.support.store import entries
 from toolbay.backends.errors import ImageUnavailable, SpecRefused
 from toolbay_agent import layout
@@ -122,7 +122,7 @@ async def test_a_workspace_that_would_take_over_the_system_is_refused(docker, wo
 
 async def test_root_may_work_in_the_root_directory(docker):
     agent = await docker.start(debian_image(), workspace="/")
-    assert await agent.sh("touch a; stat -c %a:%u /") == "755:0"
+    assert await agent.sh("touch a; stat -c %a:%u /") == ("555:0" if is_podman() else "755:0")
 
 
 async def test_an_images_volumes_are_writable_and_go_with_the_sandbox(docker):

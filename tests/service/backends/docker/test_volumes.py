@@ -107,7 +107,8 @@ def test_the_stores_helper_outlasts_the_service_while_there_are_files_and_is_rep
         engine().api.remove_container(container["Id"], force=True, v=True)
     assert [it["State"] for it in helpers(server.instance)] == ["running"]
     filters = {"label": f"toolbay.store={server.instance}"}
-    assert not engine().api.volumes(filters=filters | {"dangling": "true"})["Volumes"]
+    dangling = engine().api.volumes(filters={"dangling": "true"})["Volumes"] or ()
+    assert f"toolbay-{server.instance}-files" not in {volume["Name"] for volume in dangling}
     server.start()
     assert box.sh(READ).startswith(KEPT)
 

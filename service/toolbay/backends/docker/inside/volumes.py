@@ -1,5 +1,6 @@
 """Chooses a sandbox's volumes, and fills and measures them."""
 
+import ctypes
 import itertools
 import os
 import stat
@@ -16,12 +17,14 @@ MAX_SEED_BYTES = 32 * 1024 * 1024
 MAX_SEED_ENTRIES = 2000
 """A larger directory of the image would slow every start, so it stays in the layer."""
 
+_CAPABILITY_VERSION = 0x20080522
 _ALSO_TEMPORARY = ("/var/tmp", "/run/lock")
 _SYSTEM_BUT_WRITTEN = ("/tmp", "/var/tmp", "/root")
 
 
 def plan(workspace: str, required: list[str], wanted: str) -> dict[str, Any]:
     """Plan as the session's user. Beyond the `required`, `wanted` volumes are `all`, `small` or `none`."""
+    _drop_capabilities()
     answer: dict[str, Any] = make_plan(workspace, layout.TOOLBAY_DIR, layout.KIT_DIR, layout.STATE_DIR)
     if "refusal" in answer:
         return answer
@@ -36,7 +39,8 @@ def plan(workspace: str, required: list[str], wanted: str) -> dict[str, Any]:
             return {"refusal": "the root directory is read-only on this server"}
         fits = wanted == "all" or (wanted == "small" and _may_move(path) and _is_small(path))
         (volumes if fits else in_layer).append(path)
-    seeded = {
+    # Podman gives an image's empty volume to the container's user, and the seed is made as another.
+    seeded = {os.path.realpath(path): _ownership(path) for path in required if os.path.isdir(path)} | {
         path: it for path, it in changes.items() if any(is_under(path, os.path.realpath(v)) for v in volumes)
     }
     # The engine makes the directories above a mount point, for root, so that the user can't write there.
@@ -51,6 +55,7 @@ def plan(workspace: str, required: list[str], wanted: str) -> dict[str, Any]:
 
 def can_change_layer() -> bool:
     """Whether the session's user could change anything outside the mounts."""
+    _drop_capabilities()
     mounts, pending, uid = disk_usage.mount_points(), ["/"], os.getuid()
     while pending:
         status = os.lstat(path := pending.pop())
@@ -87,6 +92,18 @@ def seed(sources: list[str], changes: dict[str, list[int]]) -> int:
 
 def measure(sources: list[str]) -> int:
     return disk_usage.used_bytes(sources, disk_usage.mount_points(), max_depth=MAX_DEPTH)
+
+
+def _drop_capabilities() -> None:
+    """Drop those that were meant for root. Podman passes them on to any user."""
+    header, none = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
+    if os.getuid() and ctypes.CDLL(None, use_errno=True).capset(header, none):
+        raise OSError(number := ctypes.get_errno(), os.strerror(number))
+
+
+def _ownership(path: str) -> tuple[int, int, int]:
+    status = os.stat(path)
+    return status.st_uid, status.st_gid, stat.S_IMODE(status.st_mode)
 
 
 def _outermost_made(path: str, changes: dict[str, object]) -> str:
