@@ -44,11 +44,15 @@ def _overshoot_mib(server: Server, command: str) -> float:
 
 def _watchdog(backend: str, sessions: int, window_s: float) -> None:
     """Compare the same sessions under a watchdog that sleeps, and one to which every rescan is due."""
-    heading(f"CPU, {sessions} active sessions", "Service", "Engine", "Helper containers", "Sessions measured")
+    heading(
+        f"CPU, {sessions} active sessions", "Service", "Engine", "Helper", "Sandboxes", "Sessions measured"
+    )
     with tempfile.TemporaryDirectory() as directory, Server(directory, backend) as server:
         boxes = [server.session() for _ in range(sessions)]
         for box in boxes:
             box.sh(f"head -c {_FILES * 100} /dev/zero | split -a 4 -b 100; sleep 86400 >/dev/null 2>&1 &")
+        # The first measurement probes the image, which is done once and would use up the window's budget.
+        boxes[0].request("GET", "/resources").raise_for_status()
         totals = []
         for name, settings in {"Off": {"interval_s": 3600}, "Rescans due": {"rescan_interval_s": 1}}.items():
             server.stop()
@@ -68,16 +72,24 @@ def _watchdog(backend: str, sessions: int, window_s: float) -> None:
     print(f"\nThe watchdog takes {share:.2f}% of a core. The target is at most {_TARGET_PERCENT}%.")
 
 
-def _cpu_s(server: Server) -> tuple[float, float, float]:
-    """Read the CPU time of the service, of a local engine's processes, and of the helper containers."""
-    api = engine().api
-    helpers = api.containers(filters={"label": f"toolbay.store={server.instance}"})
-    stats = (api.stats(helper["Id"], stream=False) for helper in helpers)
-    helpers_s = sum(each["cpu_stats"]["cpu_usage"]["total_usage"] for each in stats) / 1e9
+def _cpu_s(server: Server) -> tuple[float, float, float, float]:
+    """Read the CPU time of the service, a local engine's processes, the store's helper and the sandboxes."""
     processes = dict(filter(None, map(_name_and_cpu_s, Path("/proc").glob("[0-9]*/stat"))))
     engine_s = sum(cpu_s for (_, name), cpu_s in processes.items() if name.startswith(_ENGINE_PROGRAMS))
     service_s = sum(cpu_s for (pid, _), cpu_s in processes.items() if pid == server.process.pid)
-    return service_s, engine_s, helpers_s
+    helper_s, sandboxes_s = (
+        _containers_cpu_s(f"toolbay.{key}={server.instance}") for key in ("store", "instance")
+    )
+    return service_s, engine_s, helper_s, sandboxes_s
+
+
+def _containers_cpu_s(label: str) -> float:
+    api = engine().api
+    stats = (
+        api.stats(each["Id"], stream=False, one_shot=True)
+        for each in api.containers(filters={"label": label})
+    )
+    return sum(each["cpu_stats"]["cpu_usage"]["total_usage"] for each in stats) / 1e9
 
 
 def _name_and_cpu_s(path: Path) -> tuple[tuple[int, str], float] | None:

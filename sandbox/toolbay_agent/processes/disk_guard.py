@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import itertools
 import json
 import math
 import os
@@ -19,8 +18,9 @@ from toolbay_agent.processes.write_block import WriteBlock
 from toolbay_agent.session import Session
 
 _RECORD = "disk"
-_TICK_S = 0.1
-_TICKS_IN_ROUND = 10
+_SHORTEST_PAUSE_S = 0.1
+_ROUND_S = 1.0
+_FASTEST_WRITER_BYTES_PER_S = 4096 * MIB
 _HEADROOM_BYTES = 8 * MIB
 """How much more kept output is deleted than must be, so that the next write causes no walk."""
 
@@ -29,6 +29,11 @@ def note_new_sandbox(session: Session) -> None:
     """Record that the sandbox has no files yet."""
     if STORAGE_VARIABLE in os.environ:
         mark_empty(session.record(_RECORD))
+
+
+def pause_s(room_bytes: float) -> float:
+    """Return how long the timer may sleep: until the fastest writer could have used up the room."""
+    return min(max(room_bytes / _FASTEST_WRITER_BYTES_PER_S, _SHORTEST_PAUSE_S), _ROUND_S)
 
 
 class DiskGuard:
@@ -109,7 +114,7 @@ class DiskGuard:
         with contextlib.suppress(OSError, MemoryError):
             self.check()
         self.apply()
-        if not (needs_timer and self._meter):
+        if not (needs_timer and (meter := self._meter)):
             yield
             return
         with self._state_lock:
@@ -117,7 +122,7 @@ class DiskGuard:
             # At the process limit the next call tries again.
             with contextlib.suppress(RuntimeError):
                 if not self._has_timer:
-                    threading.Thread(target=self._run_timer, name="disk", daemon=True).start()
+                    threading.Thread(target=self._run_timer, args=[meter], name="disk", daemon=True).start()
                     self._has_timer = True
         try:
             yield
@@ -164,13 +169,15 @@ class DiskGuard:
         self._is_over = is_over
         self.apply()
 
-    def _run_timer(self) -> None:
-        for tick in itertools.count(1):
-            time.sleep(_TICK_S)
+    def _run_timer(self, meter: DiskMeter) -> None:
+        round_at = time.monotonic() + _ROUND_S
+        while True:
+            time.sleep(pause_s(self._limit_bytes - meter.upper_bytes))
             # The sandbox may be out of descriptors or memory for now.
             with thread_gate.working(), contextlib.suppress(OSError, MemoryError):
                 self.check()
-                if tick % _TICKS_IN_ROUND == 0:
+                if (moment := time.monotonic()) >= round_at:
+                    round_at = moment + _ROUND_S
                     self._session.restore_records()
                     if self._end_timer_if_idle():
                         return
