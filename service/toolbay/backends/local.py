@@ -64,7 +64,11 @@ class _Running:
         self._closed = True
         if self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(self._agent_pid() or self._process.pid, signal.SIGKILL)
+                if pid := self._agent_pid():
+                    os.kill(pid, signal.SIGKILL)
+                else:
+                    # A child that bubblewrap has just made does not yet die with it, and holds the pipes.
+                    os.killpg(self._process.pid, signal.SIGKILL)
         os.close(self._info_fd)
         self._stdin.close()
 

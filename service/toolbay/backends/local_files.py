@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import os
 import shutil
+import signal
 from pathlib import Path
 
 from toolbay.backends import bubblewrap
@@ -25,6 +27,7 @@ async def copy_tree(kit: bubblewrap.HostKit, source: Path, target: Path) -> None
             stdin=asyncio.subprocess.DEVNULL,
             stdout=asyncio.subprocess.PIPE,
             stderr=asyncio.subprocess.STDOUT,
+            start_new_session=True,
         )
     except OSError as error:
         raise BackendUnavailable(f"Can't copy a sandbox's files: {error.strerror}.") from error
@@ -37,7 +40,8 @@ async def copy_tree(kit: bubblewrap.HostKit, source: Path, target: Path) -> None
         await process.wait()
     finally:
         if process.returncode is None:
-            process.kill()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
             await process.wait()
     if process.returncode:
         cause = fault[:_ERROR_BYTES].decode(errors="replace")

@@ -1,0 +1,20 @@
+import asyncio
+import time
+
+import pytest
+
+from toolbay.backends.base import SandboxState
+
+pytestmark = pytest.mark.anyio
+
+
+async def test_a_stop_at_any_moment_of_a_start_ends_the_sandbox(shared_driver):
+    driver = await shared_driver("local")
+    sandbox = await driver.create()
+    for step in range(200):
+        await driver.backend.connect(sandbox)
+        # Bubblewrap makes its child within these 4 ms, which is finer than the loop's timers.
+        time.sleep(step * 0.00002)  # noqa: ASYNC251
+        async with asyncio.timeout(30):
+            await driver.backend.stop(sandbox)
+    assert await driver.backend.list_sandboxes() == {sandbox: SandboxState.STOPPED}
