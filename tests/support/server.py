@@ -33,17 +33,22 @@ def free_port():
 def remove_leftovers(instance):
     """Remove the containers, networks and snapshots that carry one instance's label."""
     filters = {"label": f"toolbay.instance={instance}"}
-    for container in engine().api.containers(all=True, filters=filters):
+
+    def remove_all_but_images():
+        for label in ("toolbay.instance", "toolbay.store"):
+            for container in engine().api.containers(all=True, filters={"label": f"{label}={instance}"}):
+                with contextlib.suppress(docker.errors.APIError):
+                    engine().api.remove_container(container["Id"], force=True, v=True)
+        # The engine may still be making or removing a container for a server that has ended.
         with contextlib.suppress(docker.errors.APIError):
-            engine().api.remove_container(container["Id"], force=True, v=True)
-    for container in engine().api.containers(all=True, filters={"label": f"toolbay.store={instance}"}):
-        with contextlib.suppress(docker.errors.APIError):
-            engine().api.remove_container(container["Id"], force=True)
-    for network in engine().api.networks(filters=filters):
-        engine().api.remove_network(network["Id"])
-    for volume in engine().api.volumes(filters=filters)["Volumes"] or ():
-        if {"toolbay.store", "toolbay.snapshot"} & volume["Labels"].keys():
-            engine().api.remove_volume(volume["Name"])
+            for network in engine().api.networks(filters=filters):
+                engine().api.remove_network(network["Id"])
+            for volume in engine().api.volumes(filters=filters)["Volumes"] or ():
+                if {"toolbay.store", "toolbay.snapshot"} & volume["Labels"].keys():
+                    engine().api.remove_volume(volume["Name"])
+            return True
+
+    eventually(remove_all_but_images, patience_s=60)
     for image in engine().api.images(name=f"toolbay-snapshot-{instance}-base"):
         for tag in image["RepoTags"]:
             if f"toolbay-snapshot-{instance}-base:" in tag:
