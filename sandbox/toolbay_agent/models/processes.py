@@ -149,7 +149,7 @@ def limit_notices(status: Ending, setup: Setup) -> list[str]:
     if status.disk_full:
         limit = f" The sandbox may hold {setup.disk_mb} MiB, in one file or in all." if setup.disk_mb else ""
         sentences.append(
-            f"Disk full: a file could not grow, and may be incomplete.{limit} "
+            f"Disk full: the sandbox was or became full while it ran, so a file may be incomplete.{limit} "
             "Delete files that you don't need, or write less."
         )
     return sentences + status.network_errors

@@ -11,6 +11,7 @@ from tests.support.parts import engine, eventually
 QUICK = {"interval_s": 0.2}
 # Each file is under the limit on one file.
 WRITE_40_MIB = "for i in {1..5}; do head -c $((8 << 20)) /dev/zero >$RANDOM$i.bin; done"
+BECAME_FULL = "became full while it ran, so a file may be incomplete"
 
 
 def state(box):
@@ -29,6 +30,13 @@ def measured(box):
         first = eventually(lambda first=first: (last := measured_at()) != first and last)
 
 
+def is_told_it_is_full(box):
+    """The command during which the service's verdict arrives fails, though it writes nothing."""
+    result = box.call("bash", command=":")
+    assert result.ok or (result.code == "no_space" and BECAME_FULL in result.output), result.output
+    return "its limit is 16 MiB" in result.output
+
+
 def grow_until_stopped(box):
     """Bounded at 200 MiB."""
     start(box, "for i in {1..40}; do head -c $((5 << 20)) /dev/zero >$RANDOM$i.bin; sleep 0.5; done")
@@ -43,7 +51,8 @@ def test_files_that_the_agent_cannot_see_make_a_session_full_until_they_are_dele
     box, neighbour = (server.session(image=image, user="1000", limits={"disk_mb": 16}) for _ in range(2))
     job = start(neighbour, "sleep 300")
     box.call("bash", command=f"echo kept >note; mkdir -m 300 unlisted; (cd unlisted; {WRITE_40_MIB})")
-    eventually(lambda: "its limit is 16 MiB" in box.sh(":"))
+    eventually(lambda: is_told_it_is_full(box))
+    assert "its limit is 16 MiB" in box.sh(":")
     for _ in range(2):
         refused = box.call("bash", command="cat note; echo more >>note")
         assert (refused.code, refused.output[:5]) == ("no_space", "kept\n")
@@ -56,6 +65,15 @@ def test_files_that_the_agent_cannot_see_make_a_session_full_until_they_are_dele
     measured(box)
     assert box.sh("cat note") == "kept\n"
     assert "is running" in neighbour.ok("process", action="poll", id=job).output
+
+
+def test_a_command_that_runs_when_the_verdict_arrives_is_told_though_it_succeeds(own_server):
+    server = own_server("docker", disk=QUICK)
+    box = server.session(image=busybox_image(), user="1000", limits={"disk_mb": 16})
+    hidden_files = f"mkdir -m 300 unlisted; (cd unlisted; {WRITE_40_MIB}) 2>/dev/null"
+    result = box.call("bash", command=f"{hidden_files}; until [ $(ulimit -Sf) = 0 ]; do sleep 0.05; done")
+    assert (result.code, result.data["exit_code"]) == ("no_space", 0)
+    assert BECAME_FULL in result.output
 
 
 def test_a_session_that_grows_while_full_is_stopped_and_wakes_full(own_server):

@@ -128,7 +128,9 @@ def test_a_running_process_cannot_write_until_space_is_freed(open_box, unwatched
 
 def test_a_daemon_is_held_to_the_limit_with_no_call_running(small_box):
     writer = "for i in {1..60}; do head -c $((1 << 20)) /dev/zero >$i.bin || break; sleep 0.05; done"
-    small_box.sh(f"(sleep 1.5; {writer}; touch done) >/dev/null 2>&1 &")
+    # It waits for its shell to be reaped: a command during which the sandbox fills would fail.
+    shell_is_gone = "while kill -0 $$; do sleep 0.05; done"
+    small_box.sh(f"({shell_is_gone}; sleep 1.5; {writer}; touch done) >/dev/null 2>&1 &")
     eventually(lambda: small_box.call("ls", path="done").code != "not_found")
     assert not small_box.request("GET", "/files", params={"path": "60.bin"}).is_success
     assert "Disk full" in small_box.sh(":")
