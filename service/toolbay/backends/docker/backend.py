@@ -66,7 +66,9 @@ class DockerBackend:
         info = await self._engine.call(lambda api: api.info())
         check_runtime(info, self._settings.runtime)
         await self._containers.remove_scratch()
-        await self._kit.prepare(progress)
+        # An operator's base image may let any user write in /usr.
+        shares_usr = info["Driver"] == "fuse-overlayfs" and not self._settings.base_image
+        await self._kit.prepare(progress, shares_usr=shares_usr)
         abilities = self._sandboxes.abilities = await find_abilities(
             self._engine, info, self._programs, self._settings.runtime, progress
         )

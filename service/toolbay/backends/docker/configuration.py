@@ -17,8 +17,9 @@ from toolbay_agent import layout
 
 ROOT_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "KILL", "SETGID", "SETUID")
 """What it takes to install packages, give files away, and run and kill a command as another user."""
+COPYING_CAPABILITIES = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETFCAP")
+"""What it takes to copy any file with its owner, mode and attributes."""
 
-_COPYING = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETFCAP")
 _NATIVE_RUNTIMES = ("runc", "crun", "oci", "io.containerd.runc.v2")
 _HOSTNAME = "sandbox"
 _MIB = 1024 * 1024
@@ -77,7 +78,7 @@ def copier(image: str, command: list[str], mounts: list[Json]) -> Json:
     """Configure a container that may read and make any file in its mounts, and nothing else."""
     body = hardened(image, command, "0:0", mounts, as_root=False)
     body["HostConfig"] |= {
-        "CapAdd": _COPYING,
+        "CapAdd": COPYING_CAPABILITIES,
         "ReadonlyRootfs": True,
         "Memory": 1024 * _MIB,
         "PidsLimit": 128,

@@ -2,6 +2,9 @@
 
 The runtime (Python, bash, ripgrep) is large and seldom changes, so the agent's source has a volume of its
 own, mounted inside it. Both are named by their content, and shared by every instance on the engine.
+
+With fuse-overlayfs each container has a page cache of its own for its image, and asks a daemon for each file.
+There a third volume has a copy of the default image's /usr, for the sandboxes that can't change theirs.
 """
 
 import asyncio
@@ -14,15 +17,20 @@ from pathlib import Path
 import toolbay_agent
 from toolbay.backends.base import Progress
 from toolbay.backends.docker import configuration, inside, labels
+from toolbay.backends.docker.blueprint import Layout
 from toolbay.backends.docker.containers import Containers, ProgramFailed
 from toolbay.backends.docker.default_image import DefaultImage
 from toolbay.backends.docker.engine import Engine, Json, tolerate
+from toolbay.backends.docker.images import inspect_image
 from toolbay.backends.errors import BackendUnavailable
 from toolbay_agent import layout
+from toolbay_agent.realpath import is_under
 
 _AGENT_DIR = f"{layout.KIT_DIR}/agent"
 _INSIDE = "toolbay/backends/docker/inside"
 _TARGETS = {"runtime": layout.KIT_DIR, "agent": _AGENT_DIR}
+_USR = "/usr"
+_FILL_TARGETS = _TARGETS | {"usr": "/mnt"}
 _FILL_TIMEOUT_S = 600
 
 
@@ -34,6 +42,7 @@ class Kit:
         self._containers = containers
         self._image = image
         self._instance = instance
+        self._image_id = ""
         self._program = ""
         self._agent_files: dict[str, str] = {}
         self._filled_serials: list[str | None] = []
@@ -57,10 +66,13 @@ class Kit:
         return [*self.python, f"{_AGENT_DIR}/{_INSIDE}/__main__.py", name]
 
     def is_in(self, container: Json) -> bool:
-        return {*self.volumes.values()} <= {mount.get("Name") for mount in container["Mounts"]}
+        return {self.volumes[part] for part in _TARGETS} <= {
+            mount.get("Name") for mount in container["Mounts"]
+        }
 
-    async def prepare(self, progress: Progress) -> None:
+    async def prepare(self, progress: Progress, *, shares_usr: bool) -> None:
         image = await self._image.ensure(progress)
+        self._image_id = image["Id"]
         self._program, self._agent_files = await asyncio.to_thread(_read_sources)
         self.architecture = image["Architecture"]
         runtime = _digest(image["Id"], self._program, layout.KIT_DIR)
@@ -68,23 +80,23 @@ class Kit:
             "runtime": f"toolbay-kit-runtime-{self.architecture}-{runtime}",
             "agent": f"toolbay-kit-agent-{self.architecture}-{_digest(runtime, self._agent_files)}",
         }
+        if shares_usr:
+            self.volumes["usr"] = f"toolbay-kit-usr-{self.architecture}-{_digest(image['Id'])}"
         if None in await self._serials():
             progress("Making the kit that runs the agent in any image")
         await self._fill(image)
 
-    def mounts(self, *, writable: bool = False) -> list[Json]:
+    def mounts(self) -> list[Json]:
         """Return the kit's mounts. Call `restore` after creating a container with them."""
-        return [
-            {
-                "Type": "volume",
-                "Source": name,
-                "Target": _TARGETS[part],
-                "ReadOnly": not writable,
-                # Without NoCopy, an image could seed an empty volume with a kit of its own.
-                "VolumeOptions": {"NoCopy": True, "Labels": self._labels(part)},
-            }
-            for part, name in self.volumes.items()
-        ]
+        return [self._mount(part, target) for part, target in _TARGETS.items()]
+
+    def sandbox_mounts(self, sandbox: Layout) -> list[Json]:
+        """Return `mounts`, with the shared /usr if the sandbox's own is the same and must stay so."""
+        writable = [*sandbox.volumes, *sandbox.in_layer]
+        can_change_usr = sandbox.uid == 0 or any(is_under(path, _USR) for path in writable)
+        if "usr" not in self.volumes or sandbox.image != self._image_id or can_change_usr:
+            return self.mounts()
+        return [*self.mounts(), self._mount("usr", _USR)]
 
     async def restore(self) -> None:
         """Refill volumes that were pruned, and that the engine has silently made anew for a container.
@@ -95,7 +107,11 @@ class Kit:
         if serials != self._filled_serials:
             async with self._filling:
                 if serials != self._filled_serials:
-                    await self._fill(await self._image.ensure(lambda _: None))
+                    image = await inspect_image(self._engine, self._image_id)
+                    if image is None:
+                        # No container can have that image now, and a new build may have another /usr.
+                        self.volumes.pop("usr", None)
+                    await self._fill(image or await self._image.ensure(lambda _: None))
 
     async def remove_unused(self) -> None:
         """Remove the older kits that this instance made. The engine refuses one that a container has."""
@@ -105,6 +121,11 @@ class Kit:
         for name in {volume["Name"] for volume in listed["Volumes"] or ()} - {*self.volumes.values()}:
             with tolerate(404, 409):
                 await self._engine.call(methodcaller("remove_volume", name))
+
+    def _mount(self, part: str, target: str, *, writable: bool = False) -> Json:
+        # Without NoCopy, an image could seed an empty volume with a kit of its own.
+        mount = configuration.volume(self.volumes[part], target, Labels=self._labels(part))
+        return mount | {"ReadOnly": not writable}
 
     def _labels(self, part: str) -> dict[str, str]:
         return {labels.KIT: part, labels.KIT_MAKER: self._instance, labels.KIT_SERIAL: secrets.token_hex(8)}
@@ -119,8 +140,11 @@ class Kit:
             "agent_dir": _AGENT_DIR,
             "manifest": layout.KIT_MANIFEST,
             "agent_files": self._agent_files,
+            "usr_dir": _FILL_TARGETS["usr"] if "usr" in self.volumes else None,
         }
-        maker = configuration.hardened(image["Id"], command, "0:0", self.mounts(writable=True), as_root=False)
+        mounts = [self._mount(part, _FILL_TARGETS[part], writable=True) for part in self.volumes]
+        maker = configuration.hardened(image["Id"], command, "0:0", mounts, as_root=False)
+        maker["HostConfig"]["CapAdd"] = configuration.COPYING_CAPABILITIES
         async with self._containers.scratch(maker) as container_id:
             try:
                 self.python = json.loads(await self._containers.ask(container_id, request, _FILL_TIMEOUT_S))

@@ -11,7 +11,7 @@ PROVISIONAL = "toolbay.provisional"
 """On a claim of the kubernetes back end that nobody has been given yet."""
 
 KIT = "toolbay.kit"
-"""On a kit volume, `runtime` or `agent`. Instances share kits, and any may remove one that is unused."""
+"""On a kit volume, `runtime`, `agent` or `usr`. Instances share kits, and any may remove an unused one."""
 KIT_MAKER = "toolbay.kit.maker"
 """The instance that created a kit volume."""
 KIT_SERIAL = "toolbay.kit.serial"

@@ -180,7 +180,7 @@ class Sandboxes:
             self._store.mount(f"sandboxes/{sandbox}/{n}", path) for n, path in enumerate(layout.volumes)
         ]
         body = configuration.hardened(
-            layout.image, kit.agent, None, kit.mounts() + volumes, as_root=layout.uid == 0
+            layout.image, kit.agent, None, kit.sandbox_mounts(layout) + volumes, as_root=layout.uid == 0
         )
         configuration.set_user(body, layout)
         storage = agent_layout.Storage(

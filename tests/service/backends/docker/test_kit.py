@@ -4,7 +4,7 @@ import contextlib
 import pytest
 
 from tests.service.backends.driving import new_id
-from tests.support.images import busybox_image, derived_image, scratch_image
+from tests.support.images import busybox_image, default_image, derived_image, scratch_image
 from tests.support.parts import engine
 from tests.support.store import helpers
 from toolbay.backends.docker import kit
@@ -31,7 +31,20 @@ def new_release(monkeypatch):
 
 
 def own_volumes(instance):
-    return engine().api.volumes({"label": f"toolbay.kit.maker={instance}"})["Volumes"] or []
+    """The copy of /usr is left out: it is the image's, and falls to whichever instance comes first."""
+    made = engine().api.volumes({"label": f"toolbay.kit.maker={instance}"})["Volumes"] or []
+    return [volume for volume in made if volume["Labels"]["toolbay.kit"] != "usr"]
+
+
+def usr_volume(driver, agent):
+    mounts = driver.inspect(agent.sandbox)["Mounts"]
+    return next((mount for mount in mounts if mount["Destination"] == "/usr"), None)
+
+
+@pytest.fixture
+def on_fuse(docker):
+    if engine().info()["Driver"] != "fuse-overlayfs":
+        pytest.skip("Only on fuse-overlayfs is /usr shared.")
 
 
 async def test_every_extension_of_the_kits_python_loads_in_an_empty_image_with_bytecode_for_all(docker):
@@ -81,6 +94,47 @@ async def test_services_that_start_at_once_repair_a_half_made_kit_together(docke
     async with contextlib.AsyncExitStack() as stack:
         drivers = await asyncio.gather(*(stack.enter_async_context(drive("docker")) for _ in range(3)))
         assert not await (await drivers[0].start()).succeeds(f"test -e {layout.KIT_DIR}/agent/stray")
+
+
+async def test_sandboxes_share_a_read_only_usr_that_is_exactly_the_images(docker, on_fuse):
+    first, second, root = (
+        await docker.start(),
+        await docker.start(user="7:0"),
+        await docker.start(user="root"),
+    )
+    assert usr_volume(docker, first)["Name"] == usr_volume(docker, second)["Name"]
+    assert not usr_volume(docker, first)["RW"]
+    listing = (
+        "find /usr -mindepth 1 ! -path /usr/.ready -printf '%p %M %U %G %l' "
+        r"\( -type f -printf ' %s %Ts\n' -o -printf '\n' \) | sort | sha256sum"
+    )
+    assert await first.sh(listing) == await root.sh(listing)
+    assert await first.sh("find /usr -writable ! -type l; find /usr ! -uid 0 -o ! -type l -perm /022") == ""
+
+
+@pytest.mark.parametrize("fields", [{"user": "root"}, {"workspace": "/usr/src/app"}])
+async def test_a_sandbox_that_can_write_in_usr_has_its_own(docker, fields):
+    writer, other = await docker.start(**fields), await docker.start()
+    assert await writer.succeeds("mkdir -p /usr/src/app && touch /usr/src/app/new")
+    assert not await other.succeeds("test -e /usr/src/app")
+
+
+async def test_an_image_that_is_built_on_the_default_one_keeps_its_own_usr(docker):
+    lines = ["USER root", "RUN echo own > /usr/mark", "USER agent"]
+    agent = await docker.start(derived_image(lines, base=docker.backend.default_image()))
+    assert await agent.sh("cat /usr/mark") == "own"
+
+
+async def test_a_pruned_usr_is_copied_again(drive, on_fuse, monkeypatch):
+    image_id, digest, own = engine().images.get(default_image()).id, kit._digest, new_id()
+    monkeypatch.setattr(kit, "_digest", lambda *inputs: own if inputs == (image_id,) else digest(*inputs))
+    async with drive("docker") as driver:
+        (volume,) = engine().api.volumes({"name": own})["Volumes"]
+        engine().api.remove_volume(volume["Name"])
+        agent = await driver.start()
+        assert usr_volume(driver, agent)["Name"] == volume["Name"]
+        assert await agent.sh("python3 -c 'print(6 * 7)'") == "42"
+    engine().api.remove_volume(volume["Name"])
 
 
 async def test_a_sweep_takes_no_volume_of_anyone_elses(docker):

@@ -1,4 +1,4 @@
-"""Fills the kit's two volumes from the default image, in which it runs."""
+"""Fills the kit's volumes from the default image, in which it runs."""
 
 import compileall
 import fcntl
@@ -97,6 +97,10 @@ def make_agent(directory: Path, files: dict[str, str]) -> None:
     _compile(directory)
 
 
+def copy_usr(directory: str) -> None:
+    _run("cp", "--archive", "/usr/.", directory)
+
+
 def python_command(kit: Path) -> list[str]:
     loader = kit / "lib" / os.path.basename(_system_loader())
     start = [str(loader), "--library-path", str(kit / "lib")]
@@ -145,6 +149,8 @@ def main() -> None:
     os.umask(0o022)
     fill(kit, lambda: make_runtime(kit, request["manifest"]))
     fill(agent, lambda: make_agent(agent, request["agent_files"]))
+    if usr := request["usr_dir"]:
+        fill(Path(usr), lambda: copy_usr(usr))
     print(json.dumps(python_command(kit)))
 
 
