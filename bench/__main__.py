@@ -8,6 +8,8 @@ from tests.support.server import Server
 
 _PLAIN = (
     "costs",
+    "throughput",
+    "rules",
     "bulk",
     "crowd",
     "neighbours",
@@ -24,10 +26,13 @@ _PLAIN = (
     "soak",
 )
 BENCHMARKS = {"peers": "peers.race"} | {name: name for name in _PLAIN}
+_DESCRIPTION = (
+    "Prints Markdown tables. For a quick check of peers, throughput, rules or crowd, set BENCH_ROUNDS=2."
+)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench", description="Prints Markdown tables.")
+    parser = argparse.ArgumentParser(prog="python -m bench", description=_DESCRIPTION)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"{', '.join(BENCHMARKS)}; by default, all")
     names = parser.parse_args().names
     if unknown := set(names) - BENCHMARKS.keys():

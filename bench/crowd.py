@@ -1,77 +1,68 @@
-"""Many live sessions and many callers, beside one of each."""
+"""Many live sessions that are over 15 minutes old, beside one.
 
-import asyncio
-import itertools
-import json
+Two things happen to a session at that age. It is stopped if idle, which a longer timeout prevents here. And
+it falls due for the disk watchdog's rescan, which a shorter interval brings forward. The watchdog's share of
+the time, and not that interval, sets the pace at which it then works through the crowd.
+
+A second server with one session takes turns with the crowded one, so the host's drift cancels out. So does
+what idle sandboxes cost the host. That shows against the same server before and after the crowd.
+
+`BENCH_SESSIONS` sets the size of the crowd: by default 1,000, or as many as the host's memory has room for.
+"""
+
 import os
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from bench.measuring import heading, median_and_p95, row, status_mib
-from bench.plain import PlainClient
-from tests.support.server import API_KEY, Server
+from bench.calls import Callers, delete_sessions, open_sessions
+from bench.measuring import heading, in_turn, median_and_p95, rounds, row, status_mib
+from tests.support.server import Server
 
-_SESSIONS = int(os.environ.get("BENCH_SESSIONS", "200"))
+_HOST_MIB_PER_SESSION = 20
+_ROOM = int(status_mib(Path("/proc/meminfo").read_text(), "MemAvailable") / _HOST_MIB_PER_SESSION)
+_SESSIONS = int(os.environ.get("BENCH_SESSIONS", min(1000, _ROOM)))
 _CALLERS = 64
-_SECONDS = 8
-_TEXT = ("x" * 63 + "\n") * 64
-_MIX = (("write", {"path": "f", "content": _TEXT}), ("read", {"path": "f"}), ("bash", {"command": "echo hi"}))
+_ROUNDS = 10
+_TURN_S = 1.5
+_RESCAN_INTERVAL_S = 10
+_IDLE_TIMEOUT_S = 24 * 3600
 
 
-def run(server: Server) -> None:
-    server.stop()
-    server.settings["capacity"] = {"sessions": _SESSIONS}
-    server.start()
-    heading("Live sessions", "Callers", "Calls a second", "Median", "p95", "Errors", "Service's memory")
-    sessions = [_open(server)]
-    _measure(server, 1, [sessions])
-    with ThreadPoolExecutor(4) as threads:
-        sessions += threads.map(_open, [server] * (_SESSIONS - 1))
-    _measure(server, _SESSIONS, [sessions[:1]])
-    _measure(server, _SESSIONS, [sessions[first::_CALLERS] for first in range(min(_CALLERS, _SESSIONS))])
-    with ThreadPoolExecutor(4) as threads:
-        list(threads.map(lambda session: server.http.delete(session).raise_for_status(), sessions))
+def run(lone: Server) -> None:
+    (directory := lone.directory / "crowded").mkdir()
+    settings = {
+        "capacity": {"sessions": _SESSIONS},
+        "lifetimes": {"idle_timeout_s": _IDLE_TIMEOUT_S},
+        "disk": {"rescan_interval_s": _RESCAN_INTERVAL_S},
+    }
+    heading("Live sessions", "The host", "Callers", "Calls a second", "Median", "p95", "Service's memory")
+    single = open_sessions(lone, 1)
+    lone.http.patch(single[0], json={"idle_timeout_s": _IDLE_TIMEOUT_S}).raise_for_status()
+    before, beside, after = (Callers(lone, [single]) for _ in range(3))
+    with Server(directory, "docker", **settings) as crowded:
+        _measure("Empty, before", {1: before})
+        sessions = open_sessions(crowded, _SESSIONS)
+        time.sleep(_RESCAN_INTERVAL_S)
+        among = Callers(crowded, [sessions[:1]])
+        _measure("Crowded", {1: beside, _SESSIONS: among})
+        shares = [sessions[first::_CALLERS] for first in range(min(_CALLERS, _SESSIONS))]
+        _measure("Crowded", {_SESSIONS: Callers(crowded, shares)})
+        assert sum(each["State"] == "running" for each in crowded.containers()) >= _SESSIONS
+        delete_sessions(crowded, sessions)
+    _measure("Empty, after", {1: after})
+    on_empty_host = statistics.mean([before.calls_per_s, after.calls_per_s])
+    print()
+    heading(f"One caller's rate among {_SESSIONS:,} sessions, over that with one", "Ratio")
+    row("On the same crowded host, in turns", f"{among.calls_per_s / beside.calls_per_s:.2f}")
+    row("On the empty host, before and after", f"{among.calls_per_s / on_empty_host:.2f}")
 
 
-def _open(server: Server) -> str:
-    client = PlainClient(server)
-    session = client.create()
-    for tool, arguments in _MIX:
-        client.tool(session, tool, **arguments)
-    client.connection.close()
-    return session
-
-
-def _measure(server: Server, live: int, shares: list[list[str]]) -> None:
-    """Each share of the sessions has a caller of its own."""
-
-    async def all_callers() -> list[list[tuple[float, bool]]]:
-        return await asyncio.gather(*(_call(server.port, share, began + _SECONDS) for share in shares))
-
-    began = time.perf_counter()
-    times_ms, oks = zip(*itertools.chain(*asyncio.run(all_callers())), strict=True)
-    rate = len(times_ms) / (time.perf_counter() - began)
-    memory = status_mib(Path(f"/proc/{server.process.pid}/status").read_text(), "VmRSS")
-    median, p95 = f"{statistics.median(times_ms):.2f} ms", median_and_p95(list(times_ms))[1]
-    row(live, len(shares), f"{rate:.0f}", median, p95, oks.count(False), f"{memory:.0f} MiB")
-
-
-async def _call(port: int, sessions: list[str], until: float) -> list[tuple[float, bool]]:
-    """Bare HTTP, since the callers share the machine with what they measure."""
-    reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    results = []
-    for session, (tool, arguments) in itertools.cycle(itertools.product(sessions, _MIX)):
-        if (began := time.perf_counter()) > until:
-            break
-        body = json.dumps(arguments)
-        writer.write(
-            f"POST {session}/tools/{tool} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {API_KEY}\r\n"
-            f"Content-Length: {len(body)}\r\n\r\n{body}".encode()
-        )
-        head = await reader.readuntil(b"\r\n\r\n")
-        answer = await reader.readexactly(int(head.lower().partition(b"content-length:")[2].split()[0]))
-        results.append(((time.perf_counter() - began) * 1000, json.loads(answer).get("ok") is True))
-    writer.close()
-    return results
+def _measure(host: str, by_live_sessions: dict[int, Callers]) -> None:
+    for round_ in rounds(_ROUNDS):
+        for callers in in_turn(by_live_sessions.values(), round_):
+            callers.run(_TURN_S)
+    for live, callers in by_live_sessions.items():
+        memory = status_mib(Path(f"/proc/{callers.server.process.pid}/status").read_text(), "VmRSS")
+        rate = f"{callers.calls_per_s:.0f}"
+        row(live, host, len(callers.shares), rate, *median_and_p95(callers.times_ms), f"{memory:.0f} MiB")

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 
 from bench.bulk import FILES, MAKE_FILES
-from bench.measuring import heading, row, time_ms
+from bench.measuring import heading, in_turn, row, time_ms
 from bench.release import released_server
 from tests.support.box import Box
 from tests.support.images import derived_image
@@ -47,7 +47,7 @@ def run(server: Server) -> None:
             rounds, times_ms = [prepare(each) for each in servers], ([], [])
             # The first round has each probe an image, which is done once.
             for turn in range(count + 1):
-                for one, times in list(zip(rounds, times_ms, strict=True))[:: -1 if turn % 2 else 1]:
+                for one, times in in_turn(zip(rounds, times_ms, strict=True), turn):
                     eventually(lambda: all(each.pooled() == _POOL_SIZE for each in servers), 120)
                     os.sync()
                     time.sleep(_SETTLE_S if name.startswith("fork") else 0)

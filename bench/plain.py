@@ -1,9 +1,8 @@
-"""Toolbay over the standard library's HTTP client. Httpx alone takes about as long as a call."""
+"""Toolbay over the standard library's HTTP client. It is the least that a caller adds to a call."""
 
 import http.client
 import json
 import shutil
-import uuid
 from pathlib import Path
 from typing import Any
 
@@ -14,21 +13,19 @@ from tests.support.server import API_KEY, Server
 class PlainClient:
     """One kept connection."""
 
-    def __init__(self, server: Server, *, is_keyed: bool = False) -> None:
+    def __init__(self, server: Server) -> None:
         self.connection = http.client.HTTPConnection("127.0.0.1", server.port, blocksize=MIB)
         self.headers = {"Authorization": f"Bearer {API_KEY}"}
-        self._is_keyed = is_keyed
 
     def request(self, method: str, url: str, body: Any = None) -> Any:
-        key = {"Idempotency-Key": str(uuid.uuid4())} if self._is_keyed else {}
-        answer = self._send(method, url, None if body is None else json.dumps(body).encode(), key).read()
+        answer = self._send(method, url, None if body is None else json.dumps(body).encode(), {}).read()
         return json.loads(answer) if answer else None
 
     def create(self, **request: Any) -> str:
         """The path of a new session."""
         return f"/v1/sessions/{self.request('POST', '/v1/sessions', request)['id']}"
 
-    def tool(self, session: str, name: str, **arguments: Any) -> Any:
+    def tool(self, session: str, name: str, /, **arguments: Any) -> Any:
         result = self.request("POST", f"{session}/tools/{name}", arguments)
         assert result["ok"], result
         return result

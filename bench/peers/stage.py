@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import os
 import secrets
 import subprocess
 import tempfile
@@ -12,6 +13,11 @@ from pathlib import Path
 import docker
 import docker.errors
 
+from tests.support.parts import ENGINE_VARIABLE
+
+IS_PRIVATE_ENGINE = ENGINE_VARIABLE in os.environ
+"""An engine of `tests.engines`, which has no bridge, in a network namespace with only a loopback."""
+
 _ROOT = Path(__file__).parents[2]
 _PINS = _ROOT / "bench" / "requirements.txt"
 _DOCKERFILE = """FROM {base}
@@ -19,8 +25,9 @@ COPY rex /opt/rex
 COPY swerex-remote /usr/local/bin/
 """
 _LAUNCHER = """#!/usr/bin/python3
-import sys
+import os, sys
 sys.path.insert(0, "/opt/rex")
+sys.argv += os.environ.get("REX_OPTIONS", "").split()
 from swerex.server import main
 main()
 """
@@ -30,8 +37,11 @@ main()
 class Stage:
     client: docker.DockerClient
     image: str
-    network: str
-    """Publishes ports on loopback alone. SWE-ReX would otherwise listen on every address."""
+    network: str | None
+    """Publishes ports on loopback alone. SWE-ReX would otherwise listen on every address.
+
+    A private engine has none.
+    """
     labels: dict[str, str]
 
 
@@ -42,14 +52,17 @@ def open_stage(base: str) -> Iterator[Stage]:
     labels = {"toolbay.bench": run}
     image = _image(client, base)
     options = {"com.docker.network.bridge.host_binding_ipv4": "127.0.0.1"}
-    network = client.networks.create(f"toolbay-bench-{run}", options=options, labels=labels)
+    network = None if IS_PRIVATE_ENGINE else f"toolbay-bench-{run}"
+    if network:
+        client.networks.create(network, options=options, labels=labels)
     try:
-        yield Stage(client, image, str(network.name), labels)
+        yield Stage(client, image, network, labels)
     finally:
         for container in client.api.containers(all=True, filters={"label": f"toolbay.bench={run}"}):
             with contextlib.suppress(docker.errors.APIError):
                 client.api.remove_container(container["Id"], force=True, v=True)
-        network.remove()
+        if network:
+            client.api.remove_network(network)
 
 
 def _image(client: docker.DockerClient, base: str) -> str:
@@ -63,6 +76,9 @@ def _image(client: docker.DockerClient, base: str) -> str:
     with tempfile.TemporaryDirectory() as directory:
         install = ["pip", "install", "--quiet", "--compile-bytecode", "--python-version", version]
         target = ["--target", f"{directory}/rex", "--constraint", str(_PINS), "swe-rex"]
+        if IS_PRIVATE_ENGINE:
+            # No registry can be reached from there. A run on the machine's own engine fills uv's cache.
+            install.append("--offline")
         subprocess.run([_ROOT / "scripts" / "uv.sh", *install, *target], check=True)
         Path(directory, "Dockerfile").write_text(_DOCKERFILE.format(base=base))
         Path(directory, "swerex-remote").write_text(_LAUNCHER)
