@@ -1,14 +1,15 @@
 """API keys and session tokens. Only their hashes are kept."""
 
 import asyncio
-import contextlib
 import hashlib
 import secrets
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from typing import Self
 
 from toolbay.core.errors import Code, Problem
+from toolbay.core.interrupts import Alarms, Interrupt
 from toolbay.core.rights import Caller, Right, Role
 from toolbay.core.types import new_id, now
 from toolbay.policy.budgets import Meter
@@ -44,6 +45,29 @@ class _LiveKey:
         return Key.model_validate(self.record, from_attributes=True)
 
 
+class _WhileValid(Interrupt):
+    def __init__(self, key: _LiveKey, alarms: Alarms) -> None:
+        self._key = key
+        self._alarms = alarms
+
+    def __enter__(self) -> Self:
+        if (expires_at := self._key.record.expires_at) is not None:
+            if (left_s := (expires_at - now()).total_seconds()) <= 0:
+                raise _invalid_key()
+            self._alarms.set(left_s, self._end)
+        self._key.on_revoke.add(self._end)
+        return super().__enter__()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._key.on_revoke.discard(self._end)
+        self._alarms.clear(self._end)
+        super().__exit__(kind)
+
+    def _end(self) -> None:
+        if asyncio.current_task() is not self._task:
+            self.fire(_invalid_key())
+
+
 class Keys:
     """All keys and tokens. Answers from memory, so that a revocation applies from the very next request."""
 
@@ -51,6 +75,7 @@ class Keys:
         self._rows = rows
         self._by_id: dict[str, _LiveKey] = {}
         self._by_hash: dict[str, _LiveKey] = {}
+        self._expiries = Alarms()
 
     async def open(self, first_key: str) -> None:
         """Load the keys. The first key comes from the settings at each start, and is never stored."""
@@ -94,29 +119,11 @@ class Keys:
     def exists(self, key_id: str) -> bool:
         return key_id in self._by_id
 
-    @contextlib.asynccontextmanager
-    async def while_valid(self, caller: Caller) -> AsyncIterator[None]:
+    def while_valid(self, caller: Caller) -> Interrupt:
         """Cancel the block, and raise a Problem, when the key expires or someone else revokes it."""
-        key, task = self._by_id.get(caller.key_id), asyncio.current_task()
-        if key is None or _has_expired(key.record):
+        if (key := self._by_id.get(caller.key_id)) is None:
             raise _invalid_key()
-        expires_at = caller.expires_at
-        scope = asyncio.timeout((expires_at - now()).total_seconds() if expires_at else None)
-
-        def end() -> None:
-            if asyncio.current_task() is not task and not scope.expired():
-                scope.reschedule(0)
-
-        try:
-            async with scope:
-                key.on_revoke.add(end)
-                yield
-        except TimeoutError:
-            if not scope.expired():
-                raise
-            raise _invalid_key() from None
-        finally:
-            key.on_revoke.discard(end)
+        return _WhileValid(key, self._expiries)
 
     def meter(self, caller: Caller) -> Meter | None:
         """Return the meter of a session token that has a budget."""

@@ -13,6 +13,16 @@ from toolbay.schemas.access import Quota
 _BURST_S = 2
 
 
+class _OpenRequests:
+    count = 0
+
+    def __enter__(self) -> None:
+        self.count += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.count -= 1
+
+
 class Throttle(BufferAccount):
     """One tenant's share of the service."""
 
@@ -25,28 +35,23 @@ class Throttle(BufferAccount):
         self.turns = asyncio.Lock()
         """For `pacing`."""
         self._quota = quota
-        self._open_requests = 0
+        self._open_requests = _OpenRequests()
         self._tokens = math.inf
         self._counted_at = time.monotonic()
 
-    @contextlib.contextmanager
-    def request(self) -> Iterator[None]:
-        limit = self._quota().open_requests
-        if limit is not None and self._open_requests >= limit:
+    def request(self) -> contextlib.AbstractContextManager[None]:
+        """Admit a request, or raise a Problem. It is open during the block."""
+        quota = self._quota()
+        if (limit := quota.open_requests) is not None and self._open_requests.count >= limit:
             raise Problem(Code.RATE_LIMITED, f"This tenant may have {limit} requests under way at once.")
-        self._spend()
-        self._open_requests += 1
-        try:
-            yield
-        finally:
-            self._open_requests -= 1
+        self._spend(quota.requests_per_s)
+        return self._open_requests
 
     def charge(self, requests: int) -> None:
         """Count more against the rate. It may leave a debt, so that a batch always fits."""
         self._tokens -= requests
 
-    def _spend(self) -> None:
-        rate = self._quota().requests_per_s
+    def _spend(self, rate: float | None) -> None:
         if rate is None:
             self._tokens = math.inf
             return

@@ -1,13 +1,13 @@
 """One call on its way through the pipeline."""
 
 import asyncio
-import contextlib
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from toolbay.backends.agent.channel import Exchange
+from toolbay.core.interrupts import Interrupt
 from toolbay.core.json_writing import is_small, json_pieces
 from toolbay.core.pacing import SLICE, paced
 from toolbay.core.types import adapter, new_id
@@ -36,6 +36,10 @@ class CallFailed(Exception):
         self.message = message
 
 
+def _not_run(why: CallFailed) -> CallFailed:
+    return CallFailed(why.code, f"{why.message} Nothing was run.")
+
+
 @dataclass(kw_only=True, eq=False)
 class Call:
     session: LiveSession
@@ -57,7 +61,7 @@ class Call:
     handler_task: asyncio.Task[Any] | None = None
     """The handler's task, in place of an exchange, if the service runs the call itself."""
     stopped: CallFailed | None = None
-    _admitting: asyncio.Timeout | None = field(default=None, init=False)
+    _admitting: Interrupt = field(default_factory=Interrupt, init=False)
 
     @property
     def name(self) -> str:
@@ -132,8 +136,7 @@ class Call:
             self.exchange.cancel()
         if self.handler_task is not None:
             self.handler_task.cancel()
-        if self._admitting is not None and not self._admitting.expired():
-            self._admitting.reschedule(0)
+        self._admitting.fire(_not_run(self.stopped))
 
     def abandon(self) -> None:
         """Stop a call whose caller has left. At a shutdown it runs on, for the next process to collect."""
@@ -144,24 +147,16 @@ class Call:
     def raise_if_stopped(self) -> None:
         """Raise CallFailed if the call has been stopped. Only for one that has not been sent."""
         if self.stopped:
-            raise CallFailed(self.stopped.code, f"{self.stopped.message} Nothing was run.")
+            raise _not_run(self.stopped)
 
-    @contextlib.asynccontextmanager
-    async def admitting(self) -> AsyncIterator[None]:
+    def admitting(self) -> Interrupt:
         """Wrap a wait before the call is sent, such as for an approval, so that `stop` can interrupt it."""
         self.raise_if_stopped()
-        try:
-            async with asyncio.timeout(None) as self._admitting:
-                yield
-        except TimeoutError:
-            self.raise_if_stopped()
-            raise
-        finally:
-            self._admitting = None
+        return self._admitting
 
     def record(
-        self, kind: EventType, data: dict[str, Any], also: Sequence[Change] = ()
+        self, kind: EventType, data: dict[str, Any], also: Sequence[Change] = (), *, may_linger: bool = False
     ) -> asyncio.Future[None]:
         return self.session.journal.append(
-            kind, data, actor=self.actor, call_id=self.id, tool=self.name, also=also
+            kind, data, actor=self.actor, call_id=self.id, tool=self.name, also=also, may_linger=may_linger
         )

@@ -10,6 +10,7 @@ from toolbay.backends.agent.replies import Reply, parse_reply
 from toolbay.backends.problems import unreachable
 from toolbay.calls.call import Call, CallFailed
 from toolbay.core.buffers import NO_ROOM, Buffers
+from toolbay.core.interrupts import Alarms, Timeout
 from toolbay.core.pacing import paced
 from toolbay.schemas.sessions import CheckpointMode
 from toolbay_agent import wire
@@ -33,14 +34,14 @@ class Delivered:
     """The reply's data, if it has been masked ahead of time."""
 
 
-async def deliver(call: Call, channel: Channel) -> Delivered:
+async def deliver(call: Call, channel: Channel, deadlines: Alarms) -> Delivered:
     """Run a call. Raises CallFailed if no reply will come, or a Problem if the back end is unreachable."""
     limit_s = _time_limit_ms(call) / 1000
     if call.session.record.spec.checkpoints is CheckpointMode.AUTO:
         limit_s += 2 * AUTO_SCAN_S
     boot_id = channel.boot_id
     try:
-        async with asyncio.timeout(limit_s + _GRACE_S):
+        with Timeout(deadlines, limit_s + _GRACE_S):
             while True:
                 try:
                     return await _attempt(call, channel)

@@ -32,7 +32,7 @@ from toolbay.schemas.tools import CustomTool
 from toolbay.sessions.session import LiveSession
 from toolbay_agent.definition import PathBase, Risk, Tool, Writes
 from toolbay_agent.errors import ErrorCode
-from toolbay_agent.grant import Grant
+from toolbay_agent.grant import DEFAULT_GRANT, Grant
 from toolbay_agent.raw import control
 from toolbay_agent.rules.access import Access
 from toolbay_agent.tools import bash
@@ -51,7 +51,8 @@ def may_use(caller: Caller, policy: Layers, preset: Preset, context: Context, to
 def grant_for(caller: Caller, session: LiveSession) -> Grant:
     """Build the part of a caller's rights that the sandbox agent needs to know."""
     spec = session.record.spec
-    return Grant(may_run_commands=may_use(caller, session.policy, spec.preset, spec.context, bash.TOOL))
+    may_run_commands = may_use(caller, session.policy, spec.preset, spec.context, bash.TOOL)
+    return DEFAULT_GRANT if may_run_commands else Grant(may_run_commands=False)
 
 
 def denied(reason: str) -> CallFailed:

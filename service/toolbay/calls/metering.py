@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections.abc import Iterator
 
 from toolbay.calls.call import Call, CallFailed
 from toolbay.core.errors import Problem
@@ -24,17 +23,22 @@ def charge_budget(call: Call) -> None:
         meter.calls += 1
 
 
-@contextlib.contextmanager
-def meter_command(call: Call) -> Iterator[None]:
-    """Count the block as command time, if the call waits for a command."""
+class CommandTimer:
+    """Counts a block as command time, and stops the call if that runs out."""
 
-    def kill(why: str) -> None:
-        call.stop(CallFailed("budget_exceeded", f"{why} The command was killed."))
+    def __init__(self, call: Call) -> None:
+        self._call = call
 
-    with contextlib.ExitStack() as stack:
-        for meter in call.meters if call.definition.waits_for_command else ():
-            stack.enter_context(meter.timing(kill))
-        yield
+    def __enter__(self) -> None:
+        for meter in self._call.meters:
+            meter.begin_timing(self._kill)
+
+    def __exit__(self, *_: object) -> None:
+        for meter in self._call.meters:
+            meter.end_timing(self._kill)
+
+    def _kill(self, why: str) -> None:
+        self._call.stop(CallFailed("budget_exceeded", f"{why} The command was killed."))
 
 
 def meter_background(call: Call, data: object) -> None:
@@ -47,9 +51,14 @@ def meter_background(call: Call, data: object) -> None:
 async def _meter_process(call: Call, process_id: str) -> None:
     """Count command time for as long as anything of it lives, and kill it when a budget runs out."""
     session, exhausted = call.session, asyncio.Event()
+
+    def stop(_why: str) -> None:
+        exhausted.set()
+
     with contextlib.ExitStack() as stack:
         for meter in call.meters:
-            stack.enter_context(meter.timing(lambda _: exhausted.set()))
+            meter.begin_timing(stop)
+            stack.callback(meter.end_timing, stop)
         while True:
             try:
                 if exhausted.is_set():

@@ -7,7 +7,8 @@ A stream takes every step but `execute`. A recovered call joins at `execute`.
 """
 
 import asyncio
-from dataclasses import dataclass
+import contextlib
+from dataclasses import dataclass, field
 
 from toolbay.access.idempotency import Idempotency
 from toolbay.access.keys import Keys
@@ -17,17 +18,17 @@ from toolbay.calls.catalog import Catalog
 from toolbay.calls.delivery import SANDBOX_ENDED, Delivered, deliver, outcome_unknown
 from toolbay.calls.gate import Gate, require_safe_agent
 from toolbay.calls.handlers import IN_THE_SERVICE, serve
-from toolbay.calls.metering import charge_budget, check_budget, meter_background, meter_command
+from toolbay.calls.metering import CommandTimer, charge_budget, check_budget, meter_background
 from toolbay.calls.metrics import Metrics
 from toolbay.calls.result import build_result, mask_large_data
 from toolbay.core.errors import Problem
+from toolbay.core.interrupts import Alarms
 from toolbay.schemas.events import Clipper, EventType, blank_long_lists
 from toolbay.schemas.results import CallResult
 from toolbay.store.statements import Change
 from toolbay_agent.definition import Risk, Tool
 
 _REFUSED_CHARS = 256
-_JOURNALLED_FIELDS = ("ok", "error", "output", "truncated", "data", "duration_ms")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Pipeline:
     idempotency: Idempotency
     keys: Keys
     metrics: Metrics
+    deadlines: Alarms = field(default_factory=Alarms)
 
     async def run(self, call: Call) -> CallResult:
         """Take a call to its end. If this is cancelled, the call is stopped, and still journalled."""
@@ -54,7 +56,7 @@ class Pipeline:
     async def admit(self, call: Call) -> Channel:
         """Admit a call. Raises CallFailed for a refusal, and a Problem if the session can't take it now."""
         await check_usable(call)
-        async with call.admitting():
+        with call.admitting():
             await self.gate.admit(call)
             channel = await call.session.acquire_channel(call.actor)
         require_safe_agent(call, channel)
@@ -90,16 +92,20 @@ class Pipeline:
             also += self.idempotency.storing(call.claim)
         if call.definition.risk is not Risk.READ:
             call.session.record.is_unchanged = False
-        stored = call.record(EventType.CALL_STARTED, {"arguments": call.journalled_arguments()}, also)
-        if also or not (isinstance(call.definition, Tool) and call.definition.risk is Risk.READ):
+        only_reads = not also and isinstance(call.definition, Tool) and call.definition.risk is Risk.READ
+        data = {"arguments": call.journalled_arguments()}
+        stored = call.record(EventType.CALL_STARTED, data, also, may_linger=only_reads)
+        if not only_reads:
             await stored
 
     async def execute(self, call: Call, channel: Channel) -> Delivered | CallFailed:
         """Run a call in the sandbox, or in the service if its tool has a handler there."""
         handler = self.catalog.handler_of(call)
         try:
-            with meter_command(call):
-                delivered = await (serve(call, handler) if handler else deliver(call, channel))
+            with CommandTimer(call) if call.definition.waits_for_command else contextlib.nullcontext():
+                delivered = await (
+                    serve(call, handler) if handler else deliver(call, channel, self.deadlines)
+                )
         except CallFailed as failure:
             return failure
         meter_background(call, delivered.reply.data)
@@ -109,8 +115,13 @@ class Pipeline:
     def record_finished(self, call: Call, result: CallResult) -> asyncio.Future[None]:
         """Journal a result. The future is done once it is committed."""
         shown = result.result
-        data = {name: getattr(shown, name) for name in _JOURNALLED_FIELDS} | {
-            "data": blank_long_lists(shown.data)
+        data = {
+            "ok": shown.ok,
+            "error": shown.error,
+            "output": shown.output,
+            "truncated": shown.truncated,
+            "data": blank_long_lists(shown.data),
+            "duration_ms": shown.duration_ms,
         }
         if shown.changes:
             data["changes"] = shown.changes

@@ -47,7 +47,7 @@ def build_result(call: Call, end: Delivered | CallFailed) -> CallResult:
             for warning in meter.warnings():
                 call.warn("budget", warning)
         fields["output"] = with_notices(fields["output"], *(warning.message for warning in call.warnings))
-    result = ToolResult.model_construct(
+    result = ToolResult(
         **fields,
         ok=fields["error"] is None,
         warnings=call.warnings,

@@ -28,7 +28,7 @@ from toolbay_agent.definition import A, D, Operation, Tool
 _MAX_NAME_CHARS = 100
 
 
-@dataclass(frozen=True)
+@dataclass
 class CallRunner:
     """One caller's calls in one session."""
 
@@ -63,6 +63,13 @@ class CallRunner:
         """Call a tool. `key` is an idempotency key."""
         await self.permit(tool)
         return (await self._run(self._new_call(tool, arguments), key)).result
+
+    async def tool_from_json(
+        self, tool: Tool[Any, Any], given: Any, key: str | None, place: tuple[str, ...] = ()
+    ) -> ToolResult:
+        """Call a tool with arguments that have yet to be validated. `place` says where they were found."""
+        await self.permit(tool)
+        return (await self._run(self._new_call(tool, parse_arguments(tool, given, place)), key)).result
 
     async def operation(
         self,
@@ -125,7 +132,7 @@ class CallRunner:
 
         async def work(claim: IdempotencyRecord) -> CallResult:
             # It outlives its request, but not its key.
-            async with self.keys.while_valid(self.caller):
+            with self.keys.while_valid(self.caller):
                 return await self.recovery.run_keyed(call, claim)
 
         outcome = await self.idempotency.once(claim, work)

@@ -2,12 +2,16 @@
 
 import json
 import logging
-import secrets
+import os
+import time
 from contextvars import ContextVar
 from datetime import UTC, datetime
+from typing import Any
 
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
+_STDERR = 2
+_encode = json.JSONEncoder(default=str).encode
 _STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "color_message"}
 
 
@@ -15,18 +19,32 @@ class JsonFormatter(logging.Formatter):
     """Formats a record as JSON. Whatever is passed as `extra` becomes a field."""
 
     def format(self, record: logging.LogRecord) -> str:
-        line = {
-            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
-            "level": record.levelname.lower(),
-            "logger": record.name,
-            "message": record.getMessage(),
-        }
-        if current := request_id.get():
-            line["request_id"] = current
-        line |= {name: value for name, value in vars(record).items() if name not in _STANDARD_ATTRIBUTES}
+        fields = {name: value for name, value in vars(record).items() if name not in _STANDARD_ATTRIBUTES}
         if record.exc_info:
-            line["traceback"] = self.formatException(record.exc_info)
-        return json.dumps(line, default=str)
+            fields["traceback"] = self.formatException(record.exc_info)
+        return _line(record.created, record.levelname, record.name, record.getMessage(), fields)
+
+
+def log_directly(logger: logging.Logger, level: int, message: str, fields: dict[str, Any]) -> None:
+    """Write the line that `logger.log` would, at a third of its cost. For the line of each request."""
+    if logger.isEnabledFor(level):
+        line = _line(time.time(), logging.getLevelName(level), logger.name, message, fields)
+        try:  # noqa: SIM105
+            os.write(_STDERR, f"{line}\n".encode())
+        except OSError:
+            pass  # A log that is full or closed must not fail the request.
+
+
+def _line(created: float, level: str, logger: str, message: str, fields: dict[str, Any]) -> str:
+    line = {
+        "time": datetime.fromtimestamp(created, UTC).isoformat(timespec="milliseconds"),
+        "level": level.lower(),
+        "logger": logger,
+        "message": message,
+    }
+    if current := request_id.get():
+        line["request_id"] = current
+    return _encode(line | fields)
 
 
 def configure(level: str) -> None:
@@ -42,4 +60,4 @@ def configure(level: str) -> None:
 
 
 def new_request_id() -> str:
-    return f"req_{secrets.token_hex(10)}"
+    return f"req_{os.urandom(10).hex()}"

@@ -1,6 +1,7 @@
 """Bases and field types of everything that the API and the configuration take and give."""
 
-import secrets
+import os
+import time
 from datetime import UTC, datetime
 from typing import Annotated, Any, ClassVar, TypeVar
 
@@ -44,7 +45,7 @@ SandboxPath = Annotated[str, Field(min_length=1, max_length=4096, pattern=NO_NUL
 
 def new_id(prefix: str) -> str:
     """Make an unguessable id. Ids sort by the time at which they were made, to the microsecond."""
-    return f"{prefix}_{int(now().timestamp() * 1e6):014x}{secrets.token_hex(9)}"
+    return f"{prefix}_{time.time_ns() // 1000:014x}{os.urandom(9).hex()}"
 
 
 def now() -> datetime:

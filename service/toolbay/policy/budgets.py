@@ -1,7 +1,6 @@
 """How many calls, and how much command time, a session or a token may use."""
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Callable, Iterator
 from typing import Annotated
@@ -68,18 +67,16 @@ class Meter:
         self.budget = budget
         self._schedule_stop()
 
-    @contextlib.contextmanager
-    def timing(self, stop: Callable[[str], None]) -> Iterator[None]:
-        """Count the block as command time. `stop` is told why, if the budget runs out meanwhile."""
+    def begin_timing(self, stop: Callable[[str], None]) -> None:
+        """Count command time until `end_timing`. `stop` is told why, if the budget runs out meanwhile."""
         self._accrue()
         self._running.add(stop)
         self._schedule_stop()
-        try:
-            yield
-        finally:
-            self._accrue()
-            self._running.discard(stop)
-            self._schedule_stop()
+
+    def end_timing(self, stop: Callable[[str], None]) -> None:
+        self._accrue()
+        self._running.discard(stop)
+        self._schedule_stop()
 
     def _accrue(self) -> None:
         now = time.monotonic()

@@ -1,6 +1,7 @@
 """A policy as it is written, and how the operator's, the tenant's and the session's combine."""
 
 import dataclasses
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -115,8 +116,13 @@ class Layers:
     """The policy that applies in one session. A lower layer can only tighten a bound that one above sets."""
 
     def __init__(self, operator: Policy, tenant: Policy, session: Policy, workspace: str) -> None:
-        self._operator = operator
         self._layers = (operator, tenant, session)
+        self._access: dict[str, list[ToolAccess]] = {}
+        for table in self._given("tools"):
+            for tool, access in table.items():
+                self._access.setdefault(tool, []).append(access)
+        self.tools_by_role = {tool for tool, access in (operator.tools or {}).items() if access.least_role}
+        """The tools for which the operator has put a least role in place of the right."""
         self.for_agent = self._for_agent(workspace)
         self.rules = [
             RuleLayer(
@@ -133,14 +139,9 @@ class Layers:
         on_credential = [operator.on_credential or OnCredential.WARN, *self._given("on_credential")]
         self.on_credential: OnCredential = max(on_credential, key=list(OnCredential).index)
 
-    def replaces_right(self, tool: str) -> bool:
-        """Whether the operator has put a least role in place of the tool's right."""
-        access = (self._operator.tools or {}).get(tool)
-        return access is not None and access.least_role is not None
-
-    def access(self, tool: str) -> list[ToolAccess]:
+    def access(self, tool: str) -> Sequence[ToolAccess]:
         """List each layer's conditions on a tool. All of them must be met."""
-        return [table[tool] for table in self._given("tools") if tool in table]
+        return self._access.get(tool, ())
 
     def _given(self, name: str) -> list[Any]:
         return [value for layer in self._layers if (value := getattr(layer, name)) is not None]

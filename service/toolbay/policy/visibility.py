@@ -9,15 +9,17 @@ from toolbay.core.errors import Code, Problem
 from toolbay.core.rights import Caller, Right, Role
 from toolbay.policy.layers import Layers
 from toolbay_agent import registry
-from toolbay_agent.definition import Operation, Tool
+from toolbay_agent.definition import Operation, Risk, Tool
+
+_RIGHTS = {risk: Right(risk) for risk in Risk}
 
 
 def require_tool(caller: Caller, policy: Layers, tool: Tool[Any, Any]) -> None:
     """Refuse a caller whose key may not call this tool."""
     if caller.tools is not None and tool.name not in caller.tools:
         raise Problem(Code.FORBIDDEN, f"This session token may not call `{tool.name}`.")
-    if not policy.replaces_right(tool.name):
-        caller.require(Right(tool.risk))
+    if tool.name not in policy.tools_by_role:
+        caller.require(_RIGHTS[tool.risk])
     for access in policy.access(tool.name):
         if access.least_role and not caller.role.includes(access.least_role):
             raise Problem(Code.FORBIDDEN, f"Here `{tool.name}` needs at least the role {access.least_role}.")

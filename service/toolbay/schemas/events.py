@@ -1,15 +1,15 @@
 """An event, and the line of JSON that it is stored and exported as."""
 
 import dataclasses
+import functools
 import hashlib
 import json
-from collections.abc import Callable
 from datetime import datetime
 from enum import StrEnum
 from typing import Any
 
 import pydantic_core
-from pydantic import ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from toolbay.core.json_parsing import on_one_line
 from toolbay.core.rights import Caller, Role
@@ -23,6 +23,7 @@ FORMAT = 1
 _HASH_FIELD = ',"hash":"'
 _MAX_DEPTH = 16
 _TYPED_CHARS = 1024
+_SCALARS = frozenset({type(None), bool, int, float})
 
 
 class EventType(StrEnum):
@@ -64,7 +65,12 @@ class Actor(Output):
 
     @classmethod
     def of(cls, caller: Caller) -> "Actor":
-        return cls(key_id=caller.key_id, name=caller.name, role=caller.role)
+        return _actor(caller.key_id, caller.name, caller.role)
+
+
+@functools.lru_cache(4096)
+def _actor(key_id: str, name: str | None, role: Role) -> Actor:
+    return Actor(key_id=key_id, name=name, role=role)
 
 
 class Event(Output):
@@ -116,9 +122,14 @@ class Verification(Output):
     """What is wrong, and at which event."""
 
 
-def seal(fields: dict[str, Any]) -> tuple[str, str]:
-    """Serialise an event from all its fields but `hash`. Returns the line and that hash."""
-    body = on_one_line(pydantic_core.to_json(fields, inf_nan_mode="null"))
+def encode_data(data: dict[str, Any]) -> bytes:
+    return pydantic_core.to_json(data, inf_nan_mode="null")
+
+
+def seal(head: dict[str, Any], data: bytes, previous_hash: str | None) -> tuple[str, str]:
+    """Serialise an event from its fields before `data`, and the encoded data. Returns the line and hash."""
+    link = f'"{previous_hash}"'.encode() if previous_hash else b"null"
+    body = on_one_line(b'%b,"data":%b,"previous_hash":%b}' % (pydantic_core.to_json(head)[:-1], data, link))
     digest = hashlib.sha256(body).hexdigest()
     return f'{body[:-1].decode()}{_HASH_FIELD}{digest}"}}', digest
 
@@ -150,7 +161,7 @@ class Clipper:
 
     def fields(self, values: dict[str, Any]) -> dict[str, Any]:
         """Clip each field with the whole allowance, so that a long one can't crowd out a short one."""
-        return {name: self.value(value) for name, value in values.items()}
+        return {name: it if type(it) in _SCALARS else self.value(it) for name, it in values.items()}
 
     def value(self, value: Any) -> Any:
         self._left = self._max_chars
@@ -180,31 +191,26 @@ class Clipper:
 
 
 def blank_long_lists(result: Any) -> Any:
-    """Blank the list items of a typed result that `bounded` only counts, so that none is converted."""
-
-    def thin(value: Any) -> Any:
-        is_long = isinstance(value, list) and len(value) > _TYPED_CHARS
-        return value[:_TYPED_CHARS] + [None] * (len(value) - _TYPED_CHARS) if is_long else value
-
-    if isinstance(result, dict):
-        return {name: thin(value) for name, value in result.items()}
-    if dataclasses.is_dataclass(result) and not isinstance(result, type):
-        changed = {name: new for name, old in vars(result).items() if (new := thin(old)) is not old}
-        return dataclasses.replace(result, **changed) if changed else result
-    return result
+    """Blank the list items of a typed result that `clip_event` only counts, so that none is converted."""
+    is_dict = isinstance(result, dict)
+    changed = {
+        name: value[:_TYPED_CHARS] + [None] * (len(value) - _TYPED_CHARS)
+        for name, value in (result if is_dict else getattr(result, "__dict__", {})).items()
+        if type(value) is list and len(value) > _TYPED_CHARS
+    }
+    if not changed or isinstance(result, BaseModel):
+        return result
+    return result | changed if is_dict else dataclasses.replace(result, **changed)
 
 
 def clip_event(data: dict[str, Any], settings: JournalSettings, masker: Masker) -> dict[str, Any]:
     """Mask and cut an event's data. A tool's typed result gets little room: it repeats the output."""
-    clipper = Clipper(settings.max_field_chars, masker)
-    special: dict[str, Callable[[Any], Any]] = {
-        "arguments": clipper.fields,
-        "data": Clipper(_TYPED_CHARS, masker).fields,
-    }
-    output = Clipper(settings.max_output_chars, masker)
-    return {
-        name: special[name](value)
-        if name in special and isinstance(value, dict)
-        else (output if name == "output" else clipper).value(value)
-        for name, value in data.items()
-    }
+    clipped = dict(data)
+    for name, value in data.items():
+        if type(value) in _SCALARS:
+            continue
+        is_table = name in ("arguments", "data") and isinstance(value, dict)
+        max_chars = settings.max_output_chars if name == "output" else settings.max_field_chars
+        clipper = Clipper(_TYPED_CHARS if is_table and name == "data" else max_chars, masker)
+        clipped[name] = clipper.fields(value) if is_table else clipper.value(value)
+    return clipped

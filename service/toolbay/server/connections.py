@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
@@ -46,6 +46,33 @@ class _TimedConnection(asyncio.Protocol):
             self.transport.abort()
 
 
+class _JoiningTransport:
+    """Sends an answer's head and its body in one packet, which halves the wake-ups on both sides."""
+
+    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
+        self._transport = transport
+        self._loop = loop
+        self._head: bytes | None = None
+        self.is_closing = transport.is_closing
+
+    def write(self, data: bytes) -> None:
+        if self._head is None:
+            self._head = data
+            # The body may take a while.
+            self._loop.call_soon(self._send_head)
+        else:
+            head, self._head = self._head, b""
+            self._transport.write(head + data)
+
+    def close(self) -> None:
+        self._send_head()
+        self._transport.close()
+
+    def _send_head(self) -> None:
+        if self._head and not self.is_closing():
+            self.write(b"")
+
+
 class HttpConnection(_TimedConnection, HttpToolsProtocol):
     age_s = 0
     _is_authenticated = False
@@ -53,6 +80,7 @@ class HttpConnection(_TimedConnection, HttpToolsProtocol):
     _is_in_head = True
     _is_in_body = False
     _waited_s = 0
+    _idle_s = 0
     _header_bytes = 0
     _queued_bytes = 0
     """The size of the heads of pipelined requests."""
@@ -73,6 +101,9 @@ class HttpConnection(_TimedConnection, HttpToolsProtocol):
         self.age_s += 1
         if not self._is_waiting_for_caller():
             self._waited_s = 0
+            self._idle_s = 0 if self._running else self._idle_s + 1
+            if self._idle_s > settings.keep_alive_s:
+                self.transport.close()
             return
         self._waited_s += 1
         if self._is_discarding:
@@ -152,15 +183,19 @@ class HttpConnection(_TimedConnection, HttpToolsProtocol):
         if self._running is not None and "caller" in self._running.scope["state"]:
             self._is_authenticated = True
         self._running = None
-        if not self.pipeline:
-            self._queued_bytes = 0
-        super().on_response_complete()
+        if self.pipeline:
+            super().on_response_complete()
+        elif not self.transport.is_closing():
+            # Uvicorn would also start a timer for the idle connection. `check` does its job.
+            self._queued_bytes = self._idle_s = 0
+            self.flow.resume_reading()
 
     def send_400_response(self, msg: str) -> None:
         self._refuse(self._refusal or Problem(Code.MALFORMED_REQUEST, "The request is not valid HTTP/1.1."))
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._running = cycle
+        cycle.transport = cast(asyncio.Transport, _JoiningTransport(self.transport, self.loop))
         super()._start_asgi_task(cycle, app)
 
     def _is_waiting_for_caller(self) -> bool:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, cast
 
 from fastapi import Depends, Header, Path
 from starlette.requests import HTTPConnection
+from starlette.types import Scope
 
 from toolbay.calls.runner import CallRunner
 from toolbay.calls.streams import Recording, Stream
@@ -21,6 +22,7 @@ from toolbay_agent.definition import A, D, Operation, Tool
 from toolbay_agent.models.checkpoints import Changes
 
 IDEMPOTENCY_KEY_PATTERN = r"^[ -~]{1,200}$"
+_IDEMPOTENCY_KEY = re.compile(IDEMPOTENCY_KEY_PATTERN)
 
 SessionId = Annotated[str, Path(description="The session's id.", max_length=64)]
 IdempotencyKey = Annotated[
@@ -34,10 +36,11 @@ IdempotencyKey = Annotated[
 ]
 
 
-def idempotency_key_of(connection: HTTPConnection) -> str | None:
+def idempotency_key_of(scope: Scope) -> str | None:
     """Read the header, for a route that has no dependency injection."""
-    key = connection.headers.get("idempotency-key")
-    if key is not None and not re.fullmatch(IDEMPOTENCY_KEY_PATTERN, key):
+    if (given := scope["state"]["headers"].get(b"idempotency-key")) is None:
+        return None
+    if not _IDEMPOTENCY_KEY.fullmatch(key := str(given, "latin-1")):
         message = f"String should match pattern '{IDEMPOTENCY_KEY_PATTERN}'"
         raise invalid([{"loc": ("header", "Idempotency-Key"), "type": "value_error", "msg": message}])
     return key
@@ -91,11 +94,18 @@ class InSession(Guard):
     """The tool that the route calls. The session's policy may ask more or less for it than `right`."""
 
     async def __call__(self, connection: HTTPConnection, session_id: SessionId) -> CallRunner:
-        caller, service = caller_of(connection), service_of(connection)
-        calls = service.runner(caller, service.sessions.find(caller, session_id))
-        connection.scope["state"]["mask"] = calls.session.masker.text
+        calls = runner_in(connection.scope, session_id)
         await calls.permit(self.tool or self.right, tokens=self.tokens)
         return calls
+
+
+def runner_in(scope: Scope, session_id: str) -> CallRunner:
+    """Find the session that a request is about. From then on its secrets are masked in the log."""
+    state = scope["state"]
+    service: Service = state["service"]
+    calls = service.runner(state["caller"], service.sessions.find(state["caller"], session_id))
+    state["mask"] = calls.session.masker.text
+    return calls
 
 
 class InRecord(Guard):

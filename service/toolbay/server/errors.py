@@ -2,17 +2,18 @@
 
 from typing import Any
 
-from fastapi import FastAPI, Response
+from fastapi import Response
 from fastapi.exceptions import RequestValidationError, WebSocketRequestValidationError
 from pydantic import Field
 from starlette.exceptions import HTTPException
-from starlette.requests import HTTPConnection
+from starlette.types import Scope
 
 from toolbay.core import logs
 from toolbay.core.errors import Code, Problem, invalid
 from toolbay.core.types import Output
 
 MEDIA_TYPE = "application/problem+json"
+FRAMEWORK_ERRORS = (RequestValidationError, WebSocketRequestValidationError, HTTPException)
 
 _MAX_PATH_CHARS = 200
 
@@ -85,22 +86,13 @@ def render(problem: Problem) -> Response:
     return Response(details(problem).model_dump_json(), problem.status, headers, MEDIA_TYPE)
 
 
-def install(app: FastAPI) -> None:
-    for kind in (Problem, RequestValidationError, WebSocketRequestValidationError, HTTPException):
-        app.add_exception_handler(kind, _handle)
-
-
-async def _handle(request: HTTPConnection, error: Exception) -> Response:
-    if isinstance(error, Problem):
-        return render(error)
+def render_framework_error(scope: Scope, error: Exception) -> Response:
     if isinstance(error, RequestValidationError | WebSocketRequestValidationError):
         return render(invalid(error.errors()))
     assert isinstance(error, HTTPException)
-    path = request.scope["path"][:_MAX_PATH_CHARS]
+    path = scope["path"][:_MAX_PATH_CHARS]
     if error.status_code == 405:
-        response = render(
-            Problem(Code.METHOD_NOT_ALLOWED, f"{path} does not take {request.scope['method']}.")
-        )
+        response = render(Problem(Code.METHOD_NOT_ALLOWED, f"{path} does not take {scope['method']}."))
         response.headers.update(error.headers or {})
         return response
     if error.status_code == 404:

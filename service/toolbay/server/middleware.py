@@ -10,9 +10,11 @@ from typing import Protocol
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from toolbay.access.rate_limit import Throttle
 from toolbay.core import logs, pacing
 from toolbay.core.buffers import Buffers, request_buffers
 from toolbay.core.errors import Code, Problem
+from toolbay.core.interrupts import Alarms, Interrupt
 from toolbay.core.rights import Caller, Right
 from toolbay.server.errors import internal_error, render
 from toolbay.server.service import Service
@@ -30,6 +32,7 @@ logger = logging.getLogger("toolbay.requests")
 
 _REQUEST_ID = re.compile(rb"[\w.:=/+-]{1,128}")
 _CONTROL_PATH = re.compile(r"/v1/(keys|approvals|sessions/[^/]+/(approvals|tokens))\b")
+_CONTROL_RIGHTS = frozenset({Right.APPROVE, Right.MANAGE})
 _WATCH_AFTER_S = 0.02
 _CALLER_LEFT = 499
 _PIECE_BYTES = 64 * 1024
@@ -40,8 +43,10 @@ def is_public(path: str) -> bool:
 
 
 def starts_endless_stream(message: Message) -> bool:
-    content_type: bytes = dict(message.get("headers", ())).get(b"content-type", b"")
-    return content_type.startswith(b"text/event-stream") and message["status"] != FINITE_STREAM_STATUS
+    for name, value in message.get("headers", ()):
+        if name == b"content-type":
+            return bool(value.startswith(b"text/event-stream") and message["status"] != FINITE_STREAM_STATUS)
+    return False
 
 
 class RequestMiddleware:
@@ -51,6 +56,7 @@ class RequestMiddleware:
         self._app = app
         self._service = service
         self._event_streams = event_streams
+        self._alarms = Alarms()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = time.perf_counter()
@@ -60,18 +66,25 @@ class RequestMiddleware:
         logs.request_id.set(request_id)
         path = scope["path"].removeprefix(scope.get("root_path", ""))
         needs_no_key = is_public(path)
-        scope["state"] = {"service": self._service}
+        state = scope["state"] = {"service": self._service, "headers": headers}
         # Starlette then leaves disconnect detection to us. Its own ends in a reference cycle, which would
         # keep an abandoned answer in memory, uncounted, until the next full collection.
         scope["asgi"]["spec_version"] = "2.4"
-        exchange = _Exchange(scope, headers, receive, send, request_id, self._event_streams)
+        exchange = _Exchange(scope, receive, send, request_id, self._event_streams, self._alarms)
+        caller = None
         try:
             if needs_no_key:
-                await exchange.run(self._app)
+                await exchange.run(self._app, Interrupt())
             else:
-                await self._serve(exchange, scope, self._authenticate(scope, headers), path)
+                caller = state["caller"] = self._authenticate(scope, headers)
+                throttle = self._throttle(caller, path)
+                with throttle.request(), Buffers(throttle) as buffers:
+                    request_buffers.set(buffers)
+                    pacing.turns.set(throttle.turns)
+                    await exchange.run(self._app, self._service.keys.while_valid(caller))
         except Problem as problem:
-            await exchange.fail(problem)
+            # Its frames have the request's body, which is no longer counted.
+            await exchange.fail(problem.with_traceback(None))
         except asyncio.CancelledError:
             # Only the server cancels a request from outside, when it has waited long enough at a shutdown.
             detail = "The server is stopping. The call may run on: repeat it with its Idempotency-Key."
@@ -80,37 +93,25 @@ class RequestMiddleware:
             logger.exception("A request failed")
             await exchange.fail(internal_error())
         finally:
-            status, duration_ms = (
-                exchange.status or _CALLER_LEFT,
-                round((time.perf_counter() - started) * 1000, 2),
-            )
+            status = exchange.status or _CALLER_LEFT
+            duration_ms = round((time.perf_counter() - started) * 1000, 2)
             operation = getattr(scope.get("route"), "operation_id", None) or "other"
             self._service.metrics.count_request(operation, status, duration_ms)
-            caller = scope["state"].get("caller")
-            logger.log(
-                logging.DEBUG if needs_no_key else logging.INFO,
-                "request",
-                extra={
-                    "method": scope.get("method", "WEBSOCKET"),
-                    "path": scope["state"].get("mask", str)(path)[:500],
-                    "status": status,
-                    "duration_ms": duration_ms,
-                    "tenant": caller and caller.tenant,
-                    "key_id": caller and caller.key_id,
-                    "client": scope["client"] and scope["client"][0],
-                },
-            )
+            fields = {
+                "method": scope.get("method", "WEBSOCKET"),
+                "path": state.get("mask", str)(path)[:500],
+                "status": status,
+                "duration_ms": duration_ms,
+                "tenant": caller and caller.tenant,
+                "key_id": caller and caller.key_id,
+                "client": scope["client"] and scope["client"][0],
+            }
+            logs.log_directly(logger, logging.DEBUG if needs_no_key else logging.INFO, "request", fields)
 
-    async def _serve(self, exchange: "_Exchange", scope: Scope, caller: Caller, path: str) -> None:
+    def _throttle(self, caller: Caller, path: str) -> Throttle:
         tenant = self._service.tenants[caller.tenant]
-        is_control = caller.rights & {Right.APPROVE, Right.MANAGE} and _CONTROL_PATH.match(path)
-        throttle = tenant.control_throttle if is_control else tenant.throttle
-        scope["state"] |= {"caller": caller}
-        with throttle.request(), Buffers(throttle) as buffers:
-            request_buffers.set(buffers)
-            pacing.turns.set(throttle.turns)
-            async with self._service.keys.while_valid(caller):
-                await exchange.run(self._app)
+        is_control = _CONTROL_PATH.match(path) and caller.rights & _CONTROL_RIGHTS
+        return tenant.control_throttle if is_control else tenant.throttle
 
     def _authenticate(self, scope: Scope, headers: dict[bytes, bytes]) -> Caller:
         scheme, _, key = headers.get(b"authorization", b"").decode("latin-1").partition(" ")
@@ -146,12 +147,13 @@ class _Exchange:
     def __init__(
         self,
         scope: Scope,
-        headers: dict[bytes, bytes],
         receive: Receive,
         send: Send,
         request_id: str,
         event_streams: EventStreams,
+        alarms: Alarms,
     ) -> None:
+        headers = scope["state"]["headers"]
         self.status: int | None = None
         self._scope = scope
         self._receive_next = receive
@@ -163,31 +165,26 @@ class _Exchange:
             and b"transfer-encoding" not in headers
         )
         self._event_streams = event_streams
-        self._cancel = asyncio.timeout(None)
-        self._watch: asyncio.TimerHandle | asyncio.Task[None] | None = None
+        self._alarms = alarms
+        self._is_watched = False
+        self._watch: asyncio.Task[None] | None = None
 
-    async def run(self, app: ASGIApp) -> None:
+    async def run(self, app: ASGIApp, interrupt: Interrupt) -> None:
+        self._interrupt = interrupt
         try:
-            async with self._cancel:
+            with interrupt:
                 if self._bodiless:
                     self._watch_soon()
                 await app(self._scope, self._receive, self._send)
-        except TimeoutError:
-            if not self._cancel.expired():
-                raise
         except ClientDisconnect:
             pass
-        except RuntimeError as error:
-            # Starlette wraps a Problem that comes after the response has begun.
-            raise error.__cause__ if isinstance(error.__cause__, Problem) else error from None
         finally:
             self._stop_watching()
             self._event_streams.open.discard(self)
 
     def cancel(self) -> None:
         """End the request with no answer."""
-        if not self._cancel.expired():
-            self._cancel.reschedule(0)
+        self._interrupt.fire(ClientDisconnect())
 
     async def fail(self, problem: Problem) -> None:
         """Answer with the problem. If a response has begun, returning without its end cuts the connection."""
@@ -202,7 +199,7 @@ class _Exchange:
             self._bodiless = False
             return {"type": "http.request"}
         message = await self._receive_next()
-        if message["type"] == "http.request" and not message.get("more_body") and self._watch is None:
+        if message["type"] == "http.request" and not message.get("more_body"):
             self._watch_soon()
         return message
 
@@ -210,7 +207,7 @@ class _Exchange:
         kind = message["type"]
         if kind.endswith("http.response.start"):
             self.status = message["status"]
-            if self._watch is None and self._scope["type"] == "http":
+            if self._scope["type"] == "http":
                 self._watch_soon()
             message["headers"] = [*message.get("headers", ()), (b"x-request-id", self._request_id.encode())]
             if starts_endless_stream(message):
@@ -241,13 +238,16 @@ class _Exchange:
 
     def _watch_soon(self) -> None:
         """Start watching for a disconnect after a delay. Most requests end before that is worth a task."""
+        if not self._is_watched:
+            self._is_watched = True
+            self._alarms.set(_WATCH_AFTER_S, self._start_watching)
 
-        def start() -> None:
-            self._watch = asyncio.create_task(self._cancel_on_hang_up())
-
-        self._watch = asyncio.get_running_loop().call_later(_WATCH_AFTER_S, start)
+    def _start_watching(self) -> None:
+        self._watch = asyncio.create_task(self._cancel_on_hang_up())
 
     def _stop_watching(self) -> None:
+        self._is_watched = True
+        self._alarms.clear(self._start_watching)
         if self._watch is not None:
             self._watch.cancel()
 
@@ -255,31 +255,3 @@ class _Exchange:
         while (await self._receive_next())["type"] != "http.disconnect":
             pass
         self.cancel()
-
-
-class HeadAsGet:
-    """ASGI middleware that answers HEAD by running the GET up to its headers, so no body is sent."""
-
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") != "HEAD":
-            return await self._app(scope, receive, send)
-        stop = asyncio.timeout(None)
-
-        async def send_headers(message: Message) -> None:
-            if message["type"] == "http.response.start":
-                await send(message)
-                await send({"type": "http.response.body"})
-            elif message.get("more_body") and not stop.expired():
-                stop.reschedule(0)
-                await asyncio.Event().wait()
-
-        try:
-            async with stop:
-                # A copy, since the server has to know that the answer has no body.
-                await self._app({**scope, "method": "GET"}, receive, send_headers)
-        except TimeoutError:
-            if not stop.expired():
-                raise

@@ -7,8 +7,10 @@ from urllib.parse import parse_qsl
 
 from fastapi import APIRouter, Query, Request, Response, params
 from fastapi.dependencies.utils import get_flat_params
+from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
 from fastapi.routing import APIRoute
-from starlette.types import Scope
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
 from toolbay.core.buffers import NO_ROOM, request_buffers
 from toolbay.core.errors import Code, Problem, invalid
@@ -62,7 +64,14 @@ def session_router(tag: str) -> APIRouter:
     return new_router(tag, "/v1/sessions/{session_id}")
 
 
-class _Route(APIRoute):
+class PlainRoute(APIRoute):
+    """Brings the one middleware that FastAPI's own handler needs, so that a ToolRoute can do without."""
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await AsyncExitStackMiddleware(super().handle)(scope, receive, send)
+
+
+class _Route(PlainRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         known = {
@@ -75,7 +84,7 @@ class _Route(APIRoute):
         async def read_and_handle(request: Request) -> Response:
             check_query(request.scope["query_string"], known)
             if self.body_field is not None:
-                value = await read_json(request, max_bytes, FOR_LARGE_FILES)
+                value = await read_json(request.scope, request.receive, max_bytes, FOR_LARGE_FILES)
                 kind = self.body_field.field_info.annotation
                 if isinstance(value, dict) and "policy" in value:
                     # Its globs and patterns are compiled, which is pure Python and can take seconds.
@@ -95,10 +104,12 @@ class _Route(APIRoute):
 
 def check_query(query: bytes, known: set[str]) -> None:
     """Refuse a bad query. Starlette would ignore a mistyped name, and put U+FFFD into a path."""
+    if not query:
+        return
     if query.count(b"&") >= MAX_QUERY_PARAMETERS:
         raise Problem(Code.URL_TOO_LONG, f"A query may have {MAX_QUERY_PARAMETERS} parameters.")
     try:
-        given = parse_qsl(query.decode(), keep_blank_values=True, errors="strict") if query else []
+        given = parse_qsl(query.decode(), keep_blank_values=True, errors="strict")
     except ValueError:
         raise Problem(Code.INVALID_REQUEST, "The query is not valid UTF-8.") from None
     if unknown := [name for name, _ in given if name not in known]:
@@ -117,23 +128,40 @@ class _ParsedRequest(Request):
         return self._value
 
 
-async def body_chunks(request: Request, max_bytes: int, advice: str) -> AsyncIterator[bytes]:
-    """Yield a request's body within a limit. `advice` is for a caller whose body is too large."""
-    size = int(request.headers.get("content-length") or 0)
-    if size <= max_bytes:
-        size = 0
-        async for chunk in request.stream():
-            if (size := size + len(chunk)) > max_bytes:
-                break
-            yield chunk
-    if size > max_bytes:
-        raise Problem(Code.BODY_TOO_LARGE, f"The body is over the limit of {max_bytes / MIB:g} MiB. {advice}")
+class BodyChunks(AsyncIterator[bytes]):
+    """A request's body, within a limit. `advice` is for a caller whose body is too large."""
+
+    def __init__(self, scope: Scope, receive: Receive, max_bytes: int, advice: str) -> None:
+        self._receive = receive
+        self._max_bytes = max_bytes
+        self._advice = advice
+        self._size = 0
+        self._has_more = True
+        self._check(int(scope["state"]["headers"].get(b"content-length") or 0))
+
+    async def __anext__(self) -> bytes:
+        if not self._has_more:
+            raise StopAsyncIteration
+        message = await self._receive()
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunk: bytes = message.get("body", b"")
+        self._has_more = message.get("more_body", False)
+        self._size += len(chunk)
+        self._check(self._size)
+        return chunk
+
+    def _check(self, size: int) -> None:
+        if size > self._max_bytes:
+            detail = f"The body is over the limit of {self._max_bytes / MIB:g} MiB. {self._advice}"
+            raise Problem(Code.BODY_TOO_LARGE, detail)
 
 
-async def read_json(request: Request, max_bytes: int, advice: str) -> Any:
+async def read_json(scope: Scope, receive: Receive, max_bytes: int, advice: str) -> Any:
     """Parse a JSON body. An empty one is `{}`. A BOM and UTF-16, as Windows tools write them, are fine."""
+    chunks = BodyChunks(scope, receive, max_bytes, advice)
     try:
-        return await parse_stream(body_chunks(request, max_bytes, advice), request_buffers.get().hold, {})
+        return await parse_stream(chunks, request_buffers.get().hold, {})
     except TooManyValues:
         raise too_many_values() from None
     except ValueError as error:
@@ -155,7 +183,7 @@ def count_response(scope: Scope, size: int) -> None:
     if size <= SLICE:
         return
     buffers = request_buffers.get()
-    is_repeatable = scope["method"] == "GET" or b"idempotency-key" in dict(scope["headers"])
+    is_repeatable = scope["method"] == "GET" or b"idempotency-key" in scope["state"]["headers"]
     if not (is_repeatable or buffers.has_room(size)):
         raise Problem(
             ErrorCode.RESULT_NOT_KEPT,

@@ -128,7 +128,6 @@ def _uvicorn_config(service: Service, event_streams: EventStreams) -> uvicorn.Co
         server_header=False,
         root_path=settings.root_path,
         forwarded_allow_ips=settings.trusted_proxies,
-        timeout_keep_alive=settings.keep_alive_s,
         timeout_graceful_shutdown=settings.drain_s,
         ws_max_size=_MAX_WEBSOCKET_MESSAGE_BYTES,
         ssl_certfile=settings.tls_certificate,

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 from toolbay.core.errors import Problem
@@ -14,11 +14,24 @@ from toolbay.schemas.records import SessionRecord
 T = TypeVar("T")
 
 
+class _Activity:
+    def __init__(self, record: SessionRecord) -> None:
+        self._record = record
+        self.count = 0
+
+    def __enter__(self) -> None:
+        self.count += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.count -= 1
+        self._record.active_at = now()
+
+
 class CallTracker:
     def __init__(self, record: SessionRecord, tasks: Tasks) -> None:
         self._record = record
         self._tasks = tasks
-        self._activities = 0
+        self._activity = _Activity(record)
         self.running: dict[str, asyncio.Task[Any]] = {}
         self._unfinished = set(record.open_calls.split())
         """Stored in the record with each event, so that a restart needs no search for them."""
@@ -27,17 +40,11 @@ class CallTracker:
 
     @property
     def is_busy(self) -> bool:
-        return bool(self._activities or self.running)
+        return bool(self._activity.count or self.running)
 
-    @contextlib.contextmanager
-    def activity(self) -> Iterator[None]:
+    def activity(self) -> contextlib.AbstractContextManager[None]:
         """Keep the session from being idle while the block lasts."""
-        self._activities += 1
-        try:
-            yield
-        finally:
-            self._activities -= 1
-            self._record.active_at = now()
+        return self._activity
 
     def track(self, call_id: str, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """Run the part of a call that continues even if its caller leaves."""
@@ -58,7 +65,6 @@ class CallTracker:
 
     def note(self, kind: EventType, call_id: str) -> None:
         """Update the unfinished calls for an event that is about to be journalled."""
-        self._record.active_at = now()
         if kind is EventType.CALL_STARTED:
             self._unfinished.add(call_id)
             self._changed(call_id)

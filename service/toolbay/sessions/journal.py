@@ -10,9 +10,10 @@ import pydantic_core
 from toolbay.access.tenants import LiveTenant
 from toolbay.core.cluster import session_moved
 from toolbay.core.errors import Code, Problem
+from toolbay.core.types import now
 from toolbay.policy.budgets import Meter
 from toolbay.policy.masking import marked_event
-from toolbay.schemas.events import Actor, EventType, clip_event
+from toolbay.schemas.events import Actor, EventType, clip_event, encode_data
 from toolbay.schemas.records import SessionRecord
 from toolbay.schemas.sessions import SessionState
 from toolbay.sessions.call_tracker import CallTracker
@@ -79,17 +80,19 @@ class SessionJournal:
         call_id: str | None = None,
         tool: str | None = None,
         also: Sequence[Change] = (),
+        may_linger: bool = False,
     ) -> asyncio.Future[None]:
         """Append to the journal, and with it store what calls change in the session's record."""
         if self._is_released():
             return self._deps.writer.refuse(session_moved())
-        record = self._record
+        record, time = self._record, now()
         if call_id is not None:
+            record.active_at = time
             self._calls.note(kind, call_id)
         record.calls, record.command_ms = self._meter.calls, self._meter.command_ms
         plain = marked_event(data) if self._masker else pydantic_core.to_jsonable_python(data)
-        data = clip_event(plain, self._deps.settings.journal, self._masker)
-        size_bytes = len(pydantic_core.to_json(data)) + _EVENT_OVERHEAD_BYTES
+        encoded = encode_data(clip_event(plain, self._deps.settings.journal, self._masker))
+        size_bytes = len(encoded) + _EVENT_OVERHEAD_BYTES
         record.journal_bytes += size_bytes
         self._tenant.journal_bytes += size_bytes + size_of(also)
         entry = Entry(
@@ -97,13 +100,15 @@ class SessionJournal:
             tenant=record.tenant,
             owner=record.owner,
             type=kind,
-            data=data,
+            data=encoded,
             actor=actor,
             call_id=call_id,
             tool=tool,
             columns={name: getattr(record, name) for name in SESSION_COLUMNS},
             size_bytes=size_bytes,
             also=also,
+            time=time,
+            may_linger=may_linger,
         )
         return self._deps.writer.append(entry)
 

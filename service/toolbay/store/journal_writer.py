@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
 from typing import Any
@@ -14,15 +14,16 @@ from sqlalchemy import bindparam, insert, select, update
 
 from toolbay.core.cluster import session_moved
 from toolbay.core.errors import Code, Problem
-from toolbay.core.types import now
+from toolbay.core.interrupts import Alarms
 from toolbay.policy.hooks import HookFailed, Hooks, PersistAnswer
-from toolbay.schemas.events import FORMAT, Actor, EventType, seal
+from toolbay.schemas.events import FORMAT, Actor, EventType, encode_data, seal
 from toolbay.store.database import Database, are_small
 from toolbay.store.statements import Change, Prepared, Step, Transaction
 from toolbay.store.tables import events, sessions
 
 _SHARE_BYTES = 1024 * 1024
 _WITHHELD = {"withheld": "A persist hook failed."}
+_LINGER_S = 0.02
 
 _SYNCED_EVENTS = ("session.", "snapshot.")
 """These are committed with the records of what exists, which a power cut must not undo."""
@@ -58,7 +59,8 @@ class Entry:
     owner: str | None
     """The replica that writes it. It is refused if the session has passed to another."""
     type: EventType
-    data: dict[str, Any]
+    data: bytes
+    """As JSON."""
     actor: Actor | None = None
     call_id: str | None = None
     tool: str | None = None
@@ -67,16 +69,18 @@ class Entry:
     size_bytes: int
     """An estimate."""
     also: Sequence[Change] = ()
-    time: datetime = field(default_factory=now)
+    time: datetime
+    may_linger: bool = False
+    """Whether it may wait a moment for a later entry, to share its commit."""
 
     def fields(self) -> dict[str, Any]:
+        """Get the event's fields between `seq` and `data`."""
         return {
             "time": self.time,
             "type": self.type,
             "actor": self.actor,
             "call_id": self.call_id,
             "tool": self.tool,
-            "data": self.data,
         }
 
 
@@ -88,6 +92,8 @@ class JournalWriter:
         self._database = database
         self._hooks = hooks
         self._waiting: _Batch = []
+        self._is_due = False
+        self._alarms = Alarms()
         self._flushing: asyncio.Task[None] | None = None
         self._last_hooked: dict[str, asyncio.Task[None]] = {}
         self._growth: WeakValueDictionary[str, asyncio.Event] = WeakValueDictionary()
@@ -120,14 +126,16 @@ class JournalWriter:
     async def _run_hooks(
         self, entry: Entry, before: asyncio.Task[None] | None, stored: asyncio.Future[asyncio.Future[None]]
     ) -> None:
+        data = json.loads(entry.data)
         try:
             for hook in self._hooks.of("persist", entry.tool):
                 message = {"stage": "persist", "tenant": entry.tenant, "session_id": entry.session_id}
-                answer = await hook.ask(message | entry.fields(), PersistAnswer)
-                entry.data = entry.data if answer.data is None else answer.data
+                answer = await hook.ask(message | entry.fields() | {"data": data}, PersistAnswer)
+                data = data if answer.data is None else answer.data
         except HookFailed:
             # Such a hook exists to keep something out of the store.
-            entry.data = _WITHHELD
+            data = _WITHHELD
+        entry.data = encode_data(data)
         if before is not None:
             await before
         stored.set_result(self._enqueue(entry))
@@ -136,12 +144,17 @@ class JournalWriter:
 
     def _enqueue(self, entry: Entry) -> asyncio.Future[None]:
         loop = asyncio.get_running_loop()
-        if not self._waiting:
+        if not (entry.may_linger or self._is_due):
+            self._is_due = True
             loop.call_soon(self._flush)
+        elif not self._waiting:
+            self._alarms.set(_LINGER_S, self._flush)
         self._waiting.append((entry, done := loop.create_future()))
         return done
 
     def _flush(self) -> None:
+        self._is_due = False
+        self._alarms.clear(self._flush)
         if self._flushing is not None or not (batch := self._waiting):
             return
         changes = [change for entry, _ in batch for change in entry.also]
@@ -227,7 +240,7 @@ def _write(batch: _Batch, transaction: Transaction) -> list[str]:
         head = heads[id_]
         seq = head["journal_seq"] + 1
         fields = {"format": FORMAT, "session_id": id_, "seq": seq, **entry.fields()}
-        line, digest = seal(fields | {"previous_hash": head["journal_hash"]})
+        line, digest = seal(fields, entry.data, head["journal_hash"])
         head.update(entry.columns, journal_seq=seq, journal_hash=digest)
         values = {"session_id": id_, "seq": seq, "call_id": entry.call_id, "line": line}
         transaction.execute(Step(_APPEND, values))

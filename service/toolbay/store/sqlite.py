@@ -39,6 +39,8 @@ class SqliteDatabase(Database):
     it won't have to wait: not for the thread, a lock, a checkpoint or a disk that has just been slow.
     """
 
+    _raw: sqlite3.Connection
+
     def __init__(self, data_dir: Path) -> None:
         self._path = data_dir / DATABASE_FILE
         engine = create_engine(URL.create("sqlite", database=str(self._path)), hide_parameters=True)
@@ -115,11 +117,11 @@ class SqliteDatabase(Database):
             self.room = room
 
     def _driver(self, mode: str) -> sqlite3.Connection:
-        driver = cast(sqlite3.Connection, self._connect().connection.driver_connection)
         if self._mode is not mode:
-            driver.executescript(mode)
+            self._raw = cast(sqlite3.Connection, self._connect().connection.driver_connection)
+            self._raw.executescript(mode)
             self._mode = mode
-        return driver
+        return self._raw
 
     def _checkpoint(self) -> None:
         driver = self._driver(_ON_THE_THREAD)

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -18,7 +19,7 @@ from toolbay_agent.wire import Frame, Kind, ProtocolError, Streams
 
 _MAX_BYTES_BEFORE_WELCOME = 4 * wire.MAX_RESULT_BYTES
 _CHECKS_PER_PATIENCE = 5
-_ACK_DELAY_S = 0.02
+_MAX_UNACKNOWLEDGED_BYTES = 64 * 1024
 
 
 class _Welcome(BaseModel):
@@ -51,7 +52,11 @@ class Exchange:
     """One call on a channel. Whatever waits here raises ChannelClosed if the channel ends first."""
 
     def __init__(
-        self, id_: bytes, connection: Connection, streams: Streams, acknowledge: Callable[[bytes], None]
+        self,
+        id_: bytes,
+        connection: Connection,
+        streams: Streams,
+        acknowledge: Callable[[bytes, float], None],
     ) -> None:
         self.id = id_
         self.count: Callable[[int], None] = lambda size: None
@@ -133,7 +138,7 @@ class Exchange:
 
     def _acknowledge(self) -> None:
         if self._abandoned and self._result is not None:
-            self._send_ack(self.id)
+            self._send_ack(self.id, wire.cost(self._result) if self._streams is Streams.NONE else math.inf)
 
     def _deliver(self, frame: Frame) -> None:
         if frame.kind is Kind.RESULT:
@@ -180,7 +185,7 @@ class Channel:
         self._silent_checks = 0
         self._pinged = False
         self._acks = b""
-        self._ack_timer: asyncio.TimerHandle | None = None
+        self._unacknowledged_bytes = 0.0
 
     @property
     def open_calls(self) -> int:
@@ -217,7 +222,7 @@ class Channel:
     ) -> Exchange:
         """Send a call, given its arguments as JSON. The caller must close the exchange."""
         head = _head(operation, streams, has_input)
-        if grant != DEFAULT_GRANT:
+        if grant is not DEFAULT_GRANT:
             head += b',"grant":' + wire.dump(grant.to_wire())
         head += b',"arguments":'
         if isinstance(arguments, bytes):
@@ -293,21 +298,22 @@ class Channel:
         exchange = self._exchanges[id_] = Exchange(id_, self._connection, streams, self._acknowledge)
         self.known_calls.add(id_)
         self._connection.write(self._acks + call_frame)
-        self._acks = b""
+        self._acks, self._unacknowledged_bytes = b"", 0
         self._arm_watchdog()
         return exchange
 
-    def _acknowledge(self, id_: bytes) -> None:
-        """Queue an ACK to go with the next call. Alone it would wake Docker and the sandbox agent."""
+    def _acknowledge(self, id_: bytes, kept_bytes: float) -> None:
+        """Queue an ACK for the next call, unless much is kept. Alone it would wake Docker and the sandbox."""
         self.known_calls.discard(id_)
         self._acks += wire.encode(Kind.ACK, id_)
-        if self._ack_timer is None:
-            self._ack_timer = asyncio.get_running_loop().call_later(_ACK_DELAY_S, self._send_acks)
+        self._unacknowledged_bytes += kept_bytes
+        if self._unacknowledged_bytes > _MAX_UNACKNOWLEDGED_BYTES:
+            self._send_acks()
 
     def _send_acks(self) -> None:
         if self._acks:
             self._connection.write(self._acks)
-        self._acks, self._ack_timer = b"", None
+        self._acks, self._unacknowledged_bytes = b"", 0
 
     async def _read(self) -> None:
         try:

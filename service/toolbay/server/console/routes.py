@@ -8,8 +8,9 @@ from fastapi.responses import HTMLResponse
 
 from toolbay.core.errors import Code, Problem
 from toolbay.server.console.files import File, console_files, page, swagger_files
+from toolbay.server.routing import PlainRoute
 
-router = APIRouter(include_in_schema=False)
+router = APIRouter(include_in_schema=False, route_class=PlainRoute)
 
 _METHODS = ["GET", "HEAD"]
 _OWN_ORIGIN_ONLY = (

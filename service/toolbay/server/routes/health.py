@@ -7,8 +7,9 @@ from toolbay.backends.problems import backend_problems
 from toolbay.core.types import Output
 from toolbay.server.dependencies import TheService
 from toolbay.server.errors import problems
+from toolbay.server.routing import PlainRoute
 
-router = APIRouter(tags=["health"])
+router = APIRouter(tags=["health"], route_class=PlainRoute)
 
 
 class Health(Output):

@@ -25,7 +25,7 @@ from toolbay.schemas.sessions import ImageName, SessionState
 from toolbay.server.dependencies import Needs, TheService
 from toolbay.server.mcp.binding import Binding
 from toolbay.server.routes.tools import MAX_CALL_BYTES
-from toolbay.server.routing import body_chunks, new_router, too_many_values
+from toolbay.server.routing import BodyChunks, new_router, too_many_values
 
 router = new_router("mcp", prefix="")
 
@@ -119,7 +119,9 @@ async def _read(request: Request) -> _Message:
     start = bytearray()
 
     async def chunks() -> AsyncIterator[bytes]:
-        async for chunk in body_chunks(request, MAX_CALL_BYTES, "Write a large file in parts."):
+        async for chunk in BodyChunks(
+            request.scope, request.receive, MAX_CALL_BYTES, "Write a large file in parts."
+        ):
             start.extend(chunk[: SLICE + 1 - len(start)])
             yield chunk
 

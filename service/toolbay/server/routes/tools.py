@@ -2,11 +2,10 @@
 
 from typing import Annotated, Any
 
-from fastapi import Body, Depends, Path, Request, Response
+from fastapi import Body, Depends, Path, Response
 from fastapi.responses import StreamingResponse
 from fastapi.routing import APIRoute
 from pydantic import Field
-from pydantic_core import to_json
 from starlette.types import Receive, Scope, Send
 
 from toolbay.calls.batches import BatchRequest, BatchResult, as_json, run_batch
@@ -16,8 +15,7 @@ from toolbay.core.pacing import SLICE, paced, slices
 from toolbay.core.rights import Right
 from toolbay.schemas.built_in import BUILT_IN
 from toolbay.schemas.results import ToolResult, result_model
-from toolbay.schemas.tools import parse_arguments
-from toolbay.server.dependencies import IdempotencyKey, InSession, idempotency_key_of
+from toolbay.server.dependencies import IdempotencyKey, InSession, idempotency_key_of, runner_in
 from toolbay.server.routing import (
     FOR_LARGE_FILES,
     MIB,
@@ -36,8 +34,6 @@ router = session_router("tools")
 custom_router = session_router("tools")
 """Its route takes any name, so it comes after all others."""
 
-_GUARDS = {name: InSession(Right(tool.risk), tokens=True, tool=tool) for name, tool in BUILT_IN.items()}
-
 
 class ToolRoute(APIRoute):
     """Calls a built-in tool with no dependency injection, which would cost more than the rest of the call."""
@@ -46,16 +42,18 @@ class ToolRoute(APIRoute):
         if scope["method"] != "POST":
             await super().handle(scope, receive, send)
             return
-        request, tool = Request(scope, receive), BUILT_IN[self.name]
+        tool = BUILT_IN[self.name]
         check_query(scope["query_string"], set())
-        given = await read_json(request, MAX_CALL_BYTES, FOR_LARGE_FILES)
-        calls = await _GUARDS[tool.name](request, scope["path_params"]["session_id"])
-        arguments = parse_arguments(tool, given, ("body",))
-        answer = to_json(await calls.tool(tool, arguments, idempotency_key_of(request)))
+        given = await read_json(scope, receive, MAX_CALL_BYTES, FOR_LARGE_FILES)
+        calls = runner_in(scope, scope["path_params"]["session_id"])
+        result = await calls.tool_from_json(tool, given, idempotency_key_of(scope), ("body",))
+        answer = result.__pydantic_serializer__.to_json(result)
         # Only the answer is counted while it waits to be read.
-        del given, arguments
+        del given, result
         count_response(scope, len(answer))
-        await Response(answer, media_type="application/json")(scope, receive, send)
+        headers = [(b"content-length", b"%d" % len(answer)), (b"content-type", b"application/json")]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send({"type": "http.response.body", "body": answer})
 
 
 def _add_route(tool: Tool[Any, Any]) -> None:
@@ -64,7 +62,7 @@ def _add_route(tool: Tool[Any, Any]) -> None:
 
     example: Any = {"typical": {"summary": tool.summary, "value": tool.example}}
     signature.__annotations__ |= {
-        "calls": Annotated[CallRunner, Depends(_GUARDS[tool.name])],
+        "calls": Annotated[CallRunner, Depends(InSession(Right(tool.risk), tokens=True, tool=tool))],
         "arguments": Annotated[tool.arguments, Body(openapi_examples=example)],
     }
     router.add_api_route(
@@ -127,6 +125,5 @@ async def call_custom_tool(
     if (tool := catalog.of(tenant.name).get(tool_name)) is None:
         names = ", ".join(tool.name for tool in catalog.usable_in(calls.caller, calls.session))
         raise Problem(Code.TOOL_NOT_FOUND, f"There is no tool {tool_name}. The tools are {names or 'none'}.")
-    await calls.permit(tool)
-    result = await calls.tool(tool, parse_arguments(tool, arguments), key)
+    result = await calls.tool_from_json(tool, arguments, key)
     return Response(result.model_dump_json(), media_type="application/json")

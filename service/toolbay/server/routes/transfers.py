@@ -16,7 +16,7 @@ from toolbay.core.buffers import request_buffers
 from toolbay.core.errors import Code, Problem
 from toolbay.core.types import NO_NUL, SandboxPath
 from toolbay.server.dependencies import RawCalls
-from toolbay.server.routing import MIB, body_chunks
+from toolbay.server.routing import MIB, BodyChunks
 from toolbay_agent import wire
 from toolbay_agent.definition import A, D, Operation
 from toolbay_agent.models.checkpoints import Changes
@@ -88,7 +88,7 @@ async def upload(raw: RawCalls, operation: Operation[A, D], arguments: A, reques
         # A repeat is recognised by its whole body, which therefore has to be here before anything runs.
         chunks = []
         advice = "A larger upload can't have an Idempotency-Key."
-        async for chunk in body_chunks(request, MAX_KEYED_UPLOAD_BYTES, advice):
+        async for chunk in BodyChunks(request.scope, request.receive, MAX_KEYED_UPLOAD_BYTES, advice):
             request_buffers.get().hold(wire.cost(chunk))
             chunks.append(chunk)
         return await raw.run(operation, arguments, chunks)
