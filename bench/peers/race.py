@@ -77,6 +77,8 @@ def run(cold: Server) -> None:
         _print_replays(replays)
         for contestant in contestants.values():
             contestant.close()
+        # Like the others, this server has then started a sandbox before one is timed.
+        ToolbayClient(cold_bay).close()
         starts, memory = _race_starts(makers | variants, stage, settle)
         _print_starts(starts, memory)
     if not (SHORT_RUN_ROUNDS or IS_PRIVATE_ENGINE):
