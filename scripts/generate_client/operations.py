@@ -14,6 +14,8 @@ from scripts.generate_client.schemas import (
     type_of,
     wrapped,
 )
+from toolbay.schemas.built_in import BUILT_IN
+from toolbay_agent.definition import Risk
 
 SESSION_PATH = "/v1/sessions/{session_id}"
 
@@ -44,6 +46,7 @@ _RENAMED = {
     "get_session": "refresh",
     "list_session_approvals": "list_approvals",
 }
+_READ_ONLY_TOOLS = [name for name, tool in BUILT_IN.items() if tool.risk is Risk.READ]
 _JSON = "application/json"
 _KEY = "Idempotency-Key"
 _PROGRESS = "progress"
@@ -94,7 +97,7 @@ def render(document: dict[str, Any]) -> str:
             if operation["operationId"] not in WRITTEN_BY_HAND:
                 method = _Method(verb.upper(), path, operation, document["components"]["schemas"])
                 (session if path.startswith(SESSION_PATH) else server).extend(method.lines())
-    return "\n".join([_HEAD, *server, *session])
+    return "\n".join([_HEAD, f"READ_ONLY_TOOLS = frozenset({_READ_ONLY_TOOLS})", *server, *session])
 
 
 @dataclass(frozen=True)
@@ -219,6 +222,8 @@ class _Method:
             parts.append(f"body=given({{{self._entries('body')}}})")
         if self._takes_key:
             parts.append("takes_key=True, key=idempotency_key")
+        if self._path.removeprefix(f"{SESSION_PATH}/tools/") in _READ_ONLY_TOOLS:
+            parts.append("is_read_only=True")
         if self._reports_progress:
             parts.append("progress=progress")
         if self._operation.get("security") == []:

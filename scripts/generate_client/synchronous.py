@@ -11,6 +11,7 @@ _REWRITES = [
     (r"(\b|(?<=Abstract))Async(?=[A-Z])", ""),
     (r"\b__a(enter|exit)__\b", r"__\1__"),
     (r"\ba(close|read|iter_bytes)\b", r"\1"),
+    (r"\bhandle_async_request\b", "handle_request"),
     (r"\bclient\.asynchronous\b", "client.synchronous"),
 ]
 

@@ -1,6 +1,7 @@
 """Turns arguments into requests, and bodies into models."""
 
 import base64
+import functools
 import json
 import os
 import re
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+import httpx
 import pydantic_core
 from pydantic import BaseModel, ValidationError
 
@@ -18,6 +20,8 @@ from toolbay.client.progress import OnProgress
 M = TypeVar("M", bound=BaseModel)
 
 _CANCEL = re.compile(r"/v1/sessions/[^/]+/cancel")
+# A session asks for the same few URLs again and again, and httpx is slow to parse one.
+_parse_url = functools.lru_cache(maxsize=1024)(httpx.URL)
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class Request:
     """Whether the route takes an `Idempotency-Key`."""
     key: str | None = None
     """The caller's own idempotency key."""
+    is_read_only: bool = False
+    """For a `POST` that changes nothing."""
     public: bool = False
     progress: OnProgress | None = None
     """For a route that takes `progress`."""
@@ -40,7 +46,18 @@ class Request:
     @property
     def is_repeatable(self) -> bool:
         """Whether it does no harm if the server gets it twice."""
-        return self.key is not None or self.method != "POST" or _CANCEL.fullmatch(self.path) is not None
+        is_harmless = self.is_read_only or self.method != "POST"
+        return is_harmless or self.key is not None or _CANCEL.fullmatch(self.path) is not None
+
+    @property
+    def needs_key(self) -> bool:
+        """Whether the client makes up an idempotency key. The server stores a result for each."""
+        return self.takes_key and self.key is None and not self.is_read_only
+
+    def url(self, base: str) -> httpx.URL:
+        if parameters := self.parameters():
+            return httpx.URL(base + self.path, params=parameters)
+        return _parse_url(base + self.path)
 
     def parameters(self) -> dict[str, Any]:
         query = {**self.query, "progress": True} if self.progress else self.query

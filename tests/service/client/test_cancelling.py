@@ -62,6 +62,23 @@ async def test_cancelling_a_task_cancels_the_call(local_server, session):
     assert_cancelled(session)
 
 
+@pytest.mark.anyio
+async def test_a_read_that_is_given_up_ends_with_its_connection(local_server):
+    policy = {"rules": [{"tools": ["read"], "decision": "ask"}]}
+    with Toolbay(local_server.url, API_KEY) as bay, bay.session(policy=policy) as session:
+
+        def decisions():
+            return [it.data["state"] for it in session.list_events() if it.type == "approval.decided"]
+
+        async with AsyncToolbay(local_server.url, API_KEY) as other:
+            task = asyncio.create_task((await other.get_session(session.id)).read("f"))
+            await asyncio.to_thread(eventually, session.list_approvals)
+            task.cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await task
+            assert await asyncio.to_thread(eventually, decisions) == ["withdrawn"]
+
+
 def test_a_timeout_cancels_the_call(session):
     with pytest.raises(ConnectionFailed, match="did not answer"):
         session.with_options(timeout_s=2).bash(LONG)

@@ -1,5 +1,6 @@
 """Through a proxy on loopback that loses connections."""
 
+import gzip
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -70,6 +71,36 @@ def test_a_call_whose_connection_is_lost_runs_once(far, session, proxy, waits):
 def test_a_key_of_the_callers_own_holds_across_clients(far, session):
     first = session.bash("echo $RANDOM", idempotency_key="mine")
     assert far.bash("echo $RANDOM", idempotency_key="mine") == first
+
+
+def test_only_a_tool_that_can_change_something_gets_a_key(far, proxy):
+    def has_key(call, *arguments, **options):
+        sent = []
+        proxy.intercept = sent.append
+        call(*arguments, **options)
+        return b"idempotency-key:" in b"".join(sent).lower()
+
+    assert has_key(far.write, "f", "text")
+    assert has_key(far.tool, "bash", {"command": "true"})
+    assert has_key(far.process, "poll", id="1"), "a poll moves a cursor"
+    assert has_key(far.read, "f", idempotency_key="mine")
+    assert not has_key(far.read, "f")
+    assert not has_key(far.grep, "text")
+    assert not has_key(far.tool, "ls")
+
+
+def test_a_read_is_repeated_with_no_key(far, proxy, waits):
+    far.write("f", "text")
+    answer_once(proxy, 502, "<html>")
+    assert "text" in far.read("f").output
+    assert len(waits) == 1
+
+
+def test_an_answer_that_a_proxy_compressed_is_read(far, proxy):
+    body = gzip.compress(far.info.model_dump_json().encode())
+    head = b"HTTP/1.1 200 OK\r\nContent-Encoding: gzip\r\nContent-Length: %d\r\n\r\n" % len(body)
+    proxy.intercept = lambda sent: head + body if b"Accept-Encoding: gzip" in sent else b"refused"
+    assert far.refresh().id == far.id
 
 
 def test_output_is_resumed_with_each_byte_once(far, session, proxy, waits):

@@ -15,6 +15,8 @@ from toolbay.client.progress import OnProgress
 
 S = TypeVar("S", bound=AbstractAsyncContextManager[Any])
 
+READ_ONLY_TOOLS = frozenset(["diff", "glob", "grep", "ls", "output", "read", "recall", "tree"])
+
 
 class AsyncServerOperations(ABC, Generic[S]):
     _transport: AsyncTransport
@@ -644,6 +646,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
             ),
             takes_key=True,
             key=idempotency_key,
+            is_read_only=True,
         )
         return await self._transport.fetch(request, models.DiffResult)
 
@@ -737,6 +740,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
             ),
             takes_key=True,
             key=idempotency_key,
+            is_read_only=True,
         )
         return await self._transport.fetch(request, models.GlobResult)
 
@@ -814,6 +818,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
             ),
             takes_key=True,
             key=idempotency_key,
+            is_read_only=True,
         )
         return await self._transport.fetch(request, models.GrepResult)
 
@@ -863,6 +868,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
             body=given({"path": path, "ignore": ignore, "limit": limit, "offset": offset}),
             takes_key=True,
             key=idempotency_key,
+            is_read_only=True,
         )
         return await self._transport.fetch(request, models.LsResult)
 
@@ -897,6 +903,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
             body=given({"ref": ref, "offset": offset, "limit": limit, "column": column, "pattern": pattern}),
             takes_key=True,
             key=idempotency_key,
+            is_read_only=True,
         )
         return await self._transport.fetch(request, models.OutputResult)
 
@@ -1027,6 +1034,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
             ),
             takes_key=True,
             key=idempotency_key,
+            is_read_only=True,
         )
         return await self._transport.fetch(request, models.ReadResult)
 
@@ -1058,6 +1066,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
             body=given({"query": query, "tool": tool, "limit": limit, "max_tokens": max_tokens}),
             takes_key=True,
             key=idempotency_key,
+            is_read_only=True,
         )
         return await self._transport.fetch(request, models.RecallResult)
 
@@ -1086,6 +1095,7 @@ class AsyncSessionOperations(AbstractAsyncContextManager[Any]):
             body=given({"path": path, "ignore": ignore, "depth": depth}),
             takes_key=True,
             key=idempotency_key,
+            is_read_only=True,
         )
         return await self._transport.fetch(request, models.TreeResult)
 

@@ -9,6 +9,7 @@ import httpx
 
 from toolbay.client import models
 from toolbay.client.asynchronous.files import AsyncFiles
+from toolbay.client.asynchronous.operations import READ_ONLY_TOOLS
 from toolbay.client.asynchronous.runtime import closing, regardless
 from toolbay.client.asynchronous.transport import AsyncTransport
 from toolbay.client.errors import NotFound, ToolbayError
@@ -69,7 +70,14 @@ class AsyncSession(AsyncFiles):
     ) -> models.ToolResult:
         """Calls a tool by name, also one that this version has no method for."""
         path = f"{self._path}/tools/{segment(name)}"
-        request = Request("POST", path, body=arguments or {}, takes_key=True, key=idempotency_key)
+        request = Request(
+            "POST",
+            path,
+            body=arguments or {},
+            takes_key=True,
+            key=idempotency_key,
+            is_read_only=name in READ_ONLY_TOOLS,
+        )
         return await self._transport.fetch(request, models.ToolResult)
 
     async def tools(

@@ -54,7 +54,7 @@ class AsyncToolbay(AsyncServerOperations[AsyncSession]):
         """The same server over the same connections, with other options.
 
         With `keyed=False` no idempotency key is made. A call then ends with its connection, and is retried
-        only if it can't have run.
+        only if it merely reads or can't have run.
         """
         other = copy.copy(self)
         other._transport = self._transport.varied(retries, timeout_s, keyed)

@@ -15,7 +15,8 @@ from pydantic import BaseModel
 
 from toolbay._version import __version__
 from toolbay.client.asynchronous.runtime import regardless, sleep
-from toolbay.client.connection import CONNECT_TIMEOUT_S, transport_options
+from toolbay.client.asynchronous.senders import AsyncClientSender, AsyncPoolSender, AsyncSender
+from toolbay.client.connection import CONNECT_TIMEOUT_S
 from toolbay.client.discovery import data_dir
 from toolbay.client.errors import (
     ApiError,
@@ -67,25 +68,24 @@ class AsyncTransport:
         self.keyed = True
         self._key = key
         self._server_seen = False
-        self._owns_http = http is None
-        self._http = http or httpx.AsyncClient(
-            transport=httpx.AsyncHTTPTransport(**transport_options(url, verify))
-        )
+        self._base = str(url)
+        self._is_copy = False
+        self._sender: AsyncSender = AsyncPoolSender(url, verify) if http is None else AsyncClientSender(http)
 
     def varied(
         self, retries: int | None = None, timeout_s: float | None = None, keyed: bool | None = None
     ) -> Self:
         """Another on the same connections."""
         other = copy.copy(self)
-        other._owns_http = False
+        other._is_copy = True
         other.retries = self.retries if retries is None else retries
         other.timeout_s = self.timeout_s if timeout_s is None else timeout_s
         other.keyed = self.keyed if keyed is None else keyed
         return other
 
     async def close(self) -> None:
-        if self._owns_http:
-            await self._http.aclose()
+        if not self._is_copy:
+            await self._sender.aclose()
 
     def authorization(self) -> dict[str, str]:
         if self._key is None:
@@ -102,8 +102,9 @@ class AsyncTransport:
         """Returns the body of the answer.
 
         A call that is interrupted or timed out is cancelled, unless its caller has the key to resume it by.
+        One with no key ends with its connection.
         """
-        if not (request.takes_key and request.key is None and self.retries and self.keyed):
+        if not (request.needs_key and self.retries and self.keyed):
             return await self._send(request)
         request = dataclasses.replace(request, key=uuid.uuid4().hex)
         try:
@@ -129,7 +130,7 @@ class AsyncTransport:
                     Request("POST", f"{session[0]}cancel", body={"idempotency_key": request.key})
                 )
         except (ToolbayError, RuntimeError) as failure:
-            # The RuntimeError is httpx's, for a client that has been closed meanwhile.
+            # The RuntimeError is for a client that has been closed meanwhile.
             cause.add_note(f"The request could not be cancelled, and may run on: {failure}")
 
     async def _send(self, request: Request) -> bytes:
@@ -213,15 +214,13 @@ class AsyncTransport:
             headers["Content-Type"] = "application/json"
         if not all(text.isascii() and text.isprintable() for text in headers.values()):
             raise BadArgument("An idempotency key is printable ASCII.")
-        built = self._http.build_request(
+        response = await self._sender.send(
             request.method,
-            f"{self.url}{request.path}",
-            params=request.parameters(),
-            headers=headers,
-            content=request.encoded_body() if content is None else content,
-            timeout=httpx.Timeout(silence_s or self.timeout_s, connect=CONNECT_TIMEOUT_S),
+            request.url(self._base),
+            headers,
+            request.encoded_body() if content is None else content,
+            httpx.Timeout(silence_s or self.timeout_s, connect=CONNECT_TIMEOUT_S),
         )
-        response = await self._http.send(built, stream=True)
         self._server_seen = True
         if not response.is_success:
             await self.body_of(response)

@@ -15,6 +15,8 @@ from toolbay.client.synchronous.transport import Transport
 
 S = TypeVar("S", bound=AbstractContextManager[Any])
 
+READ_ONLY_TOOLS = frozenset(["diff", "glob", "grep", "ls", "output", "read", "recall", "tree"])
+
 
 class ServerOperations(ABC, Generic[S]):
     _transport: Transport
@@ -638,6 +640,7 @@ class SessionOperations(AbstractContextManager[Any]):
             ),
             takes_key=True,
             key=idempotency_key,
+            is_read_only=True,
         )
         return self._transport.fetch(request, models.DiffResult)
 
@@ -731,6 +734,7 @@ class SessionOperations(AbstractContextManager[Any]):
             ),
             takes_key=True,
             key=idempotency_key,
+            is_read_only=True,
         )
         return self._transport.fetch(request, models.GlobResult)
 
@@ -808,6 +812,7 @@ class SessionOperations(AbstractContextManager[Any]):
             ),
             takes_key=True,
             key=idempotency_key,
+            is_read_only=True,
         )
         return self._transport.fetch(request, models.GrepResult)
 
@@ -857,6 +862,7 @@ class SessionOperations(AbstractContextManager[Any]):
             body=given({"path": path, "ignore": ignore, "limit": limit, "offset": offset}),
             takes_key=True,
             key=idempotency_key,
+            is_read_only=True,
         )
         return self._transport.fetch(request, models.LsResult)
 
@@ -891,6 +897,7 @@ class SessionOperations(AbstractContextManager[Any]):
             body=given({"ref": ref, "offset": offset, "limit": limit, "column": column, "pattern": pattern}),
             takes_key=True,
             key=idempotency_key,
+            is_read_only=True,
         )
         return self._transport.fetch(request, models.OutputResult)
 
@@ -1021,6 +1028,7 @@ class SessionOperations(AbstractContextManager[Any]):
             ),
             takes_key=True,
             key=idempotency_key,
+            is_read_only=True,
         )
         return self._transport.fetch(request, models.ReadResult)
 
@@ -1052,6 +1060,7 @@ class SessionOperations(AbstractContextManager[Any]):
             body=given({"query": query, "tool": tool, "limit": limit, "max_tokens": max_tokens}),
             takes_key=True,
             key=idempotency_key,
+            is_read_only=True,
         )
         return self._transport.fetch(request, models.RecallResult)
 
@@ -1080,6 +1089,7 @@ class SessionOperations(AbstractContextManager[Any]):
             body=given({"path": path, "ignore": ignore, "depth": depth}),
             takes_key=True,
             key=idempotency_key,
+            is_read_only=True,
         )
         return self._transport.fetch(request, models.TreeResult)
 

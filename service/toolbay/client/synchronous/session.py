@@ -12,6 +12,7 @@ from toolbay.client import models
 from toolbay.client.errors import NotFound, ToolbayError
 from toolbay.client.messages import Request, given, parse, segment, to_base64
 from toolbay.client.synchronous.files import Files
+from toolbay.client.synchronous.operations import READ_ONLY_TOOLS
 from toolbay.client.synchronous.runtime import closing, regardless
 from toolbay.client.synchronous.transport import Transport
 
@@ -68,7 +69,14 @@ class Session(Files):
     ) -> models.ToolResult:
         """Calls a tool by name, also one that this version has no method for."""
         path = f"{self._path}/tools/{segment(name)}"
-        request = Request("POST", path, body=arguments or {}, takes_key=True, key=idempotency_key)
+        request = Request(
+            "POST",
+            path,
+            body=arguments or {},
+            takes_key=True,
+            key=idempotency_key,
+            is_read_only=name in READ_ONLY_TOOLS,
+        )
         return self._transport.fetch(request, models.ToolResult)
 
     def tools(

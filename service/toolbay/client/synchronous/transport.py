@@ -15,7 +15,7 @@ import httpx
 from pydantic import BaseModel
 
 from toolbay._version import __version__
-from toolbay.client.connection import CONNECT_TIMEOUT_S, transport_options
+from toolbay.client.connection import CONNECT_TIMEOUT_S
 from toolbay.client.discovery import data_dir
 from toolbay.client.errors import (
     ApiError,
@@ -34,6 +34,7 @@ from toolbay.client.progress import OnProgress, Progress
 from toolbay.client.retries import Attempts, Failure
 from toolbay.client.sse import EventDecoder, ServerEvent
 from toolbay.client.synchronous.runtime import regardless, sleep
+from toolbay.client.synchronous.senders import ClientSender, PoolSender, Sender
 
 T = TypeVar("T")
 
@@ -68,23 +69,24 @@ class Transport:
         self.keyed = True
         self._key = key
         self._server_seen = False
-        self._owns_http = http is None
-        self._http = http or httpx.Client(transport=httpx.HTTPTransport(**transport_options(url, verify)))
+        self._base = str(url)
+        self._is_copy = False
+        self._sender: Sender = PoolSender(url, verify) if http is None else ClientSender(http)
 
     def varied(
         self, retries: int | None = None, timeout_s: float | None = None, keyed: bool | None = None
     ) -> Self:
         """Another on the same connections."""
         other = copy.copy(self)
-        other._owns_http = False
+        other._is_copy = True
         other.retries = self.retries if retries is None else retries
         other.timeout_s = self.timeout_s if timeout_s is None else timeout_s
         other.keyed = self.keyed if keyed is None else keyed
         return other
 
     def close(self) -> None:
-        if self._owns_http:
-            self._http.close()
+        if not self._is_copy:
+            self._sender.close()
 
     def authorization(self) -> dict[str, str]:
         if self._key is None:
@@ -101,8 +103,9 @@ class Transport:
         """Returns the body of the answer.
 
         A call that is interrupted or timed out is cancelled, unless its caller has the key to resume it by.
+        One with no key ends with its connection.
         """
-        if not (request.takes_key and request.key is None and self.retries and self.keyed):
+        if not (request.needs_key and self.retries and self.keyed):
             return self._send(request)
         request = dataclasses.replace(request, key=uuid.uuid4().hex)
         try:
@@ -126,7 +129,7 @@ class Transport:
             elif session := _IN_A_SESSION.match(request.path):
                 brief.send(Request("POST", f"{session[0]}cancel", body={"idempotency_key": request.key}))
         except (ToolbayError, RuntimeError) as failure:
-            # The RuntimeError is httpx's, for a client that has been closed meanwhile.
+            # The RuntimeError is for a client that has been closed meanwhile.
             cause.add_note(f"The request could not be cancelled, and may run on: {failure}")
 
     def _send(self, request: Request) -> bytes:
@@ -210,15 +213,13 @@ class Transport:
             headers["Content-Type"] = "application/json"
         if not all(text.isascii() and text.isprintable() for text in headers.values()):
             raise BadArgument("An idempotency key is printable ASCII.")
-        built = self._http.build_request(
+        response = self._sender.send(
             request.method,
-            f"{self.url}{request.path}",
-            params=request.parameters(),
-            headers=headers,
-            content=request.encoded_body() if content is None else content,
-            timeout=httpx.Timeout(silence_s or self.timeout_s, connect=CONNECT_TIMEOUT_S),
+            request.url(self._base),
+            headers,
+            request.encoded_body() if content is None else content,
+            httpx.Timeout(silence_s or self.timeout_s, connect=CONNECT_TIMEOUT_S),
         )
-        response = self._http.send(built, stream=True)
         self._server_seen = True
         if not response.is_success:
             self.body_of(response)

@@ -1,0 +1,85 @@
+"""Hands one request to httpx: to connections of our own, or to the caller's client."""
+
+import ssl
+from collections.abc import AsyncIterator
+from typing import Protocol
+
+import httpx
+
+from toolbay.client.connection import transport_options
+
+
+class AsyncSender(Protocol):
+    async def send(
+        self,
+        method: str,
+        url: httpx.URL,
+        headers: dict[str, str],
+        content: bytes | AsyncIterator[bytes] | None,
+        timeout: httpx.Timeout,
+    ) -> httpx.Response:
+        """Returns a response whose body is unread. Raises RuntimeError if the connections are closed."""
+
+    async def aclose(self) -> None:
+        """Closes what the sender opened."""
+
+
+class AsyncPoolSender:
+    """Uses httpx's transport alone. A client's cookies, auth, redirects and hooks would only cost time."""
+
+    def __init__(self, url: httpx.URL, verify: ssl.SSLContext | bool) -> None:
+        self._pool = httpx.AsyncHTTPTransport(**transport_options(url, verify))
+        # A proxy on the way may compress.
+        self._headers = {"Host": url.netloc.decode(), "Accept-Encoding": "gzip"}
+        self._is_closed = False
+
+    async def send(
+        self,
+        method: str,
+        url: httpx.URL,
+        headers: dict[str, str],
+        content: bytes | AsyncIterator[bytes] | None,
+        timeout: httpx.Timeout,
+    ) -> httpx.Response:
+        if self._is_closed:
+            raise RuntimeError("The client has been closed.")
+        headers, extensions = self._headers | headers, {"timeout": timeout.as_dict()}
+        if isinstance(content, bytes):
+            # Given a stream, httpx takes the headers as they are, and doesn't build them three times.
+            headers["Content-Length"] = str(len(content))
+            request = httpx.Request(
+                method, url, headers=headers, stream=httpx.ByteStream(content), extensions=extensions
+            )
+        else:
+            request = httpx.Request(method, url, headers=headers, content=content, extensions=extensions)
+        response = await self._pool.handle_async_request(request)
+        response.request = request
+        return response
+
+    async def aclose(self) -> None:
+        self._is_closed = True
+        await self._pool.aclose()
+
+
+class AsyncClientSender:
+    """Uses the caller's client, with all that is set on it."""
+
+    def __init__(self, http: httpx.AsyncClient) -> None:
+        self._http = http
+
+    async def send(
+        self,
+        method: str,
+        url: httpx.URL,
+        headers: dict[str, str],
+        content: bytes | AsyncIterator[bytes] | None,
+        timeout: httpx.Timeout,
+    ) -> httpx.Response:
+        # Passed apart, since httpx would replace the URL's query with the client's own parameters.
+        request = self._http.build_request(
+            method, url, params=url.params, headers=headers, content=content, timeout=timeout
+        )
+        return await self._http.send(request, stream=True)
+
+    async def aclose(self) -> None:
+        """The caller closes it."""
