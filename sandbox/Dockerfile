@@ -20,7 +20,12 @@ RUN printf '[global]\nbreak-system-packages = true\ndisable-pip-version-check = 
     && useradd --uid 1000 --user-group --create-home --shell /bin/bash agent \
     && install --directory --owner agent --group agent /workspace /.toolbay/state
 
+# Every program loads the locale as it starts: from an archive that is one file, and otherwise twelve.
+RUN if [ -d /usr/lib/locale/C.utf8 ]; then localedef --add-to-archive --replace /usr/lib/locale/C.utf8; fi
+
+# Without SHELL, each new bash looks its user up.
 ENV LANG=C.UTF-8 \
+    SHELL=/bin/bash \
     PATH=/home/agent/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 USER agent
 WORKDIR /workspace
