@@ -9,8 +9,8 @@ from toolbay_agent.processes.health import Health
 from toolbay_agent.processes.job import JobMonitor
 
 _RETRY_S = 0.05
-_HEALTH_CHECK_S = 1.0
-"""A process that keeps running may change the agent's limits at any time."""
+_HEALTH_CHECK_S = 5.0
+"""A job may change the agent's limits at any time, even so that it can't read its next call."""
 
 
 class Pump:
@@ -47,7 +47,7 @@ class Pump:
             self._added,
             *(each.child.exited for each in monitors if not each.job.ended),
             read={fd for each in monitors for fd in each.pipes},
-            timeout_s=min([_HEALTH_CHECK_S, *times_left_s]),
+            timeout_s=min([_HEALTH_CHECK_S, *times_left_s]) if monitors else None,
         )
         for monitor in monitors:
             monitor.serve(ready)
