@@ -9,6 +9,9 @@ from toolbay_agent.session import Session
 
 ROOT = "/sys/fs/cgroup"
 
+_OOM_KILLS = re.compile(rb"(?m)^oom_kill (\d+)")
+_REFUSED_FORKS = re.compile(rb"(?m)^max (\d+)")
+
 
 class LimitHits(NamedTuple):
     oom_kills: int
@@ -26,8 +29,8 @@ class Cgroup:
     def limit_hits(self) -> LimitHits:
         setup = self._session.setup
         return LimitHits(
-            oom_kills=_count(self._memory, rb"(?m)^oom_kill (\d+)") if setup.memory_mb else 0,
-            refused_forks=_count(self._pids, rb"(?m)^max (\d+)") if setup.pids else 0,
+            oom_kills=_count(self._memory, _OOM_KILLS) if setup.memory_mb else 0,
+            refused_forks=_count(self._pids, _REFUSED_FORKS) if setup.pids else 0,
         )
 
 
@@ -39,8 +42,8 @@ def _open_first(root: str, *names: str) -> int | None:
     return None
 
 
-def _count(fd: int | None, pattern: bytes) -> int:
+def _count(fd: int | None, pattern: re.Pattern[bytes]) -> int:
     with contextlib.suppress(OSError):
-        if fd is not None and (found := re.search(pattern, os.pread(fd, 1024, 0))):
+        if fd is not None and (found := pattern.search(os.pread(fd, 1024, 0))):
             return int(found[1])
     return 0

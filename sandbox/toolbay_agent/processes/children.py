@@ -4,33 +4,23 @@ import contextlib
 import errno
 import itertools
 import os
-import subprocess
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from signal import SIGSTOP
-from typing import NamedTuple
 
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.poller import Flag, wait
 from toolbay_agent.processes import descendants
 from toolbay_agent.processes.descendants import ProcessTable
 from toolbay_agent.processes.health import Health, exit_agent
+from toolbay_agent.processes.spawn import User, start_process
 from toolbay_agent.session import Session
 
-_ORPHAN_CHECK_S = 5.0
+DEVNULL = -1
+"""In place of a descriptor."""
+
 _REAP_WAIT_S = 2.0
-
-
-class User(NamedTuple):
-    uid: int
-    gid: int
-    groups: Sequence[int] = ()
-    home: str = "/"
-    name: str | None = None
-
-    def is_current(self) -> bool:
-        return (self.uid, self.gid) == (os.getuid(), os.getgid())
 
 
 @dataclass
@@ -76,6 +66,7 @@ class Children:
         self.health = Health()
         self._session = session
         self._lock = threading.Condition()
+        self._null = os.open(os.devnull, os.O_RDWR)
         self._running: dict[int, Child] = {}
         self._tags = itertools.count(descendants.FIRST_TAG)
         threading.Thread(target=self._reap, name="reaper", daemon=True).start()
@@ -86,9 +77,9 @@ class Children:
         *,
         cwd: str,
         env: Mapping[str, str],
-        stdin: int = subprocess.DEVNULL,
-        stdout: int = subprocess.DEVNULL,
-        stderr: int = subprocess.DEVNULL,
+        stdin: int = DEVNULL,
+        stdout: int = DEVNULL,
+        stderr: int = DEVNULL,
         pass_fds: Sequence[int] = (),
         user: User | None = None,
     ) -> Child:
@@ -98,31 +89,21 @@ class Children:
         """
         if user and user.is_current():
             user = None
+        streams = [self._null if fd == DEVNULL else fd for fd in (stdin, stdout, stderr)]
         self.health.restore()
         with self._lock:
             tag = next(self._tags)
             descendants.tag_next_child(tag)
             try:
-                process = subprocess.Popen(
-                    argv,
-                    cwd=cwd,
-                    env=env,
-                    stdin=stdin,
-                    stdout=stdout,
-                    stderr=stderr,
-                    pass_fds=pass_fds,
-                    start_new_session=True,
-                    user=user.uid if user else None,
-                    group=user.gid if user else None,
-                    extra_groups=user.groups if user else None,
-                )
+                pid = start_process(argv, cwd=cwd, env=env, streams=streams, pass_fds=pass_fds, user=user)
             except OSError as error:
                 if error.errno == errno.EAGAIN:
                     raise self.at_process_limit() from error
                 raise
-            process.returncode = 0  # Keeps `subprocess` from ever waiting for it.
-            child = self._running[process.pid] = Child(process.pid, tag)
-            self._lock.notify()
+            finally:
+                # Also after a failure: orphans from outside, such as `docker exec`, may hold the last PIDs.
+                self._lock.notify()
+            child = self._running[pid] = Child(pid, tag)
             _prefer_for_oom_kill(child.pid)
         return child
 
@@ -139,7 +120,7 @@ class Children:
             while True:
                 with self._lock:
                     while not self._collect():
-                        self._lock.wait(_ORPHAN_CHECK_S)
+                        self._lock.wait()
                 # Only peeks: reaping takes the lock, so no child is reaped before `spawn` has listed it.
                 with contextlib.suppress(ChildProcessError):
                     os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
@@ -168,5 +149,9 @@ class Children:
 
 def _prefer_for_oom_kill(pid: int) -> None:
     # Only possible after the exec: until then the child is as non-dumpable as the agent.
-    with contextlib.suppress(OSError), open(f"/proc/{pid}/oom_score_adj", "wb", buffering=0) as file:
-        file.write(b"1000")
+    with contextlib.suppress(OSError):
+        fd = os.open(f"{pid}/oom_score_adj", os.O_WRONLY, dir_fd=descendants.proc_fd())
+        try:
+            os.write(fd, b"1000")
+        finally:
+            os.close(fd)

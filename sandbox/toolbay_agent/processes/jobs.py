@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import subprocess
 import threading
 import time
 from collections.abc import Iterator
@@ -13,12 +12,12 @@ from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.models.processes import MAX_COMMAND_CHARS, ProcessInfo, ProcessStatus, restored, timestamp
 from toolbay_agent.policy import MIB, OUTPUT_SHARES_IN_DISK
 from toolbay_agent.processes.cgroup import Cgroup
-from toolbay_agent.processes.children import Children
+from toolbay_agent.processes.children import DEVNULL, Children
 from toolbay_agent.processes.descendants import ProcessTable
 from toolbay_agent.processes.exports import Exports
 from toolbay_agent.processes.history import History
 from toolbay_agent.processes.job import Job, JobMonitor
-from toolbay_agent.processes.pipes import PipedProcess
+from toolbay_agent.processes.pipes import PIPE, PipedProcess
 from toolbay_agent.processes.program import Program, check_command
 from toolbay_agent.processes.pump import Pump
 from toolbay_agent.processes.stdin import Stdin
@@ -100,7 +99,7 @@ class Jobs:
                     "Kill one, or wait for one to end.",
                 )
             pump = self.running_pump()
-            source = subprocess.PIPE if stdin is None else stdin
+            source = PIPE if stdin is None else stdin
             monitor = self._start(program, call, timeout_ms, source, for_model=for_model, background=True)
         self.keep(monitor.job)
         pump.add(monitor)
@@ -114,7 +113,7 @@ class Jobs:
         *,
         timeout_ms: int,
         for_model: bool,
-        stdin: int = subprocess.DEVNULL,
+        stdin: int = DEVNULL,
         piped: PipedProcess | None = None,
     ) -> Iterator[JobMonitor]:
         """Start a command. The block steps the monitor until it is over; an exception kills it.

@@ -1,11 +1,11 @@
 """Which bash a command runs in, with which variables, and as whom."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.processes.children import User
 from toolbay_agent.processes.exports import Exports
+from toolbay_agent.processes.spawn import User
 from toolbay_agent.session import Session
 
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -50,10 +50,13 @@ def bash_argv(session: Session) -> list[str]:
     return [path] if path else list(session.kit.bash)
 
 
-def base_environment(session: Session, user: User | None = None) -> dict[str, str]:
-    """Return the image's variables and the session's, untouched by earlier commands."""
+def base_environment(session: Session, user: User | None = None, bash: Sequence[str] = ()) -> dict[str, str]:
+    """Return the image's variables and the session's, untouched by earlier commands.
+
+    A caller that has just asked for `bash_argv` passes it, which saves a second look at the image.
+    """
     env = {"PATH": _DEFAULT_PATH} | session.env
-    if session.kit.shims and not session.part(_ImageBash).find():
+    if session.kit.shims and (bash or bash_argv(session)) == session.kit.bash:
         env["PATH"] += f":{session.kit.shims}"
     return env | identity_environment(user)
 
@@ -64,10 +67,10 @@ def command_environment(session: Session) -> dict[str, str]:
     return {name: value for name, value in merged.items() if value is not None}
 
 
-def unattended_environment(session: Session) -> dict[str, str]:
+def unattended_environment(session: Session, bash: Sequence[str] = ()) -> dict[str, str]:
     """Return the base environment with pagers, editors and prompts off, unless the session sets them."""
     quiet = {name: value for name, value in _UNATTENDED.items() if name not in session.setup.env}
-    return base_environment(session) | quiet
+    return base_environment(session, bash=bash) | quiet
 
 
 def identity_environment(user: User | None) -> dict[str, str]:

@@ -52,6 +52,8 @@ class StreamMasker:
 
     def flush(self) -> bytes:
         """Return what is buffered. If the rest of a secret follows after all, that is still masked."""
+        if not self._tail:
+            return b""
         masked, self._released = self._mask(self._tail, len(self._tail))
         self.due = None
         return masked

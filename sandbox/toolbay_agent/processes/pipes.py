@@ -2,13 +2,15 @@
 
 import contextlib
 import os
-import subprocess
 from signal import SIGKILL
 
 from toolbay_agent.poller import wait
 from toolbay_agent.processes.program import Program, StartedProgram
 from toolbay_agent.processes.transcript import StreamName
 from toolbay_agent.session import Session
+
+PIPE = -2
+"""In place of a descriptor for standard input: a new pipe."""
 
 _END_WAIT_S = 2.0
 
@@ -20,7 +22,7 @@ class PipedProcess:
         """Start the program. `stdin` is a descriptor that stays the caller's, DEVNULL or PIPE."""
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             self.feed = None
-            if stdin == subprocess.PIPE:
+            if stdin == PIPE:
                 stdin, self.feed = _pipe(program, theirs, ours)
             out, stdout = _pipe(program, ours, theirs)
             self.pipes: dict[int, StreamName] = {out: "stdout"}

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.processes.children import Child, Children, User
+from toolbay_agent.processes.children import Child, Children
 from toolbay_agent.processes.launch import bash_argv
+from toolbay_agent.processes.spawn import User
 from toolbay_agent.processes.write_block import PROLOGUE, WriteBlock
 from toolbay_agent.session import Session
 
@@ -44,10 +45,10 @@ class Program:
         return self.command if isinstance(self.command, str) else shlex.join(self.command)
 
 
-def bash_for(command: str, session: Session) -> list[str]:
+def bash_for(command: str, session: Session, usual: list[str]) -> list[str]:
     """Choose a command's bash. Before 5.1 a here-document needs a file, which a full sandbox can't write."""
     needs_kit = session.part(WriteBlock).is_on and "<<" in command
-    return list(session.kit.bash) if needs_kit else bash_argv(session)
+    return list(session.kit.bash) if needs_kit else usual
 
 
 def check_directory(path: str) -> None:
@@ -102,7 +103,7 @@ class StartedProgram:
             prologue = (PROLOGUE if self.is_blocked else "") + program.prologue
             self._append(prologue + _TAKE_COMMAND.format(script=script, gate=gate))
             loader = f"{_LOADER.format(script=script)}; {program.epilogue}"
-            bash = program.bash or bash_for(program.text(), session)
+            bash = program.bash or bash_for(program.text(), session, bash_argv(session))
             self.child = spawn([*bash, "--norc", "-c", loader, "bash"], [script, gate])
         except BaseException:
             self.close()

@@ -70,7 +70,8 @@ _ANSI_LETTERS = dict(zip(b"abEefnrtv", b"\a\b\x1b\x1b\f\n\r\t\v", strict=True))
 
 def exports_prologue(session: Session) -> str:
     """Return a prologue that applies earlier calls' exports. Bash itself starts whatever they are."""
-    values = session.part(Exports).values()
+    if not (values := session.part(Exports).values()):
+        return ""
     lines = [
         f"unset -v {name}" if value is None else f"export {name}={shlex.quote(value)}"
         for name, value in values.items()

@@ -3,13 +3,13 @@
 import contextlib
 import os
 import resource
-import subprocess
 import threading
 from typing import NamedTuple
 
 from toolbay_agent.processes import shell_state
-from toolbay_agent.processes.descendants import stat_fields
-from toolbay_agent.processes.launch import unattended_environment
+from toolbay_agent.processes.children import DEVNULL
+from toolbay_agent.processes.descendants import proc_fd, stat_fields
+from toolbay_agent.processes.launch import bash_argv, unattended_environment
 from toolbay_agent.processes.pipes import PipedProcess
 from toolbay_agent.processes.program import Program, bash_for
 from toolbay_agent.processes.write_block import WriteBlock
@@ -34,7 +34,7 @@ class Shell:
         self.spec = spec
         with contextlib.ExitStack() as stack:
             self.report = stack.enter_context(session.part(shell_state.Reports).open())
-            self.piped = PipedProcess(session, self.program(""), subprocess.DEVNULL, joins_streams=True)
+            self.piped = PipedProcess(session, self.program(""), DEVNULL, joins_streams=True)
             stack.callback(self.piped.discard)
             self.close = stack.pop_all().close
 
@@ -61,7 +61,8 @@ class Shell:
             if not self.spec.is_blocked:
                 # A pooled sandbox learns its disk limit only when it is claimed.
                 resource.prlimit(child.pid, resource.RLIMIT_FSIZE, resource.getrlimit(resource.RLIMIT_FSIZE))
-            return os.readlink(f"/proc/{child.pid}/cwd") == real_path(self.spec.cwd)
+            place = os.readlink(f"{child.pid}/cwd", dir_fd=proc_fd())
+            return place == self.spec.cwd or place == real_path(self.spec.cwd)
         except OSError:
             return False
 
@@ -110,5 +111,6 @@ class Shells:
     def _spec(self, command: str, cwd: str) -> _ShellSpec:
         session = self._session
         init_script = shell_state.trap_prologue(command) + shell_state.exports_prologue(session)
-        env, is_blocked = unattended_environment(session), session.part(WriteBlock).is_on
-        return _ShellSpec(bash_for(command, session), cwd, env, init_script, is_blocked)
+        bash = bash_argv(session)
+        env, is_blocked = unattended_environment(session, bash), session.part(WriteBlock).is_on
+        return _ShellSpec(bash_for(command, session, bash), cwd, env, init_script, is_blocked)

@@ -15,6 +15,7 @@ _STREAMS: tuple[StreamName, StreamName] = ("stdout", "stderr")
 _SWITCH = struct.Struct(">Q")
 """The offset at which the other stream takes over. Even entries begin stderr, odd ones stdout."""
 _SWITCHES_AT_ONCE = 512
+_NO_SECRETS = Masker({})
 
 
 class Piece(NamedTuple):
@@ -30,7 +31,7 @@ class Transcript:
         self,
         path: str,
         max_bytes: int,
-        masker: Masker | None = None,
+        masker: Masker = _NO_SECRETS,
         *,
         keeps_size: bool = True,
         is_disk_full: Callable[[], bool] = bool,
@@ -38,9 +39,7 @@ class Transcript:
         self.spool = Spool(path, max_bytes, is_disk_full)
         self._switches = Spool(f"{path}.switches", max_bytes, is_disk_full)
         self.spools = (self.spool, self._switches)
-        self._maskers = {
-            stream: StreamMasker(masker or Masker({}), keeps_size=keeps_size) for stream in _STREAMS
-        }
+        self._maskers = {stream: StreamMasker(masker, keeps_size=keeps_size) for stream in _STREAMS}
         self._stream: StreamName = "stdout"
 
     def append(self, stream: StreamName, data: bytes) -> None:

@@ -1,7 +1,6 @@
 """Runs a command for a program: exact bytes in and out, and nothing of the `bash` tool's state."""
 
 import contextlib
-import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -10,9 +9,11 @@ from toolbay_agent.definition import PATH, InputKind, Operation, Writes
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.models.processes import Ending, described
 from toolbay_agent.policy import MIB
+from toolbay_agent.processes.children import DEVNULL
 from toolbay_agent.processes.job import JobMonitor
 from toolbay_agent.processes.jobs import Jobs
 from toolbay_agent.processes.launch import base_environment, resolve_user
+from toolbay_agent.processes.pipes import PIPE
 from toolbay_agent.processes.program import Program, directory_at
 from toolbay_agent.processes.transcript import StreamName
 from toolbay_agent.raw.paths import anchor
@@ -104,7 +105,7 @@ def _run(arguments: CommandArguments, call: Call) -> Ending:
         call,
         timeout_ms=arguments.timeout_ms or DEFAULT_TIMEOUT_MS,
         for_model=False,
-        stdin=subprocess.PIPE if arguments.has_stdin else subprocess.DEVNULL,
+        stdin=PIPE if arguments.has_stdin else DEVNULL,
     ) as monitor:
         monitor.sink = _Relay(call).send
         # A command need not read its input.
