@@ -11,6 +11,7 @@ from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.memory import refusal_to_parse
 from toolbay_agent.grant import DEFAULT_GRANT, Grant
+from toolbay_agent.processes.children import Children
 from toolbay_agent.session import Session
 from toolbay_agent.wire import Frame, Kind, Streams
 from toolbay_agent.workers import Workers
@@ -98,6 +99,8 @@ class Server:
         self._write(wire.encode(Kind.WELCOME, nonce, welcome), self._epoch)
 
     def _begin_call(self, id_: bytes, request: dict[str, Any], refusal: ToolError | None) -> None:
+        # A process that an earlier call left running may have changed the agent's limits.
+        self._session.part(Children).health.restore()
         epoch = self._epoch
         with self._entries_lock:
             if known := self._entries.get(id_):

@@ -128,6 +128,14 @@ def test_an_agent_takes_back_limits_that_it_may_raise(small_box):
     assert small_box.sh("ulimit -Sn -Sf") == before
 
 
+def test_a_call_gets_back_a_limit_that_a_daemon_has_cut(small_box):
+    daemon = f"{until('go')}; prlimit --pid 1 --fsize=1:; touch cut; sleep 60"
+    small_box.sh(f"({daemon}) >/dev/null 2>&1 &")
+    small_box.put("go", b"")
+    eventually(lambda: small_box.call("read", path="cut").ok)
+    small_box.ok("write", path="note", content="more than one byte")
+
+
 def test_an_agent_is_replaced_though_the_process_that_crippled_it_runs_on(small_box):
     cripple = "import resource, time; resource.prlimit(1, resource.RLIMIT_FSIZE, (1, 1)); time.sleep(60)"
     job = start(small_box, f"{until('go')}; exec python3 -c '{cripple}'")
