@@ -52,7 +52,6 @@ def main() -> None:
         note_new_sandbox(session)
     session.part(Children)
     Server(session, *channel).run()
-    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """One running call, as its tool or operation sees it."""
 
+import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -7,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from toolbay_agent import thread_gate, wire
-from toolbay_agent.errors import Cancelled
+from toolbay_agent.errors import Cancelled, ToolError
 from toolbay_agent.grant import DEFAULT_GRANT, Grant
 from toolbay_agent.paths import Paths
 from toolbay_agent.poller import Flag
@@ -104,6 +105,12 @@ class Call:
         while (item := self.receive()) is not None:
             if isinstance(item, bytes):
                 yield item
+
+    def finish(self) -> None:
+        """Do what was left until the result had been sent."""
+        for callback in self.after_result:
+            with contextlib.suppress(ToolError, OSError, MemoryError):
+                callback()
 
     def deliver(self, frame: Frame) -> None:
         """Take a frame from the channel. Never blocks."""

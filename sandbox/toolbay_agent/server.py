@@ -1,10 +1,9 @@
 """The agent's end of the channel."""
 
-import contextlib
 import os
 import threading
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 from toolbay_agent import dispatch, thread_gate, wire
 from toolbay_agent.call import Call
@@ -44,41 +43,46 @@ class Server:
         self._read_fd = read_fd
         self._write_fd = write_fd
         self._boot_id = os.urandom(8).hex()
-        self._workers = Workers()
+        self._decoder = wire.Decoder(wire.MAX_REQUEST_BYTES)
+        self._decoder.skip_to(Kind.HELLO, wire.HELLO_ID)
+        self._workers = Workers(read_fd, self._read)
         self._epoch = 0
         self._entries: dict[bytes, _Entry] = {}
         self._entries_lock = threading.Lock()
         self._write_lock = threading.Lock()
         self._long_message_lock = threading.Lock()
 
-    def run(self) -> None:
-        """Serve frames until a SHUTDOWN, or until the channel is closed for good."""
-        decoder = wire.Decoder(wire.MAX_REQUEST_BYTES)
-        decoder.skip_to(Kind.HELLO, wire.HELLO_ID)
-        while data := os.read(self._read_fd, _READ_BYTES):
-            decoder.feed(data)
-            while True:
-                try:
-                    for frame in decoder:
-                        if frame.kind is Kind.SHUTDOWN:
-                            return
-                        self._handle(frame)
-                    break
-                except wire.ProtocolError:
-                    decoder.skip_to(Kind.HELLO, wire.HELLO_ID)
+    def run(self) -> NoReturn:
+        """Serve frames. A SHUTDOWN ends the process, and so does a channel that is closed for good."""
+        self._workers.run()
+
+    def _read(self) -> None:
+        if not (data := os.read(self._read_fd, _READ_BYTES)):
+            os._exit(0)
+        self._decoder.feed(data)
+        while True:
+            try:
+                for frame in self._decoder:
+                    self._handle(frame)
+                return
+            except wire.ProtocolError:
+                self._decoder.skip_to(Kind.HELLO, wire.HELLO_ID)
 
     def _handle(self, frame: Frame) -> None:
-        if frame.kind is Kind.HELLO:
-            self._begin_epoch(bytes.fromhex(wire.load(frame.payload)["nonce"]))
-        elif frame.kind is Kind.CALL:
-            refusal = refusal_to_parse(self._session, frame.payload)
-            self._begin_call(frame.id, {} if refusal else wire.load(frame.payload), refusal)
-        elif frame.kind is Kind.PING:
-            self._write(wire.encode(Kind.PONG, frame.id), self._epoch)
-        elif frame.kind is Kind.ACK:
+        kind, id_, payload = frame
+        if kind is Kind.CALL:
+            refusal = refusal_to_parse(self._session, payload)
+            self._begin_call(id_, {} if refusal else wire.load(payload), refusal)
+        elif kind is Kind.ACK:
             with self._entries_lock:
-                self._entries.pop(frame.id, None)
-        elif entry := self._entries.get(frame.id):
+                self._entries.pop(id_, None)
+        elif kind is Kind.HELLO:
+            self._begin_epoch(bytes.fromhex(wire.load(payload)["nonce"]))
+        elif kind is Kind.PING:
+            self._write(wire.encode(Kind.PONG, id_), self._epoch)
+        elif kind is Kind.SHUTDOWN:
+            os._exit(0)
+        elif entry := self._entries.get(id_):
             entry.call.deliver(frame)
 
     def _begin_epoch(self, nonce: bytes) -> None:
@@ -119,16 +123,15 @@ class Server:
             entry = self._entries[id_] = _Entry(call, epoch, streams, bool(request.get("has_input")))
         self._workers.submit(lambda: self._run(entry, request, refusal))
 
-    @thread_gate.working()
     def _run(self, entry: _Entry, request: dict[str, Any], refusal: ToolError | None) -> None:
-        result = dispatch.failure(refusal, entry.call) if refusal else dispatch.answer(request, entry.call)
-        with self._entries_lock:
-            entry.result = result
-            epoch = entry.epoch
-        self._answer(entry, epoch)
-        for callback in entry.call.after_result:
-            with contextlib.suppress(ToolError, OSError, MemoryError):
-                callback()
+        call = entry.call
+        with thread_gate.working():
+            result = dispatch.failure(refusal, call) if refusal else dispatch.answer(request, call)
+            with self._entries_lock:
+                entry.result = result
+                epoch = entry.epoch
+            self._answer(entry, epoch)
+            call.finish()
 
     def _bound_kept_results(self) -> None:
         """Drop the oldest results over the limits. Once per connection: they pile up only when one dies."""

@@ -53,7 +53,9 @@ class Desk:
         return Call(bytes(16), self.session, lambda data: None, grant=self.grant)
 
     def call(self, tool, **arguments):
-        answer = json.loads(dispatch.answer({"operation": tool, "arguments": arguments}, self.new_call()))
+        call = self.new_call()
+        answer = json.loads(dispatch.answer({"operation": tool, "arguments": arguments}, call))
+        call.finish()
         assert not answer["trace"], answer["trace"]
         fields = {name: answer[name] for name in ("output", "error", "truncated", "data")}
         return Result(
