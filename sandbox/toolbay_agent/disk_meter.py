@@ -6,7 +6,7 @@ import resource
 import time
 from collections.abc import Callable, Collection
 
-from toolbay_agent import disk_usage
+from toolbay_agent import disk_usage, mounts
 from toolbay_agent.layout import Storage
 from toolbay_agent.policy import MIB
 from toolbay_agent.records import Record
@@ -36,7 +36,7 @@ class DiskMeter:
         self._storage = storage
         self._record = record
         disks = {_disk_size(path): path for path in (*storage.layer[:1], *storage.volumes[:1])}
-        self._disks = list(disks.values())
+        self._disks = [mounts.descriptor(path) or path for path in disks.values()]
         self._free_bytes = self._read_free_bytes()
         self._children_bytes = _written_by_children()
         self._fallen_bytes = self._written_bytes = 0
@@ -99,9 +99,9 @@ class DiskMeter:
 
     def _read_free_bytes(self) -> int:
         total = 0
-        for path in self._disks:
+        for place in self._disks:
             try:
-                disk = os.statvfs(path)
+                disk = os.statvfs(place)
             except OSError:
                 continue
             total += disk.f_bfree * disk.f_frsize

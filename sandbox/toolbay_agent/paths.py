@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
+from toolbay_agent import mounts
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.masked_names import refuse_placeholder, unmasked
 from toolbay_agent.policy import ToolPolicy
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def _anchor(path: str, base: str, home: str) -> str:
     if path == "~" or path.startswith("~/"):
         return home.rstrip("/") + (path[1:] or "/")
-    return os.path.join(base, path)
+    return path if path.startswith("/") else os.path.join(base, path)
 
 
 class _RealPolicy:
@@ -39,12 +39,13 @@ class _RealPolicy:
         for outer in map(real_paths, policy.outer_roots):
             pairs = [(root, bound) for root in self.roots for bound in outer]
             self.roots = [max(pair, key=len) for pair in pairs if is_under(*pair) or is_under(*pair[::-1])]
+        self.roots = list(dict.fromkeys(self.roots))
         blocked = []
         for entry in policy.blocked_paths:
             parent, name = os.path.split(os.path.normpath(_anchor(entry, workspace, home)))
             path = os.path.join(cache.real_path(parent), name)
             blocked += [path, cache.real_path(path)]
-        self.blocked = list(dict.fromkeys(blocked))
+        self.blocked = tuple(dict.fromkeys(blocked))
 
     @classmethod
     def of(cls, policy: ToolPolicy, workspace: str, home: str) -> "_RealPolicy":
@@ -75,6 +76,8 @@ class Paths:
         self._workspace = workspace
         self._policy = policy
         self._added_roots = added_roots
+        self._known_policy: _RealPolicy | None = None
+        self._real_cwd: str | None = None
 
     def absolute(self, path: str) -> str:
         """Anchor a path and unmask its names, with no link resolved and no policy applied."""
@@ -85,8 +88,8 @@ class Paths:
 
     def resolve(self, path: str, *, follow: bool = True, writing: bool = False) -> str:
         """Return the real path if the policy and rules allow it. Without `follow`, a last link is kept."""
-        real = real_path(self.absolute(path), follow=follow)
-        if not path.startswith(("/", "~")) and not os.path.isdir(self.cwd):
+        real = real_path(absolute := self.absolute(path), follow=follow)
+        if not path.startswith(("/", "~")) and not mounts.isdir(self.cwd):
             raise ToolError(
                 ErrorCode.NOT_FOUND,
                 f"The working directory, {self.cwd}, no longer exists. Give an absolute path; "
@@ -96,10 +99,10 @@ class Paths:
         if reason is None and writing and ".git" in real.lower().split("/"):
             reason = "the file tools don't write inside .git; use git for that"
         if reason is not None:
-            named = path if real == os.path.normpath(self.absolute(path)) else f"{path}, which is {real},"
+            named = path if real == os.path.normpath(absolute) else f"{path}, which is {real},"
             raise ToolError(ErrorCode.PATH_BLOCKED, f"{named} is denied by the path policy: {reason}.")
         if self.rules:
-            self.rules.admit(real, self.absolute(path), self._access)
+            self.rules.admit(real, absolute, self._access)
         if self._masker:
             refuse_placeholder(real, self._masker)
         return real
@@ -116,38 +119,37 @@ class Paths:
     def _policy_denial(self, real: str) -> str | None:
         if reason := self.blocking(real):
             return reason
-        if not any(is_under(real, root) for root in self.roots):
-            return f"it is outside the session's roots ({', '.join(self.roots) or 'none'})"
-        return None
+        for root in (roots := self.roots):
+            if is_under(real, root):
+                return None
+        return f"it is outside the session's roots ({', '.join(roots) or 'none'})"
 
     def blocking(self, real: str) -> str | None:
         """Return why a real path is blocked, whatever the roots, or None."""
-        for blocked in self.blocked:
-            if real.startswith(blocked) and is_under(real, blocked):
-                return f"{blocked} is a blocked path"
-        return None
+        if not real.startswith(blocked := self.blocked):
+            return None
+        return next((f"{each} is a blocked path" for each in blocked if is_under(real, each)), None)
 
     def display(self, real: str) -> str:
         """Format a real path: relative to the working directory if it lies under it, else absolute."""
-        if not is_under(real, self._real_cwd):
+        cwd = self._real_cwd = self._real_cwd or real_path(self.cwd)
+        if not is_under(real, cwd):
             return real
-        relative = real[len(self._real_cwd) :].lstrip("/") or "."
+        relative = real[len(cwd) :].lstrip("/") or "."
         return f"./{relative}" if relative.partition("/")[0] == "~" else relative
 
-    @cached_property
+    @property
     def roots(self) -> list[str]:
         """The real paths of the roots, cut down to what the policies above allow."""
-        return list(dict.fromkeys([*self._real_policy.roots, *self._added_roots]))
+        roots = self._real_policy.roots
+        return list(dict.fromkeys([*roots, *self._added_roots])) if self._added_roots else roots
 
     @property
-    def blocked(self) -> list[str]:
+    def blocked(self) -> tuple[str, ...]:
         """The blocked paths, and what those that are links point to."""
         return self._real_policy.blocked
 
-    @cached_property
+    @property
     def _real_policy(self) -> _RealPolicy:
-        return _RealPolicy.of(self._policy, self._workspace, self._home)
-
-    @cached_property
-    def _real_cwd(self) -> str:
-        return real_path(self.cwd)
+        self._known_policy = self._known_policy or _RealPolicy.of(self._policy, self._workspace, self._home)
+        return self._known_policy

@@ -4,6 +4,8 @@ import os
 import stat
 from collections.abc import Iterator
 
+from toolbay_agent import mounts
+
 
 def is_under(path: str, directory: str) -> bool:
     """Whether a normalised absolute path is the directory or lies in it."""
@@ -34,7 +36,7 @@ def _is_real(path: str) -> bool:
 
 def _is_link(path: str) -> bool:
     try:
-        return stat.S_ISLNK(os.lstat(path).st_mode)
+        return stat.S_ISLNK(mounts.lstat(path).st_mode)
     except (OSError, ValueError):
         return False
 

@@ -40,11 +40,12 @@ class RealpathCache:
     def is_valid(self) -> bool:
         """Whether every path that it has resolved would resolve the same now."""
         try:
-            return self._is_cacheable and all(
-                os.fstat(fd).st_ctime_ns == ns for fd, ns in self._ctimes_ns.items()
-            )
+            for fd, ctime_ns in self._ctimes_ns.items():
+                if os.fstat(fd).st_ctime_ns != ctime_ns:
+                    return False
         except OSError:
             return False
+        return self._is_cacheable
 
     def real_path(self, path: str) -> str:
         """Resolve an absolute path as `os.path.realpath` does."""

@@ -6,6 +6,9 @@ import os
 import threading
 from typing import Any
 
+from toolbay_agent import mounts
+from toolbay_agent.layout import STATE_DIR
+
 _SLACK_LINES = 256
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
@@ -55,7 +58,7 @@ class Record:
     def restore(self) -> None:
         """Write the file again if a command has deleted it."""
         with self._lock:
-            if (self._entries or self._fd is not None) and not os.access(self._path, os.F_OK):
+            if (self._entries or self._fd is not None) and not self._has_file():
                 self._close()
                 self._save(b"")
 
@@ -68,6 +71,10 @@ class Record:
             self._entries.clear()
             self._close()
             self._save(b"")
+
+    def _has_file(self) -> bool:
+        name, fd = mounts.shortcut(self._path, STATE_DIR)
+        return os.access(name, os.F_OK, dir_fd=fd)
 
     def _apply(self, key: str, value: Any) -> None:
         self._entries.pop(key, None)

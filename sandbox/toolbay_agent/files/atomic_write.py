@@ -10,9 +10,10 @@ import errno
 import io
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import BinaryIO, Self
 
+from toolbay_agent import mounts
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.locks import locked
 from toolbay_agent.files.safe_open import CHUNK_BYTES, require_regular
@@ -21,17 +22,35 @@ from toolbay_agent.growth import ENTRY_BYTES, require_fit, require_room
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT)
 _NOT_ALLOWED = (errno.EACCES, errno.EPERM, errno.EROFS)
+_MAX_DEFERRED_BYTES = 64 * 1024
+"""A larger file is freed at once, so that the disk limit does not count it beside its replacement."""
+
+Defer = Callable[[Callable[[], None]], object]
+"""Has an action run once, now or later."""
 
 
-def save(real: str, chunks: Iterable[bytes], *, mode: int | None = None, shown: str | None = None) -> int:
+def _at_once(action: Callable[[], None]) -> None:
+    action()
+
+
+def save(
+    real: str,
+    chunks: Iterable[bytes],
+    *,
+    mode: int | None = None,
+    shown: str | None = None,
+    defer: Defer = _at_once,
+) -> int:
     """Create or replace a regular file, with its parents, and return its size.
 
     On any failure, also one that `chunks` raises, nothing has changed. The file is locked only once the
     last chunk has come. Without `mode`, a file keeps its own and a new one follows the umask. A system
     error becomes a ToolError that names `shown`.
+
+    `defer` gets the clean-up that nobody need wait for. On ext4, freeing the old file waits for the disk.
     """
     shown = shown or real
-    with as_tool_error(shown), Draft(real, shown) as draft:
+    with as_tool_error(shown), Draft(real, shown, defer) as draft:
         size = draft.fill(chunks)
         with locked(real), Transaction() as steps:
             draft.install(steps, mode)
@@ -53,13 +72,13 @@ def append(real: str, content: bytes, shown: str) -> None:
 def writable_status(real: str, shown: str) -> os.stat_result | None:
     """Stat a regular file, and raise unless the user may write it. Return None if nothing is there."""
     try:
-        status = os.lstat(real)
+        status = mounts.lstat(real)
     except FileNotFoundError:
         return None
     if stat.S_ISLNK(status.st_mode):
         os.stat(real)  # A real path ends in a link only when links form a loop, which this reports.
     require_regular(status, shown)
-    if not os.access(real, os.W_OK):
+    if not mounts.access(real, os.W_OK):
         cause = f"its mode is {stat.S_IMODE(status.st_mode):03o} and its owner is user {status.st_uid}"
         if os.statvfs(real).f_flag & os.ST_RDONLY:
             cause = "its file system is read-only"
@@ -67,15 +86,20 @@ def writable_status(real: str, shown: str) -> os.stat_result | None:
     return status
 
 
-@contextlib.contextmanager
-def as_tool_error(shown: str) -> Iterator[None]:
-    """Report a system error under the file's name, not under that of a temporary file."""
-    try:
-        yield
-    except OSError as error:
-        failure = ToolError.from_os(error, shown)
-        advice = " Free some space and try again." if error.errno in _NO_ROOM else ""
-        raise ToolError(failure.code, f"{failure.message} Nothing was changed.{advice}") from None
+class as_tool_error:  # noqa: N801
+    """Reports a block's system error under the file's name, not under that of a temporary file."""
+
+    def __init__(self, shown: str) -> None:
+        self._shown = shown
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, OSError):
+            failure = ToolError.from_os(error, self._shown)
+            advice = " Free some space and try again." if error.errno in _NO_ROOM else ""
+            raise ToolError(failure.code, f"{failure.message} Nothing was changed.{advice}") from None
 
 
 class Transaction:
@@ -84,7 +108,7 @@ class Transaction:
     def __init__(self) -> None:
         self._undo: list[Callable[[], object]] = []
         self._finish: list[Callable[[], object]] = []
-        self._names = contextlib.ExitStack()
+        self._temporaries: list[Temporary] = []
 
     def __enter__(self) -> Self:
         return self
@@ -93,7 +117,8 @@ class Transaction:
         for action in reversed(self._undo) if failure else self._finish:
             with contextlib.suppress(OSError):
                 action()
-        self._names.close()
+        for temporary in reversed(self._temporaries):
+            temporary.close()
 
     def on_failure(self, action: Callable[[], object]) -> None:
         self._undo.append(action)
@@ -103,11 +128,12 @@ class Transaction:
 
     def temporary_path(self, directory: str, *, original: str | None = None) -> str:
         """Return a path for a temporary file, which stays recorded until the block's actions have run."""
-        return self._names.enter_context(Temporary()).place_in(directory, original=original)
+        self._temporaries.append(temporary := Temporary())
+        return temporary.place_in(directory, original=original)
 
     def make_parents(self, real: str) -> None:
         missing = []
-        while not os.path.isdir(real := os.path.dirname(real)):
+        while not mounts.isdir(real := os.path.dirname(real)):
             missing.append(real)
         for directory in reversed(missing):
             self._make_directory(directory)
@@ -125,21 +151,27 @@ class Transaction:
 class Draft:
     """A file's new content, staged until it is installed. Leaving the block removes what is left."""
 
-    def __init__(self, real: str, shown: str) -> None:
+    def __init__(self, real: str, shown: str, defer: Defer = _at_once) -> None:
+        self._defer = defer
         self._real = real
         self._shown = shown
         self._size = 0
         self._content: BinaryIO = io.BytesIO()
         self._path: str | None = None
         self._temporary = Temporary()
-        self._files = contextlib.ExitStack()
+        self._target: BinaryIO | None = None
+        """The file, while it is overwritten in place."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._discard()
-        self._temporary.close()
+        try:
+            if self._target:
+                self._target.close()
+        finally:
+            self._discard()
+        self._defer(self._temporary.close)
 
     def fill(self, chunks: Iterable[bytes]) -> int:
         """Stage the content, and return its size."""
@@ -157,7 +189,7 @@ class Draft:
             elif exists and self._path is None and error.errno in _NOT_ALLOWED:
                 import tempfile
 
-                self._content = self._files.enter_context(tempfile.TemporaryFile(buffering=0))  # noqa: SIM115
+                self._content = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
             else:
                 raise
         return self._write_chunks(chunks, old_size)
@@ -176,18 +208,19 @@ class Draft:
     def _open_beside(self, mode: int) -> None:
         # Missing parents are made last, so that an upload that fails never had any.
         directory = os.path.dirname(self._real)
-        while not os.path.isdir(directory):
+        while not mounts.isdir(directory):
             directory = os.path.dirname(directory)
         path = self._temporary.place_in(directory)
-        fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
+        fd = mounts.open_fd(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, mode)
         self._path = path
-        self._content = self._files.enter_context(io.FileIO(fd, "r+"))
+        self._content = io.FileIO(fd, "r+")
 
     def _write_chunks(self, chunks: Iterable[bytes], old_size: int) -> int:
+        self._size = 0
         for chunk in chunks:
-            require_room(min(len(chunk), self._content.tell() + len(chunk) - old_size))
+            require_room(min(len(chunk), self._size + len(chunk) - old_size))
             _write_all(self._content, chunk)
-        self._size = self._content.tell()
+            self._size += len(chunk)
         if self._path is not None:
             require_fit(self._content.fileno(), self._size - old_size)
         return self._size
@@ -195,10 +228,10 @@ class Draft:
     def _release(self) -> None:
         """Close the draft once it has become the file. A patch has thousands, which can't all stay open."""
         self._path = None
-        self._files.close()
+        self._content.close()
 
     def _discard(self) -> None:
-        self._files.close()
+        self._content.close()
         if self._path is not None:
             with contextlib.suppress(OSError):
                 os.unlink(self._path)
@@ -210,7 +243,7 @@ class Draft:
         if mode is not None:
             os.fchmod(self._content.fileno(), mode)
         steps.make_parents(self._real)
-        os.rename(self._path, self._real)
+        mounts.rename(self._path, self._real)
         self._release()
         steps.on_failure(lambda: os.unlink(self._real))
 
@@ -221,16 +254,21 @@ class Draft:
         if self._path is None:
             return False
         backup = steps.temporary_path(os.path.dirname(self._real)) if reversible else None
+        old = _hold(self._real) if status.st_size <= _MAX_DEFERRED_BYTES else None
         try:
-            _copy_metadata(self._real, status, self._content.fileno(), mode)
+            _copy_metadata(self._real if old is None else old, status, self._content.fileno(), mode)
             if backup:
                 os.link(self._real, backup)
-            os.rename(self._path, self._real)
+            # Ext4 starts to write the draft out here, so that a power cut does not leave an empty file.
+            mounts.rename(self._path, self._real)
         except OSError:
             if backup:
                 with contextlib.suppress(OSError):
                     os.unlink(backup)
             return False
+        finally:
+            if old is not None:
+                self._defer(lambda: os.close(old))
         self._release()
         if backup:
             steps.on_failure(lambda: os.rename(backup, self._real))
@@ -241,7 +279,7 @@ class Draft:
         """Swap the bytes of the file and the draft, so that the draft has the old content for rollback."""
         readable = os.access(self._real, os.R_OK)
         access = os.O_RDWR if readable else os.O_WRONLY
-        file = self._files.enter_context(_open_existing(self._real, access, self._shown))
+        file = self._target = _open_existing(self._real, access, self._shown)
         exchanged = 0
 
         def restore() -> None:
@@ -266,15 +304,23 @@ class Draft:
 
 def _open_existing(real: str, flags: int, shown: str) -> BinaryIO:
     writable_status(real, shown)
-    fd = os.open(real, flags | os.O_NONBLOCK | os.O_NOFOLLOW)
+    fd = mounts.open_fd(real, flags | os.O_NONBLOCK | os.O_NOFOLLOW)
     return io.FileIO(fd, "r+" if flags & os.O_RDWR else "w")
 
 
-def _copy_metadata(real: str, status: os.stat_result, fd: int, mode: int | None) -> None:
+def _hold(real: str) -> int | None:
+    """Open a file, if it can be read, so that it is not freed when it loses its name."""
+    try:
+        return mounts.open_fd(real, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW | os.O_NOCTTY)
+    except OSError:
+        return None
+
+
+def _copy_metadata(source: str | int, status: os.stat_result, fd: int, mode: int | None) -> None:
     own = os.fstat(fd)
     if (own.st_uid, own.st_gid) != (status.st_uid, status.st_gid):
         os.fchown(fd, status.st_uid, status.st_gid)
-    wanted, inherited = _attributes(real), _attributes(fd)
+    wanted, inherited = _attributes(source), _attributes(fd)
     for name in inherited.keys() - wanted.keys():
         os.removexattr(fd, name)
     for name, value in wanted.items() - inherited.items():

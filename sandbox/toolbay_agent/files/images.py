@@ -19,6 +19,7 @@ _SIGNATURES: dict[MediaType, bytes] = {
     "image/gif": rb"GIF8[79]a.{0,6}[\x00-\x08\x80-\xff]",
     "image/webp": rb"RIFF....WEBPVP8",
 }
+_ANY_SIGNATURE = re.compile(b"|".join(b"(%s)" % start for start in _SIGNATURES.values()), re.DOTALL)
 _CUT_SHORT = "it is cut short"
 _PNG_CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}
 """The number of channels for each colour type."""
@@ -31,7 +32,8 @@ _JPEG_END = 0xD9
 
 
 def media_type_of(head: bytes) -> MediaType | None:
-    return next((kind for kind, start in _SIGNATURES.items() if re.match(start, head, re.DOTALL)), None)
+    found = _ANY_SIGNATURE.match(head)
+    return list(_SIGNATURES)[found.lastindex - 1] if found and found.lastindex else None
 
 
 def check_image(data: bytes, media_type: MediaType, what: str, max_px: int, masker: Masker) -> None:

@@ -3,9 +3,9 @@
 import bisect
 from array import array
 from collections.abc import Callable, Iterator
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
-from toolbay_agent.files.safe_open import CHUNK_BYTES, chunks_of
+from toolbay_agent.files.safe_open import CHUNK_BYTES, OpenFile
 from toolbay_agent.text.decoding import masked_text
 from toolbay_agent.text.encodings import Encoding
 from toolbay_agent.text.masking import Masker
@@ -22,7 +22,7 @@ class LineReader:
     """Reads the first `size` bytes of a file, so that reading a growing log still ends."""
 
     def __init__(
-        self, file: BinaryIO, size: int, encoding: Encoding, masker: Masker, check: Callable[[], None]
+        self, file: OpenFile, size: int, encoding: Encoding, masker: Masker, check: Callable[[], None]
     ) -> None:
         self._masker = masker
         self._file = file
@@ -84,14 +84,14 @@ class LineReader:
         return "".join(self._decoded(offset)) if self._size - offset <= max_bytes else None
 
     def _chunks(self, offset: int) -> Iterator[bytes]:
-        return chunks_of(self._file, offset, self._size, self._check)
+        return self._file.chunks(offset, self._size, self._check)
 
     def _decoded(self, offset: int) -> Iterator[str]:
         """Yield the masked text from the start of a line on."""
         # A secret may start on an earlier line, and so may the state of a codec.
         start = max(offset - 4 * self._masker.max_length, self._start)
         start = self._start if self._encoding.is_stateful else start
-        ends = sum(map(self._count_ends, chunks_of(self._file, start, offset, self._check)))
+        ends = sum(map(self._count_ends, self._file.chunks(start, offset, self._check)))
         for text in masked_text(self._chunks(start), self._encoding, self._masker):
             if ends:
                 ends -= (count := min(text.count("\n"), ends))

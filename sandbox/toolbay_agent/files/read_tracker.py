@@ -6,11 +6,11 @@ import time
 # Not hashlib, which loads OpenSSL and makes the agent several megabytes larger.
 from _blake2 import blake2b
 from collections.abc import Iterable
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.files.safe_open import chunks_of, open_regular
+from toolbay_agent.files.safe_open import OpenFile
 from toolbay_agent.policy import DEFAULTS, MIB
 from toolbay_agent.realpath import is_under
 from toolbay_agent.realpath_cache import is_settled
@@ -62,8 +62,8 @@ class ReadTracker:
         elif content is not None:
             fresh = entry["hash"] == _hash([content])
         else:
-            with open_regular(real, shown) as file:
-                fresh = entry["hash"] == self._hash_file(file, os.fstat(file.fileno()).st_size)
+            with OpenFile(real, shown) as file:
+                fresh = entry["hash"] == self._hash_file(file)
         if not fresh:
             raise ToolError(
                 ErrorCode.STALE_READ,
@@ -71,18 +71,18 @@ class ReadTracker:
                 "Read it again, then repeat the change.",
             )
 
-    def capture(self, real: str, file: BinaryIO) -> FileState:
-        """Capture a file's state. Call this before reading, so that a change meanwhile counts as unseen."""
-        status = os.fstat(file.fileno())
+    def capture(self, real: str, file: OpenFile) -> FileState:
+        """Capture a file's state. Call this before reading on, so that a later change counts as unseen."""
+        status = file.status
         stamp, noted = _stamp(status), self._record.get(real)
         if status.st_size > self._max_hashed_bytes:
             return FileState(real, {"hash": None, "stamp": stamp}, noted)
         if noted and noted["stamp"] == stamp:
             return FileState(real, noted, noted)
-        settled = is_settled(status, time.time_ns())
-        digest = self._hash_file(file, status.st_size)
-        entry = {"hash": digest, "stamp": stamp if settled and status.st_size > MIB else None}
-        return FileState(real, entry, noted)
+        keeps_stamp = status.st_size > MIB and is_settled(status, time.time_ns())
+        return FileState(
+            real, {"hash": self._hash_file(file), "stamp": stamp if keeps_stamp else None}, noted
+        )
 
     def note_seen(self, state: FileState) -> None:
         """Record a file as seen, unless another call has recorded a newer state since it was captured."""
@@ -95,7 +95,7 @@ class ReadTracker:
             self._record.set(real, {"hash": _hash([content]), "stamp": None})
             return
         try:
-            with open_regular(real, real) as file:
+            with OpenFile(real, real) as file:
                 self.note_seen(self.capture(real, file))
         except (ToolError, OSError):
             self.forget(real)
@@ -108,8 +108,9 @@ class ReadTracker:
             if is_under(real, directory):
                 self.forget(real)
 
-    def _hash_file(self, file: BinaryIO, size: int) -> str | None:
-        return _hash(chunks_of(file, 0, size, self._call.check)) if size <= self._max_hashed_bytes else None
+    def _hash_file(self, file: OpenFile) -> str | None:
+        size = file.status.st_size
+        return _hash(file.chunks(0, size, self._call.check)) if size <= self._max_hashed_bytes else None
 
 
 def _hash(chunks: Iterable[bytes]) -> str:

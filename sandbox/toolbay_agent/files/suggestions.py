@@ -4,6 +4,7 @@ import itertools
 import os
 from collections.abc import Callable
 
+from toolbay_agent import mounts
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.paths import Paths
 from toolbay_agent.text.budget import printable
@@ -63,7 +64,7 @@ def not_found(path: str, real: str, paths: Paths, advice: str = "") -> ToolError
 def is_missing(real: str) -> bool:
     """Whether nothing is there. Any other trouble is left for whoever opens the path to report."""
     try:
-        os.lstat(real)
+        mounts.lstat(real)
     except OSError as error:
         return isinstance(error, FileNotFoundError)
     return False

@@ -3,13 +3,14 @@
 import io
 import os
 from collections.abc import Iterable, Iterator
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
+from toolbay_agent import mounts
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files.memory import Headroom
 from toolbay_agent.files.read_tracker import ReadTracker
-from toolbay_agent.files.safe_open import CHUNK_BYTES, chunks_of, open_regular, read_for_change
+from toolbay_agent.files.safe_open import OpenFile, read_for_change
 from toolbay_agent.text import encodings, transcoding
 from toolbay_agent.text.document import Document, joined, slices
 from toolbay_agent.text.encodings import BOM, REPLACEMENT, UTF8, Encoding, to_bytes
@@ -64,13 +65,13 @@ class Rewrite:
     def existing_file(self, real: str, content: str) -> Encoded:
         """Encode content for an existing file. Refuse one that has changed since the session saw it."""
         reads = ReadTracker(self._call)
-        if not os.access(real, os.R_OK):
+        if not mounts.access(real, os.R_OK):
             reads.check(real, self._shown)
             bom = self._named.bom if self._named and self._append and os.stat(real).st_size else b""
             return Encoded(self.new_file(content).removeprefix(bom))
-        with open_regular(real, self._shown) as file:
-            head, size = file.read(CHUNK_BYTES), os.fstat(file.fileno()).st_size
-            reads.check(real, self._shown, head if len(head) < CHUNK_BYTES else None)
+        with OpenFile(real, self._shown) as file:
+            head, size = file.head, file.status.st_size
+            reads.check(real, self._shown, head if len(head) == size else None)
             if not head:
                 return Encoded(self.new_file(content))
             if self._verbatim and not self._append:
@@ -89,7 +90,7 @@ class Rewrite:
         source = real if own.codec == encoding.codec else None
         return encoding.bom + self._encode(self._restore(text, source, own), encoding)
 
-    def _adapted(self, file: BinaryIO, real: str, head: bytes, size: int, content: str) -> Encoded:
+    def _adapted(self, file: OpenFile, real: str, head: bytes, size: int, content: str) -> Encoded:
         encoding = encodings.sniff(head, self._named, self._shown)
         if encoding is None:
             if encodings.lacks_utf16_bom(head[: encodings.SNIFF_BYTES]):
@@ -107,7 +108,7 @@ class Rewrite:
         is_whole = needs_check or (not self._append and size <= self._max_bytes)
         end = size if is_whole else len(head)
         start = len(encoding.bom)
-        chunks = [head[start:]] if end == len(head) else chunks_of(file, start, end, self._call.check)
+        chunks = file.chunks(start, end, self._call.check)
         stats = _text_stats(self._decoded(chunks, encoding))
         if encoding.bom and not stats.starts_with_bom:
             text = text.removeprefix(BOM.encode())

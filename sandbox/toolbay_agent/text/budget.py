@@ -79,8 +79,10 @@ class Page:
 
 def with_notices(text: str, *notices: str | None) -> str:
     """Append the tool's own notices to the text, each in brackets on a line of its own."""
+    if not any(notices):
+        return text
     bracketed = "\n".join(f"[{notice}]" for notice in notices if notice)
-    return text + ("\n" if bracketed and text and not text.endswith("\n") else "") + bracketed
+    return text + ("\n" if text and not text.endswith("\n") else "") + bracketed
 
 
 def _encode(text: str) -> bytes:

@@ -70,6 +70,7 @@ _MARKED = (
     Encoding("UTF-16LE", "utf-16-le", codecs.BOM_UTF16_LE),
     Encoding("UTF-16BE", "utf-16-be", codecs.BOM_UTF16_BE),
 )
+_BOMS = tuple(marked.bom for marked in _MARKED)
 _WRITES_BOM = {"utf-8-sig": _MARKED[0], "utf-32": _MARKED[1], "utf-16": _MARKED[3]}
 
 
@@ -102,7 +103,7 @@ def lookup(name: str | None) -> Encoding | None:
 
 
 def by_bom(head: bytes) -> Encoding | None:
-    return next((marked for marked in _MARKED if head.startswith(marked.bom)), None)
+    return next(each for each in _MARKED if head.startswith(each.bom)) if head.startswith(_BOMS) else None
 
 
 def sniff(head: bytes, named: Encoding | None = None, shown: str = "The file") -> Encoding | None:
@@ -113,6 +114,8 @@ def sniff(head: bytes, named: Encoding | None = None, shown: str = "The file") -
     if binary_format_of(head := head[:SNIFF_BYTES]):
         return None
     encoding = _reconcile(head, named, shown) if named else by_bom(head) or UTF8
+    if encoding is UTF8 and head.isascii():
+        return None if 0 in head else encoding
     text = "".join(decoded([head], encoding))
     if "\0" in text:
         return None

@@ -1,15 +1,21 @@
 """Lines as the file tools show them."""
 
 import re
+from collections.abc import Iterable, Iterator
 
 from toolbay_agent.text.encodings import masked, to_text
 
+_ROW = "%6d\t%s"
 _CLIP_CHARS = 500
 _CLIP_BYTES = 4 * (_CLIP_CHARS + 2)
 
 
 def numbered(number: int, line: str) -> str:
-    return f"{number:6}\t{line}"
+    return _ROW % (number, line)
+
+
+def all_numbered(first: int, lines: Iterable[str]) -> Iterator[str]:
+    return map(_ROW.__mod__, enumerate(lines, first))
 
 
 def looks_numbered(text: str) -> bool:

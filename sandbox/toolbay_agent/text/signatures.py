@@ -13,8 +13,10 @@ _SIGNATURES = {
     "a binary VTK file": rb"# vtk DataFile Version .*\n.*\nBINARY\r?\n",
     "a Y4M video": rb"YUV4MPEG2 W\d+ H\d+ .*\nFRAME",
 }
+_ANY_SIGNATURE = re.compile(b"|".join(b"(%s)" % signature for signature in _SIGNATURES.values()))
 
 
 def binary_format_of(head: bytes) -> str | None:
     """Name the format of a file that starts with these bytes, such as "a PDF", if it is one of those."""
-    return next((name for name, signature in _SIGNATURES.items() if re.match(signature, head)), None)
+    found = _ANY_SIGNATURE.match(head)
+    return list(_SIGNATURES)[found.lastindex - 1] if found and found.lastindex else None

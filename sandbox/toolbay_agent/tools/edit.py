@@ -98,7 +98,7 @@ def _run(arguments: EditArguments, call: Call) -> Outcome[EditData]:
         after = document.changed(content).masked if document.masker else View(edited.data)
         outcome = _report(edited, after, paths.display(real), call)
         call.check()
-        save(real, [content], shown=path)
+        save(real, [content], shown=path, defer=call.after_result.append)
         reads.note_written(real, content)
     return outcome
 

@@ -1,11 +1,10 @@
 """The `read` tool."""
 
 import binascii
-import itertools
-import os
 from dataclasses import dataclass, field
-from typing import BinaryIO, Literal
+from typing import Literal
 
+from toolbay_agent import mounts
 from toolbay_agent.call import Call
 from toolbay_agent.definition import PATH, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
@@ -14,7 +13,7 @@ from toolbay_agent.files.images import MediaType, check_image, media_type_of
 from toolbay_agent.files.lines import LineReader
 from toolbay_agent.files.locks import locked
 from toolbay_agent.files.read_tracker import ReadTracker
-from toolbay_agent.files.safe_open import open_regular
+from toolbay_agent.files.safe_open import OpenFile
 from toolbay_agent.paths import Paths
 from toolbay_agent.policy import DEFAULTS, KIB, MIB, Limits
 from toolbay_agent.rules.access import Access
@@ -34,7 +33,7 @@ from toolbay_agent.text.encodings import (
     sniff,
     uses_bare_cr,
 )
-from toolbay_agent.text.numbering import counted, numbered
+from toolbay_agent.text.numbering import all_numbered, counted, numbered
 
 _MAX_POSITION = 2**53 - 1
 _ALWAYS_COUNTED_BYTES = 16 * MIB
@@ -111,9 +110,9 @@ def _run(arguments: ReadArguments, call: Call) -> Outcome[ReadData]:
     named = lookup(arguments.encoding)
     real, notice = _locate(arguments.path, paths, reads)
     with locked(real):
-        file = open_regular(real, arguments.path)
+        file = OpenFile(real, arguments.path)
         try:
-            size, head = os.fstat(file.fileno()).st_size, file.read(SNIFF_BYTES)
+            size, head = file.status.st_size, file.head[:SNIFF_BYTES]
             media_type = media_type_of(head)
             encoding = None if media_type else sniff(head, named, arguments.path)
             if encoding:
@@ -142,8 +141,6 @@ def _run(arguments: ReadArguments, call: Call) -> Outcome[ReadData]:
 
 def _locate(path: str, paths: Paths, reads: ReadTracker) -> tuple[str, str | None]:
     real, notice = paths.resolve(path), None
-    if os.path.isfile(real):
-        return real, notice
     if suggestions.is_missing(real):
         reads.forget(real)
         if (same := suggestions.equivalent(real, paths)) is None:
@@ -153,7 +150,7 @@ def _locate(path: str, paths: Paths, reads: ReadTracker) -> tuple[str, str | Non
             notice = f"The file's name is not UTF-8. In bash it is {printable(name)}."
         else:
             notice = f"The file's real name is {name}, spelled {name!a}."
-    if os.path.isdir(real):
+    if mounts.isdir(real):
         raise ToolError(
             ErrorCode.NOT_A_FILE, f"{path} is a directory, not a regular file. Use ls to list it."
         )
@@ -172,22 +169,21 @@ def _require_paging(arguments: ReadArguments, size: int, policy_bytes: int | Non
         )
 
 
-def _true_size(file: BinaryIO, call: Call) -> int:
+def _true_size(file: OpenFile, call: Call) -> int:
     """Measure a file by reading it. The files of /proc claim to be empty."""
-    file.seek(0)
-    return len(file.read(call.session.policy.max_edit_bytes))
+    return sum(map(len, file.chunks(0, call.session.policy.max_edit_bytes, call.check)))
 
 
 def _image(
-    file: BinaryIO, size: int, media_type: MediaType, shown: str, call: Call, notice: str | None
+    file: OpenFile, size: int, media_type: MediaType, shown: str, call: Call, notice: str | None
 ) -> Outcome[ReadData]:
     limits = call.session.policy
     what = f"{shown} is an image ({media_type}) of {size} bytes"
     if size > limits.max_image_bytes:
         message = f"{what}, over the limit of {limits.max_image_bytes}. Make a smaller copy and read that."
         raise ToolError(ErrorCode.TOO_LARGE, message)
-    file.seek(0)
-    check_image(content := file.read(size), media_type, what, limits.max_image_px, call.session.masker)
+    content = b"".join(file.chunks(0, size, call.check))
+    check_image(content, media_type, what, limits.max_image_px, call.session.masker)
     image = ReadImage(media_type=media_type, base64=binascii.b2a_base64(content, newline=False).decode())
     data = ReadData(path=shown, kind="image", size_bytes=size, image=image)
     return Outcome(with_notices(f"{what}.", notice), data)
@@ -244,7 +240,7 @@ def _fill(reader: LineReader, first: int, arguments: ReadArguments, limits: Limi
     rest = reader.rest(offset, limits.max_output_bytes) if arguments.column == 1 else None
     if rest and "\r" not in rest and not has_undecodable(rest):
         lines = rest.removesuffix("\n").split("\n")[: arguments.limit]
-        if page.add(*map(numbered, itertools.count(first), lines)):
+        if page.add(*all_numbered(first, lines)):
             shown.endings = "\n" if "\n" in rest else ""
             return shown
     for number, line in enumerate(reader.lines(offset, arguments.column - 1, limits.max_output_bytes), first):

@@ -65,7 +65,7 @@ def _run(arguments: WriteArguments, call: Call) -> Outcome[WriteData]:
             reads.note_written(real)
             size = status.st_size + len(content)
         else:
-            size = atomic_write.save(real, [content], shown=path)
+            size = atomic_write.save(real, [content], shown=path, defer=call.after_result.append)
             reads.note_written(real, content)
     data = WriteData(
         path=paths.display(real), created=not status, written_bytes=len(content), size_bytes=size

@@ -9,7 +9,7 @@ from tests.support.desk import Desk
 from tests.support.pictures import GIF, WEBP, jpeg, png
 from toolbay_agent.errors import Cancelled
 from toolbay_agent.files import lines
-from toolbay_agent.files.safe_open import CHUNK_BYTES
+from toolbay_agent.files.safe_open import CHUNK_BYTES, OpenFile
 from toolbay_agent.text.encodings import UTF8
 
 PNG = png(2, 2)
@@ -203,7 +203,7 @@ def test_a_scan_stops_when_cancelled(desk):
     desk.put("f", b"x\n" * 1000)
     call = desk.new_call()
     call.cancelled.set()
-    with (desk.root / "f").open("rb") as file, pytest.raises(Cancelled):
+    with OpenFile(str(desk.root / "f"), "f") as file, pytest.raises(Cancelled):
         lines.LineReader(file, 2000, UTF8, call.session.masker, call.check).count()
 
 
