@@ -4,7 +4,6 @@ import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from toolbay_agent import thread_gate, wire
@@ -48,6 +47,7 @@ class Call:
         """The frames streamed so far. None if they are not kept, or have outgrown the limit."""
         self.after_result: list[Callable[[], None]] = []
         """Callbacks to run once the result is sent. They may fail for lack of memory or descriptors."""
+        self._rules: PathRules | None = None
         self._kept_cost = 0
         self._write = write
         self._changed = threading.Condition()
@@ -59,15 +59,15 @@ class Call:
         """Return the session's paths under this call's rules, by default for all that its tool does."""
         return self.session.paths(self.rules, access, sees_commands=self.grant.may_run_commands)
 
-    @cached_property
+    @property
     def rules(self) -> "PathRules | None":
         """The path rules for the files that the call touches, if there are any."""
-        if not self.grant.path_rules:
-            return None
-        from toolbay_agent.rules.path_rules import PathRules
+        if self._rules is None and self.grant.path_rules:
+            from toolbay_agent.rules.path_rules import PathRules
 
-        home = self.session.paths().absolute("~")
-        return PathRules(self.grant.path_rules, home=home, workspace=self.session.setup.workspace)
+            home = self.session.paths().absolute("~")
+            self._rules = PathRules(self.grant.path_rules, home=home, workspace=self.session.setup.workspace)
+        return self._rules
 
     def check(self) -> None:
         """Raise Cancelled if the call was cancelled. Long loops call this, and wait here in a freeze."""

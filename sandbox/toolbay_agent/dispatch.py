@@ -117,15 +117,16 @@ def _run_guarded(definition: AnyDefinition, arguments: Any, call: Call) -> Outco
     guard = call.session.part(DiskGuard)
     if definition.starts_command and call.session.setup.disk_refuses_commands:
         raise ToolError(ErrorCode.NO_SPACE, guard.notice())
+    guard.before_writing()
+    was_full = guard.is_full
     runs_long = definition.writes is Writes.ANYTHING or definition.input is InputKind.FILE
-    with guard.writing(needs_timer=runs_long or definition.starts_command):
-        was_full = guard.is_full
-        try:
+    try:
+        with guard.watching() if runs_long or definition.starts_command else contextlib.nullcontext():
             outcome = _outcome(definition, arguments, call)
-        finally:
-            with contextlib.suppress(OSError, MemoryError):
-                # A command is followed by a measurement when it ends.
-                guard.check(may_have_freed=not definition.starts_command)
+    finally:
+        with contextlib.suppress(OSError, MemoryError):
+            # A command is followed by a measurement when it ends.
+            guard.check(may_have_freed=not definition.starts_command)
     if isinstance(definition, Tool) and (was_full or guard.is_full):
         return replace(outcome, output=with_notices(outcome.output, guard.notice()))
     return outcome

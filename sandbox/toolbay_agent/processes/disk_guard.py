@@ -20,6 +20,10 @@ from toolbay_agent.session import Session
 _RECORD = "disk"
 _SHORTEST_PAUSE_S = 0.1
 _ROUND_S = 1.0
+_SCAN_PAUSE_S = 10.0
+"""How long the timer goes on, once it has found a command running, before it lists the processes again."""
+_LINGER_S = 60.0
+"""How long the timer's thread waits for another call once nothing runs."""
 _FASTEST_WRITER_BYTES_PER_S = 4096 * MIB
 _HEADROOM_BYTES = 8 * MIB
 """How much more kept output is deleted than must be, so that the next write causes no walk."""
@@ -52,7 +56,10 @@ class DiskGuard:
         """Whether there has been a walk since the last call began."""
         self._state_lock = threading.Lock()
         """Never held during a walk."""
+        self._watch_began = threading.Condition(self._state_lock)
         self._watched_calls = 0
+        self._scan_at = 0.0
+        """Until then the timer takes it that something runs."""
         self._has_timer = False
 
     @property
@@ -107,21 +114,24 @@ class DiskGuard:
         if self.is_full or not fits:
             raise OSError(errno.EDQUOT, f"Disk full: {self._size_in_words()}, and there is no room for this")
 
-    @contextlib.contextmanager
-    def writing(self, *, needs_timer: bool) -> Iterator[None]:
-        """Check before a call that can write. A timer then checks until it and all commands have ended."""
+    def before_writing(self) -> None:
+        """Check before a call that can write."""
         self._is_current = False
         with contextlib.suppress(OSError, MemoryError):
             self.check()
         self.apply()
-        if not (needs_timer and (meter := self._meter)):
-            yield
-            return
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Have a timer check until the block and all commands have ended."""
         with self._state_lock:
             self._watched_calls += 1
-            # At the process limit the next call tries again.
-            with contextlib.suppress(RuntimeError):
-                if not self._has_timer:
+            self._scan_at = time.monotonic() + _ROUND_S
+            if self._has_timer:
+                self._watch_began.notify()
+            elif meter := self._meter:
+                # At the process limit the next call tries again.
+                with contextlib.suppress(RuntimeError):
                     threading.Thread(target=self._run_timer, args=[meter], name="disk", daemon=True).start()
                     self._has_timer = True
         try:
@@ -129,6 +139,7 @@ class DiskGuard:
         finally:
             with self._state_lock:
                 self._watched_calls -= 1
+                self._scan_at = time.monotonic() + _ROUND_S
 
     def notice(self) -> str:
         """Tell the model of the size, the limit and what to do."""
@@ -179,13 +190,18 @@ class DiskGuard:
                 if (moment := time.monotonic()) >= round_at:
                     round_at = moment + _ROUND_S
                     self._session.restore_records()
-                    if self._end_timer_if_idle():
+                    if moment >= self._scan_at and self._end_timer_if_idle():
                         return
 
     def _end_timer_if_idle(self) -> bool:
+        """If nothing runs, wait for the next call to watch. Return true if none came."""
         from toolbay_agent.processes.shells import Shells
 
         spare = self._session.part(Shells).spare_pid
-        with self._state_lock:
-            self._has_timer = self._watched_calls > 0 or has_children(but=spare)
+        with thread_gate.idle(), self._state_lock:
+            moment = time.monotonic()
+            if self._watched_calls or has_children(but=spare):
+                self._scan_at = moment + _SCAN_PAUSE_S
+            else:
+                self._has_timer = self._watch_began.wait_for(lambda: self._scan_at > moment, _LINGER_S)
             return not self._has_timer

@@ -7,17 +7,22 @@ import functools
 import operator
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
+from toolbay_agent import mounts
 from toolbay_agent.dir_walk import bottom_up
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.grant import PathLayer, PathRule
-from toolbay_agent.realpath import is_under, real_path
+from toolbay_agent.realpath import is_under
+from toolbay_agent.realpath_cache import RealpathCache
 from toolbay_agent.rules.access import Access
 from toolbay_agent.rules.globs import Automaton, path_steps
 
 _MAX_KEPT_CELLS = 100_000
-"""Bounds the memory of one call's states: their integers and their transitions together."""
+"""Bounds the memory of a matcher's states: their integers and their transitions together."""
+_MAX_REUSED_CELLS = 8_000
+"""A matcher that has grown past this is kept for no later call."""
+_MAX_REUSED_MATCHERS = 8
 
 
 class Objection(NamedTuple):
@@ -46,65 +51,32 @@ class _State(dict[str, "_State"]):
         return self._next_state(self, char)
 
 
-class PathRules:
-    """One call's rules on paths. Every path here is absolute and normalised."""
+class _Matcher:
+    """Decides on paths as they are spelled. Calls with the same rules share one, also at the same time."""
 
-    def __init__(self, layers: Sequence[PathLayer], *, home: str, workspace: str) -> None:
+    _recent: ClassVar[list["_Matcher"]] = []
+    """Replaced and never changed, since other threads may be reading it."""
+
+    def __init__(self, layers: Sequence[PathLayer], home: str) -> None:
         self._layers = layers
+        self._home = home
         keys = dict.fromkeys(_key(rule) for layer in layers for rule in layer["rules"] if rule["path"])
         self._indexes = {key: index for index, key in enumerate(keys)}
         self._globs = [_glob(pattern, home, below) for pattern, below in keys]
         self._states: dict[tuple[int, ...], _State] = {}
-        self._room = _MAX_KEPT_CELLS
+        self._cells = 0
         self._start = _State(tuple(glob.start for glob in self._globs), self._next_state)
-        bases = map(os.path.normpath, (workspace, home))
-        self._bases = [(real, path) for path in bases if (real := real_path(path)) != path]
-        """The directories that rules are written for, where they are links: the real path, and theirs."""
-        self._walked: list[tuple[str, str]] = []
-        """The real and the given path of each directory that the call has been admitted to."""
 
-    def objection(self, real: str, access: Access, *, named: bool = False) -> Objection | None:
-        """Return why the call may not use a real path, or None if it may.
+    @classmethod
+    def of(cls, layers: Sequence[PathLayer], home: str) -> "_Matcher":
+        for matcher in cls._recent:
+            if matcher._home == home and matcher._layers == layers:
+                return matcher
+        matcher = cls(layers, home)
+        cls._recent = [matcher, *cls._recent][:_MAX_REUSED_MATCHERS]
+        return matcher
 
-        A file that a walk meets is covered by the walk's own admission, unless a rule on a path objects. One
-        that is `named` stands for a path of the caller's, and must be allowed as if the caller had given it.
-        """
-        for path in _spellings(real, [*self._bases, *self._walked]):
-            if found := self._decide(path, access, with_defaults=False):
-                return found
-        if not named or any(is_under(real, directory) for directory, _ in self._walked):
-            return None
-        verdicts = [self._decide(path, access, with_defaults=True) for path in _spellings(real, self._bases)]
-        return verdicts[0] if all(verdicts) else None
-
-    def admit(self, real: str, given: str, access: Access) -> None:
-        """Raise unless the call may use `real`, which is what the absolute path `given` leads to."""
-        given = os.path.normpath(given)
-        if found := self.objection(real, access, named=True):
-            raise found.error(
-                f"{given} is denied" if given == real else f"{given} is {real}, which is denied"
-            )
-        if os.path.isdir(real) and (real, given) not in self._walked:
-            self._walked.append((real, given))
-
-    def admit_tree(self, real: str, access: Access, check: Callable[[], None], advice: str = "") -> None:
-        """Raise if a directory contains anything that the call may not use."""
-        for entry in bottom_up(real):
-            check()
-            self.admit_entry(entry.path(real), real, access, advice)
-
-    def admit_entry(self, real: str, top: str, access: Access, advice: str = "") -> None:
-        """Raise if the call may not use an entry under `top`, naming nothing inside a denied directory."""
-        if found := self.objection(real, access):
-            raise found.error(f"{self.outermost(real, top, access)}, in {top}, is denied", advice)
-
-    def outermost(self, real: str, top: str, access: Access) -> str:
-        """Return the highest denied directory under `top` that contains a denied path, or else the path."""
-        while len(parent := real.rpartition("/")[0]) > len(top) and self.objection(parent, access):
-            real = parent
-        return real
-
-    def _decide(self, path: str, access: Access, *, with_defaults: bool) -> Objection | None:
+    def decide(self, path: str, access: Access, *, with_defaults: bool) -> Objection | None:
         state: _State = functools.reduce(operator.getitem, path.rstrip("/") + "/", self._start)
         if (key := (access, with_defaults)) not in state.verdicts:
             layers = (layer for layer in self._layers if layer["access"] & (access | Access.NAME))
@@ -129,11 +101,84 @@ class PathRules:
         next_state = self._states.get(reached)
         if next_state is None:
             next_state = _State(reached, self._next_state)
-            self._room -= len(reached) + 16
-        if self._room > 0:
+            self._cells += len(reached) + 16
+        if self._cells < _MAX_KEPT_CELLS:
             self._states[reached] = state[char] = next_state
-            self._room -= 1
+            self._cells += 1
+        if self._cells > _MAX_REUSED_CELLS and self in self._recent:
+            _Matcher._recent = [each for each in self._recent if each is not self]
         return next_state
+
+
+class _Bases:
+    """The directories that rules are written for. Calls share one instance for as long as it is valid."""
+
+    latest: ClassVar["_Bases | None"] = None
+
+    def __init__(self, directories: tuple[str, ...]) -> None:
+        self._directories = directories
+        self._cache = RealpathCache()
+        paths = map(os.path.normpath, directories)
+        self.links = [(real, path) for path in paths if (real := self._cache.real_path(path)) != path]
+        """Those that are links: the real path, and theirs."""
+
+    @classmethod
+    def of(cls, *directories: str) -> "_Bases":
+        cached = cls.latest
+        if cached is None or cached._directories != directories or not cached._cache.is_valid():
+            cached = cls.latest = cls(directories)
+        return cached
+
+
+class PathRules:
+    """One call's rules on paths. Every path here is absolute and normalised."""
+
+    def __init__(self, layers: Sequence[PathLayer], *, home: str, workspace: str) -> None:
+        self._decide = _Matcher.of(layers, home).decide
+        self._bases = _Bases.of(workspace, home).links
+        self._walked: list[tuple[str, str]] = []
+        """The real and the given path of each directory that the call has been admitted to."""
+
+    def objection(self, real: str, access: Access, *, named: bool = False) -> Objection | None:
+        """Return why the call may not use a real path, or None if it may.
+
+        A file that a walk meets is covered by the walk's own admission, unless a rule on a path objects. One
+        that is `named` stands for a path of the caller's, and must be allowed as if the caller had given it.
+        """
+        for path in _spellings(real, [*self._bases, *self._walked]):
+            if found := self._decide(path, access, with_defaults=False):
+                return found
+        if not named or any(is_under(real, directory) for directory, _ in self._walked):
+            return None
+        verdicts = [self._decide(path, access, with_defaults=True) for path in _spellings(real, self._bases)]
+        return verdicts[0] if all(verdicts) else None
+
+    def admit(self, real: str, given: str, access: Access) -> None:
+        """Raise unless the call may use `real`, which is what the absolute path `given` leads to."""
+        given = os.path.normpath(given)
+        if found := self.objection(real, access, named=True):
+            raise found.error(
+                f"{given} is denied" if given == real else f"{given} is {real}, which is denied"
+            )
+        if mounts.isdir(real) and (real, given) not in self._walked:
+            self._walked.append((real, given))
+
+    def admit_tree(self, real: str, access: Access, check: Callable[[], None], advice: str = "") -> None:
+        """Raise if a directory contains anything that the call may not use."""
+        for entry in bottom_up(real):
+            check()
+            self.admit_entry(entry.path(real), real, access, advice)
+
+    def admit_entry(self, real: str, top: str, access: Access, advice: str = "") -> None:
+        """Raise if the call may not use an entry under `top`, naming nothing inside a denied directory."""
+        if found := self.objection(real, access):
+            raise found.error(f"{self.outermost(real, top, access)}, in {top}, is denied", advice)
+
+    def outermost(self, real: str, top: str, access: Access) -> str:
+        """Return the highest denied directory under `top` that contains a denied path, or else the path."""
+        while len(parent := real.rpartition("/")[0]) > len(top) and self.objection(parent, access):
+            real = parent
+        return real
 
 
 def _key(rule: PathRule) -> tuple[str, bool]:

@@ -6,6 +6,7 @@ import stat
 from dataclasses import dataclass
 from typing import Literal
 
+from toolbay_agent import mounts
 from toolbay_agent.call import Call
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.files import suggestions
@@ -104,13 +105,13 @@ class Lister:
     def describe(self, relative: str) -> ListedEntry:
         path, name = os.path.join(self._top, relative), os.path.basename(relative)
         try:
-            status = os.lstat(path)
+            status = mounts.lstat(path)
             kind = _KINDS.get(stat.S_IFMT(status.st_mode), "unknown")
             if kind == "link":
                 return self._describe_link(path, name)
         except OSError:
             return ListedEntry(name=name, kind="unknown", fault="unreadable")
-        if kind == "directory" and not os.access(path, os.R_OK | os.X_OK):
+        if kind == "directory" and not mounts.access(path, os.R_OK | os.X_OK):
             return ListedEntry(name=name, kind=kind, fault="unreadable")
         return ListedEntry(name=name, kind=kind, size_bytes=status.st_size if kind == "file" else None)
 

@@ -154,7 +154,13 @@ class Masker:
 
     def occurrences(self, data: bytes) -> Iterator[Occurrence]:
         """Yield each form in the data, in order, unless it starts or ends in a placeholder."""
-        searches = [self._locate(data, gap, self._forms.find(bare)) for bare, gap in _without_gaps(data)]
+        searches = [
+            self._locate(data, gap, self._forms.find(bare))
+            for bare, gap in _without_gaps(data)
+            if self._forms.may_be_in(bare)
+        ]
+        if not searches:
+            return iter(())
         found = searches[0]
         if len(searches) > 1:
             found = heapq.merge(*searches, key=lambda each: (each.start, -each.end))
@@ -218,12 +224,13 @@ def disjoint(occurrences: Iterable[Occurrence]) -> Iterator[Occurrence]:
         yield last
 
 
-def _without_gaps(data: bytes) -> Iterator[tuple[bytes, re.Pattern[bytes]]]:
-    """Yield each way to read the data, with what it leaves out."""
-    yield data.translate(None, _IGNORED), _GAP
+def _without_gaps(data: bytes) -> list[tuple[bytes, re.Pattern[bytes]]]:
+    """List each way to read the data, with what it leaves out."""
+    ways = [(data.translate(None, _IGNORED), _GAP)]
     if b"\x1b" in data:
         # Both ways, since an escape can be inside a secret (a colour) or around it (a link).
-        yield _GAP_OR_ESCAPE.sub(b"", data), _GAP_OR_ESCAPE
+        ways.append((_GAP_OR_ESCAPE.sub(b"", data), _GAP_OR_ESCAPE))
+    return ways
 
 
 def _derived_forms(value: str) -> Iterator[tuple[bytes, bool]]:

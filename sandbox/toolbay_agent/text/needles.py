@@ -28,6 +28,13 @@ class Needles:
                 rest = [needle for needle in rest if len(needle) < 2 * width - 1]
         self._few = rest
 
+    def may_be_in(self, data: bytes) -> bool:
+        """Whether `find` is worth its cost. Most texts have no needle, and this tells so at little cost."""
+        for index in self._indexes:
+            if index.has_word_of(data):
+                return True
+        return any(map(data.__contains__, self._few))
+
     def find(self, data: bytes) -> Iterator[tuple[int, bytes]]:
         """Yield each occurrence with its offset, overlapping ones too: by offset, then the longest first."""
         searches = [_occurrences(data, needle) for needle in self._few if needle in data]
@@ -76,14 +83,19 @@ class _Index:
             if after := bisect.bisect_right(self._needles, window):
                 yield from ((start, found) for found in self._chain(self._needles[after - 1], window))
 
+    def has_word_of(self, data: bytes) -> bool:
+        return not self._words.isdisjoint(self._words_of(data))
+
     def starts(self, data: bytes) -> Iterator[int]:
         """Yield the offsets at which the first `2 * width - 1` bytes of some needle are."""
-        width = self._width
-        words = memoryview(data)[: len(data) - len(data) % width].cast(_WORDS[width])
+        width, words = self._width, self._words_of(data)
         for at in itertools.compress(range(0, len(data), width), map(self._words.__contains__, words)):
             for start in range(max(at - width + 1, 0), at + 1):
                 if data[start : start + 2 * width - 1] in self._heads:
                     yield start
+
+    def _words_of(self, data: bytes) -> memoryview:
+        return memoryview(data)[: len(data) - len(data) % self._width].cast(_WORDS[self._width])
 
     def _chain(self, needle: bytes, text: bytes) -> Iterator[bytes]:
         """Yield the needles that `text` starts with, given the last one that does not sort after it."""
