@@ -1,8 +1,7 @@
 """Lets code that writes files ask for room, with no knowledge of the session."""
 
-import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
 
 ENTRY_BYTES = 4096
@@ -26,11 +25,14 @@ def require_fit(fd: int, growth_bytes: int) -> None:
         check(0)
 
 
-@contextlib.contextmanager
-def checked_by(check: Callable[[int], None]) -> Iterator[None]:
-    """Have `check` answer this thread's `require_room` during the block."""
-    token = _check.set(check)
-    try:
-        yield
-    finally:
-        _check.reset(token)
+class checked_by:  # noqa: N801
+    """Has `check` answer this thread's `require_room` during a block."""
+
+    def __init__(self, check: Callable[[int], None]) -> None:
+        self._check = check
+
+    def __enter__(self) -> None:
+        self._token = _check.set(self._check)
+
+    def __exit__(self, *_: object) -> None:
+        _check.reset(self._token)

@@ -6,16 +6,18 @@ point directly under it can't be renamed or removed, so its descriptor always me
 
 import functools
 import os
-from stat import S_ISDIR
+from stat import S_IFDIR, S_IFMT, S_IFREG
 
 from toolbay_agent.disk_usage import mount_points
 
+_MAX_CACHED_PATHS = 64
 _MAX_CHARS = 1000
 """A longer path may be over PATH_MAX. Were it shortened, it could pass a link that `realpath` can't see."""
 
 _mount_points = functools.cache(mount_points)
 
 
+@functools.lru_cache(maxsize=_MAX_CACHED_PATHS)
 def descriptor(path: str) -> int | None:
     """Return a descriptor of a mount point, which stays open. None for any other path."""
     try:
@@ -24,6 +26,7 @@ def descriptor(path: str) -> int | None:
         return None
 
 
+@functools.lru_cache(maxsize=_MAX_CACHED_PATHS)
 def shortcut(path: str, mount_point: str | None = None) -> tuple[str, int | None]:
     """Return a path and a `dir_fd` that together mean this path. By default they skip its first name."""
     top = mount_point or path[: path.find("/", 1) + 1][:-1]
@@ -43,15 +46,15 @@ def stat(path: str, *, follow_symlinks: bool = True) -> os.stat_result:
         raise
 
 
-def lstat(path: str) -> os.stat_result:
-    return stat(path, follow_symlinks=False)
+lstat = functools.partial(stat, follow_symlinks=False)
 
 
 def isdir(path: str) -> bool:
-    try:
-        return S_ISDIR(stat(path).st_mode)
-    except (OSError, ValueError):
-        return False
+    return _type_of(path) == S_IFDIR
+
+
+def isfile(path: str) -> bool:
+    return _type_of(path) == S_IFREG
 
 
 def access(path: str, mode: int) -> bool:
@@ -75,6 +78,13 @@ def rename(old: str, new: str) -> None:
     except OSError as error:
         error.filename, error.filename2 = old, new
         raise
+
+
+def _type_of(path: str) -> int | None:
+    try:
+        return S_IFMT(stat(path).st_mode)
+    except (OSError, ValueError):
+        return None
 
 
 @functools.cache

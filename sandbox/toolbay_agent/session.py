@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from toolbay_agent.layout import TOOLBAY_DIR, Kit
 from toolbay_agent.paths import Paths
@@ -22,6 +22,8 @@ STATE_VERSION = 1
 
 _COMMAND_PATHS = (TOOLBAY_DIR, "/proc")
 """Paths that reveal commands, their environments and their output, whatever the policy blocks."""
+
+_NOT_MADE: Any = object()
 
 P = TypeVar("P")
 
@@ -114,12 +116,13 @@ class Session:
 
     def part(self, make: Callable[["Session"], P]) -> P:
         """Return the session's one instance of a class, made on first use so unused tools cost nothing."""
-        if make in self._parts:
-            return cast(P, self._parts[make])
-        with self._lock:
-            if make not in self._parts:
-                self._parts[make] = make(self)
-            return cast(P, self._parts[make])
+        part: P = self._parts.get(make, _NOT_MADE)
+        if part is _NOT_MADE:
+            with self._lock:
+                if make not in self._parts:
+                    self._parts[make] = make(self)
+                part = self._parts[make]
+        return part
 
     def drop_parts(self, *kept: object) -> None:
         """Forget every other part, so that each is made again from the state directory as it is then."""

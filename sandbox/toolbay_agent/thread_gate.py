@@ -17,14 +17,14 @@ _is_open.set()
 _closing = threading.Lock()
 
 
-@contextlib.contextmanager
-def working() -> Iterator[None]:
-    """Wait while the gate is closed, and then count this thread as one that may write."""
-    _enter(thread := threading.get_ident())
-    try:
-        yield
-    finally:
-        _working.discard(thread)
+class working(contextlib.ContextDecorator):  # noqa: N801
+    """Waits while the gate is closed, and then counts this thread as one that may write."""
+
+    def __enter__(self) -> None:
+        _enter(threading.get_ident())
+
+    def __exit__(self, *_: object) -> None:
+        _working.discard(threading.get_ident())
 
 
 @contextlib.contextmanager

@@ -34,6 +34,7 @@ _HEADER = struct.Struct(f">B{ID_BYTES}sI")
 _CLOSING = b"\xa5"
 _ITEM_OVERHEAD_BYTES = 256
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=vars).encode
+_from_json = json.JSONDecoder().decode
 
 
 class Kind(IntEnum):
@@ -138,7 +139,7 @@ def dump(value: object) -> bytes:
 
 def load(payload: bytes) -> dict[str, Any]:
     try:
-        value = json.loads(payload)
+        value = _from_json(payload.decode(errors="surrogatepass"))
     except (ValueError, RecursionError) as error:
         raise ProtocolError("a message is not JSON") from error
     if not isinstance(value, dict):

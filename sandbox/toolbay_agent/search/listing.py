@@ -64,7 +64,7 @@ def starting_point(path: str | None, paths: Paths, wildcard_advice: str = "") ->
         advice = f"`path` takes no wildcards. {wildcard_advice}" if has_wildcard else ""
         raise suggestions.not_found(path, real, paths, advice)
     try:
-        status = os.stat(real)
+        status = mounts.stat(real)
     except OSError as error:
         raise ToolError.from_os(error, path) from None
     return real, status

@@ -1,6 +1,7 @@
 """The `read` tool."""
 
 import binascii
+import os
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -141,6 +142,8 @@ def _run(arguments: ReadArguments, call: Call) -> Outcome[ReadData]:
 
 def _locate(path: str, paths: Paths, reads: ReadTracker) -> tuple[str, str | None]:
     real, notice = paths.resolve(path), None
+    if mounts.isfile(real):
+        return real, notice
     if suggestions.is_missing(real):
         reads.forget(real)
         if (same := suggestions.equivalent(real, paths)) is None:
@@ -150,7 +153,7 @@ def _locate(path: str, paths: Paths, reads: ReadTracker) -> tuple[str, str | Non
             notice = f"The file's name is not UTF-8. In bash it is {printable(name)}."
         else:
             notice = f"The file's real name is {name}, spelled {name!a}."
-    if mounts.isdir(real):
+    if os.path.isdir(real):
         raise ToolError(
             ErrorCode.NOT_A_FILE, f"{path} is a directory, not a regular file. Use ls to list it."
         )

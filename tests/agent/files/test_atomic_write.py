@@ -93,3 +93,19 @@ def test_two_names_of_one_file_share_a_lock(tmp_path):
         assert (tmp_path / "f").read_bytes() == b""
     writer.join()
     assert (tmp_path / "f").read_bytes() == b"x"
+
+
+@pytest.mark.parametrize("size", [3, CHUNK_BYTES])
+def test_a_save_is_whole_before_its_deferred_clean_up_which_frees_the_old_file(tmp_path, size):
+    def replaced_files():
+        held = (os.path.realpath(f"/proc/self/fd/{fd}") for fd in os.listdir("/proc/self/fd"))
+        return sum(path.startswith(str(tmp_path.resolve())) for path in held)
+
+    (tmp_path / "f").write_bytes(bytes(size))
+    deferred = []
+    save(str(tmp_path / "f"), [b"new"], defer=deferred.append)
+    assert tree_of(tmp_path) == {"f": (b"new", False)}
+    assert replaced_files() == (size < CHUNK_BYTES)
+    for action in deferred:
+        action()
+    assert replaced_files() == 0
