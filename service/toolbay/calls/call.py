@@ -8,7 +8,7 @@ from typing import Any
 
 from toolbay.backends.agent.channel import Exchange
 from toolbay.core.interrupts import Interrupt
-from toolbay.core.json_writing import is_small, json_pieces
+from toolbay.core.json_writing import json_pieces, weight_of
 from toolbay.core.pacing import SLICE, paced
 from toolbay.core.types import adapter, new_id
 from toolbay.policy.budgets import Meter
@@ -61,7 +61,16 @@ class Call:
     handler_task: asyncio.Task[Any] | None = None
     """The handler's task, in place of an exchange, if the service runs the call itself."""
     stopped: CallFailed | None = None
+    weight: int = field(init=False)
+    """About how many characters the arguments have. It stops counting soon after SLICE."""
     _admitting: Interrupt = field(default_factory=Interrupt, init=False)
+
+    def __post_init__(self) -> None:
+        self.set_arguments(self.arguments)
+
+    def set_arguments(self, arguments: Any) -> None:
+        self.arguments = arguments
+        self.weight = 0 if arguments is None else weight_of(vars(arguments))
 
     @property
     def name(self) -> str:
@@ -110,7 +119,7 @@ class Call:
 
     def argument_pieces(self) -> Iterator[bytes]:
         """Encode the arguments as `json_arguments` does, lazily and in pieces."""
-        if is_small(vars(self.arguments)):
+        if self.weight <= SLICE:
             return iter([self.json_arguments()])
         kind = adapter(self.definition.arguments)
         return json_pieces(kind.dump_python(self.arguments, mode="json", exclude_defaults=True))
@@ -118,7 +127,7 @@ class Call:
     async def wire_arguments(self) -> bytes | Iterator[bytes]:
         if isinstance(self.definition, CustomTool) and self.definition.command:
             return wire.dump(replace(self.definition.command, given=self.arguments.root))
-        if is_small(vars(self.arguments)):
+        if self.weight <= SLICE:
             return self.json_arguments()
         # Measured first, since a message that has been begun can't be taken back.
         if sum([len(piece) async for piece in paced(self.argument_pieces())]) > _MAX_ARGUMENT_BYTES:

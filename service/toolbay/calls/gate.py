@@ -1,6 +1,7 @@
 """Decides whether a call may run: hooks first, then the policy on what they made of it."""
 
 import codecs
+import contextlib
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -11,13 +12,13 @@ from pydantic import ValidationError
 from toolbay.backends.agent.channel import Channel
 from toolbay.calls.approvals import Approvals, ApprovalState
 from toolbay.calls.call import Call, CallFailed
+from toolbay.core.buffers import Buffers
 from toolbay.core.errors import Code, Problem
-from toolbay.core.json_writing import is_small
-from toolbay.core.pacing import paced
+from toolbay.core.pacing import SLICE, paced
 from toolbay.core.rights import Caller
 from toolbay.core.types import adapter
 from toolbay.policy.deadline import CannotJudge
-from toolbay.policy.evaluate import judge
+from toolbay.policy.evaluate import Verdict, judge
 from toolbay.policy.hooks import BeforeAnswer, HookFailed, Hooks
 from toolbay.policy.layers import Context, Layers, OnCredential
 from toolbay.policy.path_rules import select, skips_files
@@ -36,6 +37,10 @@ from toolbay_agent.grant import DEFAULT_GRANT, Grant
 from toolbay_agent.raw import control
 from toolbay_agent.rules.access import Access
 from toolbay_agent.tools import bash
+
+_INLINE_S = 0.003
+_INLINE_CHARS = 32 * 1024
+"""Rules get this long on the event loop, for arguments up to this size. A tenant's patterns may be slow."""
 
 
 def may_use(caller: Caller, policy: Layers, preset: Preset, context: Context, tool: Tool[Any, Any]) -> bool:
@@ -105,35 +110,44 @@ class Gate:
         if isinstance(call.definition, Tool) and call.definition.risk is Risk.WRITE:
             await _check_credentials(call, call.definition)
         if call.session.policy.rules:
-            with call.session.tenant.throttle.buffering() as reserve:
+            with Buffers(call.session.tenant.throttle) as buffers:
                 arguments = call.plain_arguments()
                 if pieces := call.stdin:
-                    arguments["input"] = await _as_text(pieces, reserve)
-                approved = await self.apply_rules(call, call.name, arguments)
-                await _grant_path_rules(call, arguments, approved=approved)
+                    arguments["input"] = await _as_text(pieces, buffers.hold)
+                actions = await _actions(call, call.name, arguments)
+                if approved := await self._apply_rules(call, actions):
+                    # The working directory may have changed during the wait.
+                    actions = await _actions(call, call.name, arguments)
+                await _grant_path_rules(call, actions, approved=approved)
             if isinstance(call.definition, Tool) and call.definition.runs_commands_if_granted:
                 await _withhold_commands(call)
 
-    async def apply_rules(self, call: Call, name: str, arguments: dict[str, Any]) -> bool:
-        """Apply the rules, raising CallFailed on a denial. Returns whether the call took an approval."""
+    async def admit_input(self, call: Call, name: str, arguments: dict[str, Any]) -> None:
+        """Apply the rules to what is sent to a running call. Raises CallFailed to refuse."""
+        await self._apply_rules(call, await _actions(call, name, arguments))
+
+    async def _apply_rules(self, call: Call, actions: list[Action]) -> bool:
+        """Raise CallFailed on a denial. Returns whether the call took an approval."""
         session = call.session
-        if (reason := await _reason_to_ask(call, name, arguments)) is not None:
-            policy = session.policy
-            approval = await self._approvals.ask(call, name, arguments, reason)
-            if approval.state is ApprovalState.WITHDRAWN:
-                session.require_usable()
-                raise Problem(Code.SHUTTING_DOWN, "The server is restarting. The held call did not run.")
-            if approval.state is ApprovalState.EXPIRED:
-                timeout_s = session.policy.approval_timeout_s
-                raise CallFailed("denied", f"{reason} Nobody approved it within {timeout_s:g} s.")
-            if approval.state is ApprovalState.REFUSED:
-                raise CallFailed(
-                    "denied", f"{reason} It was refused{f': {approval.note}' if approval.note else '.'}"
-                )
-            if session.policy is not policy:
-                # An approval answers an `ask`. It doesn't override a denial that has come since.
-                await _reason_to_ask(call, name, arguments)
-        return reason is not None
+        policy = session.policy
+        if (reason := await _reason_to_ask(call, actions)) is None:
+            return False
+        name, arguments = actions[0].tool, dict(actions[0].arguments)
+        approval = await self._approvals.ask(call, name, arguments, reason)
+        if approval.state is ApprovalState.WITHDRAWN:
+            session.require_usable()
+            raise Problem(Code.SHUTTING_DOWN, "The server is restarting. The held call did not run.")
+        if approval.state is ApprovalState.EXPIRED:
+            timeout_s = session.policy.approval_timeout_s
+            raise CallFailed("denied", f"{reason} Nobody approved it within {timeout_s:g} s.")
+        if approval.state is ApprovalState.REFUSED:
+            raise CallFailed(
+                "denied", f"{reason} It was refused{f': {approval.note}' if approval.note else '.'}"
+            )
+        if session.policy is not policy:
+            # An approval answers an `ask`. It doesn't override a denial that has come since.
+            await _reason_to_ask(call, await _actions(call, name, arguments))
+        return True
 
     async def _run_hooks(self, call: Call) -> None:
         for hook in self._hooks.of("before", call.name):
@@ -153,49 +167,62 @@ class Gate:
                 if answer.cancel is not None:
                     raise denied(answer.cancel)
                 if answer.arguments is not None and answer.arguments != original:
-                    call.arguments = adapter(call.definition.arguments).validate_python(answer.arguments)
+                    call.set_arguments(adapter(call.definition.arguments).validate_python(answer.arguments))
                     call.record(EventType.CALL_REWRITTEN, {"arguments": original})
             except (HookFailed, ValidationError):
                 raise denied("a hook that has to see this call failed. Try again later.") from None
 
 
-async def _reason_to_ask(call: Call, name: str, arguments: dict[str, Any]) -> str | None:
+async def _reason_to_ask(call: Call, actions: list[Action]) -> str | None:
     """Get the reason that a call needs approval, or None if it is allowed. Raises CallFailed if denied."""
     session, to_ask = call.session, None
-    for action in await _actions(call, name, arguments):
-        # A tenant's patterns may be slow, so they get a bounded share of threads and never the event loop.
-        verdict = await session.tenant.throttle.on_thread(judge, session.policy.rules, action)
-        reason = session.masker.text(verdict.reason)
+    for action in actions:
+        verdict = await _judge(call, action)
         if verdict.decision is Decision.DENY:
-            raise CallFailed("denied", reason)
+            raise CallFailed("denied", session.masker.text(verdict.reason))
         if verdict.decision is Decision.ASK:
-            to_ask = reason
+            to_ask = session.masker.text(verdict.reason)
     return to_ask
 
 
-async def _grant_path_rules(call: Call, arguments: dict[str, Any], *, approved: bool) -> None:
+async def _judge(call: Call, action: Action) -> Verdict:
+    """Judge on the event loop if that takes only a moment, and otherwise in the tenant's share of threads."""
+    session = call.session
+    if _is_light(call, action):
+        verdict = judge(session.policy.rules, action, time_limit_s=_INLINE_S)
+        # A denial may be for lack of time.
+        if verdict.decision is not Decision.DENY:
+            return verdict
+    return await session.tenant.throttle.on_thread(judge, session.policy.rules, action)
+
+
+def _is_light(call: Call, action: Action) -> bool:
+    return call.weight + len(str(action.arguments.get("input", ""))) <= _INLINE_CHARS
+
+
+async def _grant_path_rules(call: Call, actions: list[Action], *, approved: bool) -> None:
     """Pass the sandbox agent the rules for what only it sees: link targets, and the files in a walk."""
     session, definition = call.session, call.definition
     lists_changes = session.record.spec.checkpoints is CheckpointMode.AUTO
-    has_paths = any(rule.path for layer in session.policy.rules for rule in layer.rules)
-    if not (has_paths and (definition.access or definition.walk or lists_changes)):
+    if not (session.policy.has_path_rules and (definition.access or definition.walk or lists_changes)):
         return
-    actions = await _actions(call, call.name, arguments)
+    layers, rules = None, session.policy.rules
+    if _is_light(call, actions[0]):
+        with contextlib.suppress(CannotJudge):
+            layers = select(rules, actions, approved=approved, time_limit_s=_INLINE_S)
     try:
-        layers = await session.tenant.throttle.on_thread(
-            select, session.policy.rules, actions, approved=approved
-        )
+        if layers is None:
+            layers = await session.tenant.throttle.on_thread(select, rules, actions, approved=approved)
     except CannotJudge as error:
         raise denied(f"the rules can't judge this call, because {error}.") from None
     if layers:
-        call.grant = replace(call.grant, path_rules=layers)
+        call.grant = Grant(may_run_commands=call.grant.may_run_commands, path_rules=layers)
 
 
 async def _withhold_commands(call: Call) -> None:
     """Forbid a tool's own commands, which rules can't see, unless the rules allow `bash` outright."""
     session = call.session
-    any_command = Action(bash.TOOL.name, {}, session.cwd, session.home)
-    verdict = await session.tenant.throttle.on_thread(judge, session.policy.rules, any_command)
+    verdict = await _judge(call, Action(bash.TOOL.name, {}, session.cwd, session.home))
     if verdict.decision is not Decision.ALLOW:
         call.grant = replace(call.grant, may_run_commands=False)
 
@@ -255,7 +282,7 @@ async def _check_credentials(call: Call, tool: Tool[Any, Any]) -> None:
     if on_credential is OnCredential.ALLOW:
         return
     arguments = vars(call.arguments)
-    if not is_small(arguments):
+    if call.weight > SLICE:
         found = await call.session.tenant.throttle.on_thread(added_credentials, tool, call.arguments)
     else:
         found = added_credentials(tool, call.arguments)

@@ -179,7 +179,7 @@ class Stream(Generic[D]):
         call, seen = self._call, {"input": typed.decode(errors="replace")}
         try:
             if call.session.policy.rules:
-                await self._pipeline.gate.apply_rules(call, "terminal.input", seen)
+                await self._pipeline.gate.admit_input(call, "terminal.input", seen)
         except CallFailed as refusal:
             self._typed = b""
             await self._exchange.send_bytes(_ERASE_LINE)

@@ -14,7 +14,7 @@ _VALUE_WEIGHT = 64
 
 def is_small(value: Any) -> bool:
     """Whether JSON data can be handled in one go. Any other object counts as one value."""
-    return _weight(value) <= SLICE
+    return weight_of(value) <= SLICE
 
 
 def json_pieces(value: Any, *, is_canonical: bool = False) -> Iterator[bytes]:
@@ -52,7 +52,7 @@ def _runs(members: Any) -> Iterator[list[Any]]:
     run: list[Any] = []
     total = 0
     for member in members:
-        weight = _weight(member)
+        weight = weight_of(member)
         if run and total + weight > SLICE:
             yield run
             run, total = [], 0
@@ -61,7 +61,7 @@ def _runs(members: Any) -> Iterator[list[Any]]:
     yield run
 
 
-def _weight(value: Any) -> int:
+def weight_of(value: Any) -> int:
     """Estimate the cost of serialising a value, in characters. Stops counting soon after SLICE."""
     total, pending = _VALUE_WEIGHT, [value]
     while pending and total <= SLICE:

@@ -1,30 +1,20 @@
 """Decides, from layers of rules, whether a call runs."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from toolbay.policy.deadline import CannotJudge, Deadline
 from toolbay.policy.matching import Match, Matcher
-from toolbay.policy.related_tools import peer_rules
-from toolbay.policy.rule_sets import RULE_SET_PRIORITY, objection
-from toolbay.policy.rules import Decision, Rule, RuleSet
+from toolbay.policy.rule_layer import RankedRules, RuleLayer, objects_to_part
+from toolbay.policy.rule_sets import objection
+from toolbay.policy.rules import Decision, Rule
 from toolbay.policy.subjects import Action, Subject, Subjects
 
 __all__ = ["Action", "RuleLayer", "Verdict", "judge"]
 
 TIME_LIMIT_S = 2.0
 
-_RULE_SET_RANK = (RULE_SET_PRIORITY, Decision.ASK.strictness)
 _VERBS = {Decision.ASK: "needs approval under", Decision.DENY: "is denied by"}
-
-
-@dataclass(frozen=True)
-class RuleLayer:
-    name: str
-    """Whose rules they are: operator, tenant or session."""
-    rules: Sequence[Rule] = ()
-    rule_sets: Sequence[RuleSet] = ()
-    default: Decision = Decision.ALLOW
 
 
 @dataclass(frozen=True)
@@ -47,10 +37,10 @@ def judge(layers: Sequence[RuleLayer], action: Action, *, time_limit_s: float = 
     verdict = _ALLOWED
     for layer in layers:
         try:
-            own = replace(layer, rules=list(filter(matcher.covers_call, layer.rules)))
-            verdict = _stricter(verdict, _LayerJudge(own, action, matcher, deadline).judge(subjects))
-            for access, rules in peer_rules(layer.rules, action.tool, action.access, matcher):
-                peer = _LayerJudge(RuleLayer(layer.name, rules), action, matcher, deadline)
+            rules = layer.for_tool(action.tool, action.access, matcher)
+            verdict = _stricter(verdict, _LayerJudge(rules.own, action, matcher, deadline).judge(subjects))
+            for access, ranked in rules.peers:
+                peer = _LayerJudge(ranked, action, matcher, deadline)
                 verdict = _stricter(verdict, peer.judge_all(subjects.paths_for(access)))
         except CannotJudge as error:
             reason = (
@@ -64,11 +54,9 @@ def judge(layers: Sequence[RuleLayer], action: Action, *, time_limit_s: float = 
 
 
 def _stricter(first: Verdict, second: Verdict) -> Verdict:
+    if second is _ALLOWED:
+        return first
     return second if second.decision.strictness > first.decision.strictness else first
-
-
-def _objects_to_part(rule: Rule) -> bool:
-    return rule.decision is not Decision.ALLOW and bool(rule.command or rule.path)
 
 
 @dataclass(frozen=True)
@@ -83,29 +71,22 @@ class _Finding:
 class _LayerJudge:
     """Judges by one layer, which has only the rules that apply to the call's tool."""
 
-    def __init__(self, layer: RuleLayer, action: Action, matcher: Matcher, deadline: Deadline) -> None:
+    def __init__(self, layer: RankedRules, action: Action, matcher: Matcher, deadline: Deadline) -> None:
         self._layer = layer
         self._action = action
         self._matcher = matcher
         self._deadline = deadline
-        self._rules = sorted(layer.rules, key=lambda rule: rule.rank, reverse=True)
-        if layer.default is Decision.ALLOW and not layer.rule_sets:
-            while self._rules and self._rules[-1].decision is Decision.ALLOW:
-                self._rules.pop()  # It overrules nothing, so it is no reason to parse or to search.
-        self._above_sets = sum(rule.rank >= _RULE_SET_RANK for rule in self._rules)
 
     def judge(self, subjects: Subjects) -> Verdict:
-        rules, rule_sets = self._rules, self._layer.rule_sets
-        on_paths = any(rule.path for rule in rules)
-        if not (on_paths or rule_sets or any(rule.command for rule in rules)):
+        if not self._layer.on_parts:
             return self.judge_all([subjects.whole])
 
-        verdict = self.judge_all(subjects.named(with_paths=on_paths))
+        verdict = self.judge_all(subjects.named(with_paths=self._layer.on_paths))
         typed_line = subjects.typed_line() if verdict.decision is not Decision.ALLOW else None
         if typed_line and not any(self._findings(subjects.whole)):
             # No rule speaks of the call as such, so rules that allow its commands can stand in.
             verdict = min(verdict, self.judge_all(typed_line), key=lambda one: one.decision.strictness)
-        if verdict.decision is not Decision.DENY and (rule_sets or any(map(_objects_to_part, rules))):
+        if verdict.decision is not Decision.DENY and self._layer.object_to_parts:
             verdict = _stricter(verdict, self.judge_all(subjects.suspected))
         return verdict
 
@@ -126,25 +107,25 @@ class _LayerJudge:
             verdict = _stricter(verdict, self._verdict(finding.decision, subject, finding.reason, doubt))
             if finding.match is Match.CERTAIN:
                 return verdict
-        if not subject.needs_allowing:
+        if not subject.needs_allowing or self._layer.default is Decision.ALLOW:
             return verdict
         doubt = subject.command.doubt if subject.command else None
         return _stricter(verdict, self._verdict(self._layer.default, subject, "no rule allows it", doubt))
 
     def _findings(self, subject: Subject) -> Iterator[_Finding]:
         """Yield the rules and rule sets that match a subject, or may, in order of rank."""
-        yield from self._matching(subject, self._rules[: self._above_sets])
-        for rule_set in dict.fromkeys(self._layer.rule_sets):
+        yield from self._matching(subject, self._layer.above_sets)
+        for rule_set in self._layer.rule_sets:
             self._deadline.check()
             if found := objection(rule_set, self._action, subject):
                 # Never certain, so that turning a set on can't soften a denial into a question.
                 yield _Finding(Decision.ASK, found.reason, Match.LIKELY if found.evident else Match.POSSIBLE)
-        yield from self._matching(subject, self._rules[self._above_sets :])
+        yield from self._matching(subject, self._layer.below_sets)
 
     def _matching(self, subject: Subject, rules: Sequence[Rule]) -> Iterator[_Finding]:
         for rule in rules:
             # A rule against the call as such leaves alone a wrapper or a guess, as the default does.
-            applies = subject.needs_allowing or rule.decision is Decision.ALLOW or _objects_to_part(rule)
+            applies = subject.needs_allowing or rule.decision is Decision.ALLOW or objects_to_part(rule)
             if applies and (match := self._matcher.match(rule, subject)):
                 yield _Finding(rule.decision, rule.reason or _describe(rule), match)
 

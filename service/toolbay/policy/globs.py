@@ -39,14 +39,20 @@ def readable(text: str) -> str:
 
 class Glob(Automaton):
     def __init__(self, alternatives: Iterable[Sequence[Step]]) -> None:
+        alternatives = list(alternatives)
         super().__init__(alternatives)
+        self._literals = {_longest_literal(steps) for steps in alternatives}
         self._all = sum(self.steps.values())
         self._in_word = self._all - self.steps.get(_BREAK, 0)
         self._settled = self.steps.get(ANYTHING, 0) & self.ends >> 1
 
     def matches(self, text: str, deadline: Deadline) -> bool:
         """Whether it matches, whatever the unknown parts are."""
-        return self._run(text, deadline, guessing=False)
+        # Most globs don't, which a search for their plain text shows far sooner than the automaton.
+        for literal in self._literals:
+            if literal in text:
+                return self._run(text, deadline, guessing=False)
+        return False
 
     def could_match(self, text: str, deadline: Deadline) -> bool:
         """Whether it matches for some value of the unknown parts."""
@@ -72,6 +78,17 @@ class Glob(Automaton):
         if char in (SOME_TEXT, SOME_WORDS):
             return step.repeats and (char == SOME_TEXT or step.takes(BREAK))
         return step.takes(char)
+
+
+def _longest_literal(steps: Sequence[Step]) -> str:
+    """Find the longest text that these steps can match in only one way."""
+    runs = [""]
+    for step in steps:
+        if len(step.ranges) == 1 == len(step.ranges[0]) and not (step.negated or step.repeats):
+            runs[-1] += step.ranges[0]
+        else:
+            runs.append("")
+    return max(runs, key=len)
 
 
 @lru_cache(maxsize=1024)

@@ -16,7 +16,7 @@ from pydantic import (
 
 from toolbay.core.rights import Role
 from toolbay.core.types import Input, SandboxPath
-from toolbay.policy.evaluate import RuleLayer
+from toolbay.policy.rule_layer import RuleLayer
 from toolbay.policy.rules import MAX_RULES, Decision, Rule, RuleSet
 from toolbay_agent.policy import DEFAULT_BLOCKED_PATHS, Limits, ToolPolicy
 
@@ -131,6 +131,7 @@ class Layers:
             for name, layer in zip(("operator", "tenant", "session"), self._layers, strict=True)
             if layer.rules or layer.rule_sets or layer.default_decision not in (None, Decision.ALLOW)
         ]
+        self.has_path_rules = any(rule.path for layer in self.rules for rule in layer.rules)
         self.may_ask = any(
             layer.rule_sets or Decision.ASK in (layer.default, *(rule.decision for rule in layer.rules))
             for layer in self.rules

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from itertools import chain
 
@@ -41,6 +41,7 @@ class Matcher:
         self._action = action
         self._deadline = deadline
         self._arguments_met: dict[int, bool] = {}
+        self._last_spelled: tuple[Command, list[str]] | None = None
 
     def covers_call(self, rule: Rule) -> bool:
         return self.covers(rule, self._action.tool)
@@ -83,29 +84,39 @@ class Matcher:
             return Match.CERTAIN if subject.redirection and pattern == "*" else Match.NONE
         glob = command_glob(pattern)
         written = BREAK.join(command.assignments + command.words)
-        if _names_same_program(pattern, command) and glob.matches(written, self._deadline):
+        if glob.matches(written, self._deadline) and _names_same_program(pattern, command):
             return Match.CERTAIN
         if least is Match.CERTAIN:
             return Match.NONE
         match = Match.NONE
-        for text in _spellings(command):
+        for text in self._spellings(command):
             if command.doubt is None and glob.matches(text, self._deadline):
                 return Match.LIKELY
             if not is_known(text) and glob.could_match(_GONE_IF_EMPTY.sub(SOME_WORDS, text), self._deadline):
                 match = Match.POSSIBLE
         return match
 
+    def _spellings(self, command: Command) -> Iterable[str]:
+        """List the spellings of a command that a deny or an ask rule is matched against."""
+        if self._last_spelled is None or self._last_spelled[0] is not command:
+            bare = (command.program, *command.words[1:])
+            forms = [command.assignments + command.words, command.words, bare, without_global_options(bare)]
+            self._last_spelled = command, list(_texts(dict.fromkeys(forms)))
+        if not command.assignments:
+            return self._last_spelled[1]
+        # These may be many and long, so they are made one by one.
+        with_each = ((assignment, command.program, *command.words[1:]) for assignment in command.assignments)
+        return chain(self._last_spelled[1], _texts(with_each))
+
     def _match_path(self, pattern: str, subject: Subject, *, with_command: bool) -> Match:
+        if not subject.paths:
+            return Match.NONE
         glob = path_glob(pattern, self._action.home)
         # Any word of a command might be a path. That allows nothing, and an unknown word does not count
         # against it, unless the rule is about that very command.
         are_paths = subject.command is None or with_command
         paths = [path.rstrip("/") + "/" for path in subject.paths]
-        if (
-            are_paths
-            and paths
-            and all(is_known(path) and glob.matches(path, self._deadline) for path in paths)
-        ):
+        if are_paths and all(is_known(path) and glob.matches(path, self._deadline) for path in paths):
             return Match.CERTAIN
         below = path_glob(pattern, self._action.home, below=True)
         if any(below.matches(path, self._deadline) for path in paths):
@@ -132,11 +143,8 @@ def _names_same_program(pattern: str, command: Command) -> bool:
     )
 
 
-def _spellings(command: Command) -> Iterator[str]:
-    """Yield the spellings of a command that a deny or an ask rule is matched against."""
-    bare = (command.program, *command.words[1:])
-    forms = [command.assignments + command.words, command.words, bare, without_global_options(bare)]
-    for words in chain(dict.fromkeys(forms), ((assignment, *bare) for assignment in command.assignments)):
+def _texts(forms: Iterable[tuple[str, ...]]) -> Iterator[str]:
+    for words in forms:
         text = BREAK.join(words).rstrip(BREAK)
         yield text
         if _SPACES.search(text):

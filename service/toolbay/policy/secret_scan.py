@@ -63,6 +63,8 @@ _PRIVATE_KEY = (
     rf"PRIVATE KEY(?: BLOCK)?-----(?:{_LINE_END}|{_PEM_HEADER}){{0,64}}+(?P<key>[A-Za-z0-9+/]{{40,76}}+)"
     rf"(?:{_LINE_END}){{0,64}}+(?P<more>[A-Za-z0-9+/]{{0,76}}+)"
 )
+_PRIVATE_KEY_PREFIX = "PRIVATE KEY"
+_PREFIXES = (*(shape.prefix for shape in _SHAPES), _PRIVATE_KEY_PREFIX)
 _PLACEHOLDER = (
     r"(?i:example|sample|placeholder|redacted|changeme|your[_-]|dummy|xxxxxx|abcdefgh)|12345678|(.)\1{7}"
 )
@@ -96,12 +98,13 @@ def _pattern(shape: _Shape) -> re.Pattern[str]:
     return re.compile(rf"{start}{shape.rest}(?P<more>{_ALNUM})?")
 
 
-def _contains(text: str, word: str) -> bool:
-    """Test `word in text` in pieces, between which other threads can run."""
+def _prefixes_in(text: str) -> set[str]:
+    """Find the shapes' prefixes. It searches in pieces, between which other threads can run."""
+    found = set()
     for start in range(0, len(text), _PIECE_CHARS):
-        if text.find(word, start, start + _PIECE_CHARS + len(word)) >= 0:
-            return True
-    return False
+        piece = text[start : start + _PIECE_CHARS + _LONGEST_MATCH_CHARS]
+        found |= {prefix for prefix in _PREFIXES if prefix in piece}
+    return found
 
 
 def _matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
@@ -115,12 +118,13 @@ def _matches(pattern: re.Pattern[str], text: str) -> Iterator[re.Match[str]]:
 
 def _credentials_in(text: str) -> Iterator[tuple[Credential, str]]:
     """Yield each credential in a text, with the string that identifies it."""
-    for shape in _SHAPES:
-        for found in _matches(_pattern(shape), text) if _contains(text, shape.prefix) else ():
+    prefixes = _prefixes_in(text)
+    for shape in _SHAPES if prefixes else ():
+        for found in _matches(_pattern(shape), text) if shape.prefix in prefixes else ():
             secret = found[0][len(shape.prefix) :]
             if not found["more"] and re.match(shape.needs, secret) and not re.search(_PLACEHOLDER, secret):
                 yield Credential(shape.kind, found[0]), found[0]
-    if _contains(text, "PRIVATE KEY"):
+    if _PRIVATE_KEY_PREFIX in prefixes:
         for found in _matches(re.compile(_PRIVATE_KEY), text):
             if len(set(found["key"])) > 10 and "EXAMPLE" not in found["key"]:
                 # Keys of one type can share their whole first line.

@@ -10,6 +10,7 @@ from itertools import chain
 from typing import Annotated
 
 from pydantic import BaseModel, Field, ValidationError
+from pydantic_core import to_json
 
 from toolbay.backends.base import Connection
 from toolbay.core.pacing import paced, slices
@@ -223,7 +224,7 @@ class Channel:
         """Send a call, given its arguments as JSON. The caller must close the exchange."""
         head = _head(operation, streams, has_input)
         if grant is not DEFAULT_GRANT:
-            head += b',"grant":' + wire.dump(grant.to_wire())
+            head += b',"grant":' + to_json(grant.to_wire())
         head += b',"arguments":'
         if isinstance(arguments, bytes):
             if len(head) + len(arguments) < wire.MAX_PAYLOAD_BYTES:
