@@ -108,6 +108,11 @@ class Idempotency:
         record.result = result and self._vault.seal(result)
         return [self.rows.removing(record), self.rows.adding(record)]
 
+    def completing(self, record: IdempotencyRecord, result: bytes) -> list[Change]:
+        """Build the statement that adds its result to a record that is stored already."""
+        record.result = self._vault.seal(result)
+        return [self.rows.updating(record, "result")]
+
     async def forget_older_than(self, age_s: float) -> None:
         await self.rows.remove_where(self.rows.c.created_at < now() - timedelta(seconds=age_s))
 

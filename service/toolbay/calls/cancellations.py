@@ -77,6 +77,8 @@ class Cancellations:
 
     async def _load(self, session: LiveSession) -> _Remembered:
         """Load a session's cancellations. Once is enough, since all its requests come to one replica."""
+        if session.is_new:
+            return self._remembered.setdefault(session, {})
         if session not in self._remembered:
             rows, found = self._idempotency.rows, _Remembered()
             for claim in sorted(

@@ -147,7 +147,10 @@ class Pipeline:
         return result
 
     def _stored(self, call: Call, result: CallResult) -> list[Change]:
-        return [] if call.claim is None else self.idempotency.storing(call.claim, result.pack_to_keep())
+        if call.claim is None:
+            return []
+        store = self.idempotency.completing if call.claim.call_id else self.idempotency.storing
+        return store(call.claim, result.pack_to_keep())
 
     def _key_use(self, call: Call) -> list[Change]:
         return self.keys.usage_changes(call.actor.key_id) if call.actor else []

@@ -41,6 +41,8 @@ from toolbay_agent.raw.control import NoArguments
 from toolbay_agent.raw.snapshots import FORGET_HISTORY
 from toolbay_agent.text.masking import Masker
 
+_CONFIRM_AFTER_S = 0.03
+
 
 @dataclass(eq=False)
 class Sessions:
@@ -258,9 +260,13 @@ class Sessions:
         except BaseException:
             await asyncio.shield(deps.tasks.spawn(self._abandon(session, building), expected=Problem))
             raise
-        # Not waited for, which would slow a warm start. After a failure the sweep does it.
-        deps.tasks.spawn(deps.backend.confirm(record.sandbox), expected=BackendError)
+        deps.tasks.spawn(self._confirm(record.sandbox), expected=BackendError)
         return view
+
+    async def _confirm(self, sandbox: SandboxId) -> None:
+        """Confirm a sandbox after the first call, which its syncs would slow. Or else the sweep does it."""
+        await asyncio.sleep(_CONFIRM_AFTER_S)
+        await self._deps.backend.confirm(sandbox)
 
     async def adopt(self, sandbox: SandboxId, spec: SessionSpec, tenant: str, actor: Actor) -> Session:
         """Make a stopped session of a sandbox that has none. A failure never removes the sandbox."""

@@ -66,6 +66,8 @@ class LiveSession:
         self._epoch: int | None = deps.cluster.epoch
         self.id = record.id
         self.record = record
+        self.is_new = record.state is SessionState.CREATING
+        """Whether this process made it, and so has seen all that was stored for it."""
         self.tenant = tenant
         self.secrets: dict[str, str] = deps.vault.open_map(record.secrets)
         self.masker = masker or Masker(self.secrets)

@@ -27,6 +27,8 @@ from toolbay_agent.raw import control
 logger = logging.getLogger(__name__)
 
 _TICK_S = 0.25
+_SHARE = 0.005
+"""The most of the time that looking for deadlines may take. With many sessions a tick is longer."""
 _RETRY_S = 2.0
 _JOBS_AT_ONCE = 8
 _RESTART_WINDOW = timedelta(minutes=1)
@@ -53,13 +55,13 @@ class Sweeper:
             if time.monotonic() >= next_sweep:
                 next_sweep = time.monotonic() + self._deps.settings.lifetimes.sweep_interval_s
                 self._start("sweep", self._sweep)
-            at = now()
+            at, began = now(), time.thread_time()
             for session in self._sessions.owned():
                 if self._reason_to_delete(session, at):
                     self._start(f"delete {session.id}", self._delete, session)
                 elif _is_idle(session, at):
                     self._start(f"stop {session.id}", self._stop_if_idle, session)
-            await asyncio.sleep(_TICK_S)
+            await asyncio.sleep(max(_TICK_S, (time.thread_time() - began) / _SHARE))
 
     def _start(self, name: str, job: Callable[..., Awaitable[None]], *arguments: object) -> None:
         async def attempt() -> None:
