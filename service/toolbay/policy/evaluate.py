@@ -37,7 +37,7 @@ def judge(layers: Sequence[RuleLayer], action: Action, *, time_limit_s: float = 
     verdict = _ALLOWED
     for layer in layers:
         try:
-            rules = layer.for_tool(action.tool, action.access, matcher)
+            rules = layer.for_tool(action, matcher)
             verdict = _stricter(verdict, _LayerJudge(rules.own, action, matcher, deadline).judge(subjects))
             for access, ranked in rules.peers:
                 peer = _LayerJudge(ranked, action, matcher, deadline)
@@ -86,7 +86,7 @@ class _LayerJudge:
         if typed_line and not any(self._findings(subjects.whole)):
             # No rule speaks of the call as such, so rules that allow its commands can stand in.
             verdict = min(verdict, self.judge_all(typed_line), key=lambda one: one.decision.strictness)
-        if verdict.decision is not Decision.DENY and self._layer.object_to_parts:
+        if subjects.has_input and self._layer.object_to_parts and verdict.decision is not Decision.DENY:
             verdict = _stricter(verdict, self.judge_all(subjects.suspected))
         return verdict
 

@@ -54,6 +54,16 @@ class Glob(Automaton):
                 return self._run(text, deadline, guessing=False)
         return False
 
+    def could_be_among(self, paths: Iterable[str]) -> bool:
+        """A quick test. If it fails, no path could match, and no parent of one."""
+        for path in paths:
+            if not is_known(path):
+                return True
+            for literal in self._literals:
+                if literal in f"{path}/":
+                    return True
+        return False
+
     def could_match(self, text: str, deadline: Deadline) -> bool:
         """Whether it matches for some value of the unknown parts."""
         return self._run(text, deadline, guessing=True)

@@ -107,7 +107,7 @@ class Hooks:
 
     def of(self, stage: Stage, tool: str | None) -> list[Hook]:
         """List the hooks of a stage that cover a tool, in the order of the configuration."""
-        return [hook for hook in self._hooks if hook.settings.stage == stage and hook.covers(tool)]
+        return self._hooks and [it for it in self._hooks if it.settings.stage == stage and it.covers(tool)]
 
     def observe(self, tool: str | None, event: Callable[[], Json]) -> None:
         """Hand an event to the observers without waiting for any. Each gets its events in order."""

@@ -109,9 +109,9 @@ class Matcher:
         return chain(self._last_spelled[1], _texts(with_each))
 
     def _match_path(self, pattern: str, subject: Subject, *, with_command: bool) -> Match:
-        if not subject.paths:
-            return Match.NONE
         glob = path_glob(pattern, self._action.home)
+        if not glob.could_be_among(subject.paths):
+            return Match.NONE
         # Any word of a command might be a path. That allows nothing, and an unknown word does not count
         # against it, unless the rule is about that very command.
         are_paths = subject.command is None or with_command

@@ -33,7 +33,7 @@ def select(
     )
     selected = []
     for layer in layers:
-        rules = layer.for_tool(action.tool, action.access | action.walk, matcher)
+        rules = layer.for_tool(action, matcher, with_walk=True)
         for access, ranked in [(Access.NAME, rules.own), *rules.peers]:
             if kept := _deciding([*ranked.rules, _DEFAULTS[ranked.default]], matcher, asked):
                 selected.append(PathLayer(name=layer.name, access=access, rules=kept))

@@ -7,6 +7,7 @@ from toolbay.policy.matching import Matcher
 from toolbay.policy.related_tools import peer_rules
 from toolbay.policy.rule_sets import RULE_SET_PRIORITY
 from toolbay.policy.rules import Decision, Rule, RuleSet
+from toolbay.policy.subjects import Action
 from toolbay_agent.rules.access import Access
 
 _RULE_SET_RANK = (RULE_SET_PRIORITY, Decision.ASK.strictness)
@@ -54,17 +55,18 @@ class RuleLayer:
     rules: Sequence[Rule] = ()
     rule_sets: Sequence[RuleSet] = ()
     default: Decision = Decision.ALLOW
-    _by_tool: dict[tuple[str, Access], ToolRules] = field(
+    _by_tool: dict[tuple[str, Access, Access], ToolRules] = field(
         default_factory=dict, init=False, repr=False, compare=False
     )
 
-    def for_tool(self, tool: str, access: Access, matcher: Matcher) -> ToolRules:
-        """Select the rules for the tool of the matcher's call, once. Raises CannotJudge."""
-        if (found := self._by_tool.get((tool, access))) is None:
+    def for_tool(self, action: Action, matcher: Matcher, *, with_walk: bool = False) -> ToolRules:
+        """Select the rules for a call's tool, once for each tool. Raises CannotJudge."""
+        tool, access, walk = key = action.tool, action.access, action.walk if with_walk else Access.NONE
+        if (found := self._by_tool.get(key)) is None:
             own = RankedRules(
                 self.name, filter(matcher.covers_call, self.rules), self.rule_sets, self.default
             )
-            peers = peer_rules(self.rules, tool, access, matcher)
+            peers = peer_rules(self.rules, tool, access | walk, matcher)
             found = ToolRules(own, [(kind, RankedRules(self.name, rules)) for kind, rules in peers])
-            self._by_tool[tool, access] = found
+            self._by_tool[key] = found
         return found

@@ -72,17 +72,20 @@ class Subjects:
             action = replace(action, arguments={name: text for name, text in given if isinstance(text, str)})
         self._action = action
         self._deadline = deadline
-        self._cwd = absolute(self._text("cwd") or ".", unmarked(action.cwd), action.home)
+        self._given_cwd = self._text("cwd")
+        self._cwd = absolute(self._given_cwd or ".", unmarked(action.cwd), action.home)
         self._by_access: dict[Access, list[Subject]] = {}
+        self._runs_commands = "command" in action.arguments or "argv" in action.arguments
+        self.has_input = "input" in action.arguments
         self.whole = Subject(f"This `{action.tool}` call")
 
     def named(self, *, with_paths: bool) -> list[Subject]:
         """List what the call says that it will run or touch, or else the call as a whole."""
-        subjects = [*self._run, *(self._paths if with_paths else [])]
+        subjects = [*(self._run if self._runs_commands else ()), *(self._paths if with_paths else ())]
         if self._action.is_custom or not any(subject.needs_allowing for subject in subjects):
             # A line such as `x=1` is still a call, which no rule on a command has allowed.
             subjects.append(self.whole)
-        if with_paths and self._text("cwd"):
+        if with_paths and self._given_cwd:
             label = f"Working in {self._quoted(self._cwd)}"
             subjects.append(Subject(label, find_paths=[self._cwd].copy, needs_allowing=False))
         return subjects

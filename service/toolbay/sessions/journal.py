@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import pydantic_core
@@ -25,6 +26,7 @@ from toolbay_agent.text.masking import Masker
 
 _EVENT_OVERHEAD_BYTES = 500
 _SAVE_RETRY_S = 1
+_columns_of = attrgetter(*SESSION_COLUMNS)
 
 
 @dataclass(eq=False)
@@ -94,7 +96,7 @@ class SessionJournal:
         encoded = encode_data(clip_event(plain, self._deps.settings.journal, self._masker))
         size_bytes = len(encoded) + _EVENT_OVERHEAD_BYTES
         record.journal_bytes += size_bytes
-        self._tenant.journal_bytes += size_bytes + size_of(also)
+        self._tenant.journal_bytes += size_bytes + (size_of(also) if also else 0)
         entry = Entry(
             session_id=record.id,
             tenant=record.tenant,
@@ -104,7 +106,7 @@ class SessionJournal:
             actor=actor,
             call_id=call_id,
             tool=tool,
-            columns={name: getattr(record, name) for name in SESSION_COLUMNS},
+            columns=dict(zip(SESSION_COLUMNS, _columns_of(record), strict=True)),
             size_bytes=size_bytes,
             also=also,
             time=time,

@@ -187,9 +187,11 @@ class Database:
 
 def are_small(changes: Sequence[Change], more_bytes: int = 0) -> bool:
     """Whether the changes, with so many bytes of others, are fit for `try_now`."""
-    steps = [change for change in changes if isinstance(change, Step)]
-    size = more_bytes + sum(step.size + 1024 for step in steps)
-    return len(steps) == len(changes) and size <= _MAX_SMALL_BYTES
+    for change in changes:
+        if not isinstance(change, Step):
+            return False
+        more_bytes += change.size + 1024
+    return more_bytes <= _MAX_SMALL_BYTES
 
 
 def cause_of(error: BaseException | None) -> str:

@@ -92,6 +92,7 @@ class JournalWriter:
         self._database = database
         self._hooks = hooks
         self._waiting: _Batch = []
+        self._last_session = ""
         self._is_due = False
         self._alarms = Alarms()
         self._flushing: asyncio.Task[None] | None = None
@@ -144,12 +145,19 @@ class JournalWriter:
 
     def _enqueue(self, entry: Entry) -> asyncio.Future[None]:
         loop = asyncio.get_running_loop()
-        if not (entry.may_linger or self._is_due):
+        self._waiting.append((entry, done := loop.create_future()))
+        # While one session has the service to itself, no entry is coming that could share the commit.
+        is_alone, self._last_session = entry.session_id == self._last_session, entry.session_id
+        if self._is_due:
+            pass
+        elif entry.may_linger:
+            if len(self._waiting) == 1:
+                self._alarms.set(_LINGER_S, self._flush)
+        elif is_alone:
+            self._flush()
+        else:
             self._is_due = True
             loop.call_soon(self._flush)
-        elif not self._waiting:
-            self._alarms.set(_LINGER_S, self._flush)
-        self._waiting.append((entry, done := loop.create_future()))
         return done
 
     def _flush(self) -> None:
@@ -157,11 +165,8 @@ class JournalWriter:
         self._alarms.clear(self._flush)
         if self._flushing is not None or not (batch := self._waiting):
             return
-        changes = [change for entry, _ in batch for change in entry.also]
         try:
-            is_small = are_small(changes, sum(entry.size_bytes for entry, _ in batch))
-            is_quick = is_small and not _needs_sync(batch)
-            written = self._database.try_now(partial(_write, batch)) if is_quick else None
+            written = self._database.try_now(partial(_write, batch)) if _is_quick(batch) else None
         except Exception:
             written = None  # The slow way finds the entry that is to blame.
         if written is None:
@@ -200,14 +205,25 @@ class JournalWriter:
         for (entry, done), line in zip(batch, lines, strict=True):
             if not done.cancelled():
                 done.set_result(None)
-            self._notify(entry, line)
+            if grown := self._growth.pop(entry.session_id, None):
+                grown.set()
+            if self._hooks.of("observe", entry.tool):
+                self._hooks.observe(entry.tool, partial(_observed, entry, line))
 
-    def _notify(self, entry: Entry, line: str) -> None:
-        if grown := self._growth.pop(entry.session_id, None):
-            grown.set()
-        self._hooks.observe(
-            entry.tool, lambda: {"stage": "observe", "tenant": entry.tenant} | json.loads(line)
-        )
+
+def _observed(entry: Entry, line: str) -> dict[str, Any]:
+    return {"stage": "observe", "tenant": entry.tenant, **json.loads(line)}
+
+
+def _is_quick(batch: _Batch) -> bool:
+    changes: list[Change] = []
+    size_bytes = 0
+    for entry, _ in batch:
+        if entry.type.startswith(_SYNCED_EVENTS):
+            return False
+        changes += entry.also
+        size_bytes += entry.size_bytes
+    return are_small(changes, size_bytes)
 
 
 def _needs_sync(batch: _Batch) -> bool:
