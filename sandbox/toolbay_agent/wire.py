@@ -162,7 +162,7 @@ class Decoder:
         self._marker = bytes([kind]) + id_
         self._parts, self._parts_id = bytearray(), None
 
-    def feed(self, data: bytes) -> None:
+    def feed(self, data: bytes | memoryview) -> None:
         self._buffer += data
 
     def __iter__(self) -> Iterator[Frame]:

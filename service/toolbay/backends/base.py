@@ -103,6 +103,11 @@ class Connection(Protocol):
     async def read(self) -> bytes:
         """Read the next bytes, or b"" once the connection has ended, for whatever reason."""
 
+    async def pump(self, receive: Callable[[bytes | memoryview], None]) -> None:
+        """Pass on all further bytes as they come, until the connection has ended."""
+        while data := await self.read():
+            receive(data)
+
     def write(self, data: bytes) -> None:
         """Queue bytes. They are dropped if the connection has ended."""
 

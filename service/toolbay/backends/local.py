@@ -11,7 +11,15 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from toolbay.backends import bubblewrap, local_files
-from toolbay.backends.base import Capability, Description, Image, Progress, SandboxSpec, SandboxState
+from toolbay.backends.base import (
+    Capability,
+    Connection,
+    Description,
+    Image,
+    Progress,
+    SandboxSpec,
+    SandboxState,
+)
 from toolbay.backends.errors import (
     BackendUnavailable,
     ImageUnavailable,
@@ -26,7 +34,7 @@ _DIAGNOSTICS_BYTES = 4096
 _SPEC_FILE = "sandbox.json"
 
 
-class _Running:
+class _Running(Connection):
     """A running sandbox. Its pipes are its one connection, so it ends with that connection."""
 
     earlier_end: str | None = None

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from toolbay.backends.agent.channel import Exchange
@@ -47,7 +48,7 @@ class Call:
     arguments: Any
     """None for a call that was made before the service restarted."""
     actor: Actor | None
-    id: str = field(default_factory=lambda: new_id("call"))
+    id: str = field(default_factory=partial(new_id, "call"))
     input: Sequence[bytes] | None = None
     """The whole input of a raw operation."""
     grant: Grant = DEFAULT_GRANT
@@ -61,20 +62,18 @@ class Call:
     handler_task: asyncio.Task[Any] | None = None
     """The handler's task, in place of an exchange, if the service runs the call itself."""
     stopped: CallFailed | None = None
+    name: str = field(init=False)
     weight: int = field(init=False)
     """About how many characters the arguments have. It stops counting soon after SLICE."""
     _admitting: Interrupt = field(default_factory=Interrupt, init=False)
 
     def __post_init__(self) -> None:
+        self.name = self.definition.name
         self.set_arguments(self.arguments)
 
     def set_arguments(self, arguments: Any) -> None:
         self.arguments = arguments
         self.weight = 0 if arguments is None else weight_of(vars(arguments))
-
-    @property
-    def name(self) -> str:
-        return self.definition.name
 
     @property
     def runs_as(self) -> str:
@@ -93,13 +92,16 @@ class Call:
     def plain_arguments(self) -> dict[str, Any]:
         """Get the arguments as JSON data, without those that are null."""
         kind = self.definition.arguments
-        plain = dict(adapter(kind).dump_python(self.arguments, mode="json", exclude_none=True))
-        return marked_arguments(plain, kind) if self.session.masker else plain
+        plain: dict[str, Any] = adapter(kind).serializer.to_python(
+            self.arguments, mode="json", exclude_none=True
+        )
+        return marked_arguments(plain, kind) if self.session.secrets else plain
 
     def journalled_arguments(self) -> dict[str, Any]:
         """Get the arguments, with the start of what the call writes to a process."""
-        arguments, room = self.plain_arguments(), self.session.journal.max_field_chars
-        if pieces := self.stdin:
+        arguments = self.plain_arguments()
+        if pieces := self.input and self.stdin:
+            room = self.session.journal.max_field_chars
             # Enough for the widest characters, and for a secret that lies across the cut.
             start, size = bytearray(), sum(map(len, pieces))
             for piece in pieces:
@@ -115,7 +117,7 @@ class Call:
 
     def json_arguments(self) -> bytes:
         """Encode the arguments without defaults, so that an older sandbox agent accepts what it knows."""
-        return adapter(self.definition.arguments).dump_json(self.arguments, exclude_defaults=True)
+        return adapter(self.definition.arguments).serializer.to_json(self.arguments, exclude_defaults=True)
 
     def argument_pieces(self) -> Iterator[bytes]:
         """Encode the arguments as `json_arguments` does, lazily and in pieces."""

@@ -1,7 +1,7 @@
 """Delivers a call to the sandbox agent and gets its reply, reconnecting as needed but running it once."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,14 +88,14 @@ def _time_limit_ms(call: Call) -> int:
 
 async def _attempt(call: Call, channel: Channel) -> Delivered:
     """Send a call once. If the sandbox agent has it already, send only its id to get the stored reply."""
-    is_known = call.wire_id in channel.known_calls
-    arguments = b"{}" if is_known else await call.wire_arguments()
-    if not is_known:
+    wire_id, input_ = call.wire_id, None
+    arguments: bytes | Iterator[bytes] = b"{}"
+    if wire_id not in channel.known_calls:
+        arguments, input_ = await call.wire_arguments(), call.input
         call.raise_if_stopped()
-    input_ = None if is_known else call.input
     streams = Streams.NONE if isinstance(call.definition, Tool) else Streams.KEPT
     exchange = call.exchange = await channel.start(
-        call.wire_id, call.runs_as, arguments, streams, has_input=input_ is not None, grant=call.grant
+        wire_id, call.runs_as, arguments, streams, has_input=input_ is not None, grant=call.grant
     )
     if call.stopped:
         exchange.cancel()

@@ -12,7 +12,7 @@ _CHECK_S = 0.5
 
 def check_budget(call: Call) -> None:
     for meter in call.meters:
-        if reason := meter.refusal(is_command=call.definition.starts_command):
+        if meter.is_limited and (reason := meter.refusal(is_command=call.definition.starts_command)):
             raise CallFailed("budget_exceeded", f"{reason} Nothing was run.")
 
 

@@ -20,7 +20,7 @@ _INLINE_MASKING_CHARS = 64 * 1024
 async def mask_large_data(call: Call, delivered: Delivered) -> None:
     """Mask a long reply's data on a thread, ahead of `build_result`."""
     session, reply = call.session, delivered.reply
-    if session.masker and len(reply.output) > _INLINE_MASKING_CHARS:
+    if len(reply.output) > _INLINE_MASKING_CHARS and session.masker:
         delivered.masked_data = await session.tenant.throttle.on_thread(
             masked_data, reply.data, session.masker
         )
@@ -41,12 +41,13 @@ def build_result(call: Call, end: Delivered | CallFailed) -> CallResult:
     if reply is not None and (reply.changes or reply.checkpoint_fault):
         _add_changes(fields, call, reply)
     if isinstance(call.definition, Tool):
-        if call.is_awaited and (notice := call.session.take_notice()):
+        if call.session.record.notice and call.is_awaited and (notice := call.session.take_notice()):
             call.warn("sandbox_restarted", notice)
         for meter in call.meters if not isinstance(end, CallFailed) else ():
-            for warning in meter.warnings():
+            for warning in meter.warnings() if meter.is_limited else ():
                 call.warn("budget", warning)
-        fields["output"] = with_notices(fields["output"], *(warning.message for warning in call.warnings))
+        if call.warnings:
+            fields["output"] = with_notices(fields["output"], *(warning.message for warning in call.warnings))
     result = ToolResult(
         **fields,
         ok=fields["error"] is None,
@@ -59,14 +60,14 @@ def build_result(call: Call, end: Delivered | CallFailed) -> CallResult:
 
 def _masked_fields(call: Call, delivered: Delivered) -> dict[str, Any]:
     reply, masker, definition = delivered.reply, call.session.masker, call.definition
-    is_tool = isinstance(definition, Tool)
+    masks = bool(call.session.secrets)
     return {
-        "output": masker.text(reply.output),
+        "output": masker.text(reply.output) if masks else reply.output,
         "error": reply.error and CallError(code=reply.error.code, message=masker.text(reply.error.message)),
         "truncated": reply.truncated,
         "untrusted": not isinstance(definition, Tool) or definition.untrusted or reply.error is not None,
         "data": (delivered.masked_data or masked_data(reply.data, masker))
-        if is_tool and masker
+        if masks and isinstance(definition, Tool)
         else reply.data,
     }
 

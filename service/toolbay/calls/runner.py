@@ -110,14 +110,14 @@ class CallRunner:
         return b"" if sees_all else self.caller.key_id.encode()
 
     def _new_call(self, definition: Tool[A, Any] | Operation[A, Any], arguments: A) -> Call:
-        meters = [self.session.meter, *filter(None, [self.keys.meter(self.caller)])]
+        token_meter = self.keys.meter(self.caller)
         return Call(
             session=self.session,
             definition=definition,
             arguments=arguments,
             actor=Actor.of(self.caller),
             grant=grant_for(self.caller, self.session),
-            meters=meters,
+            meters=[self.session.meter, token_meter] if token_meter else [self.session.meter],
         )
 
     async def _run(self, call: Call, key: str | None) -> CallResult:

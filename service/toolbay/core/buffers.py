@@ -56,9 +56,10 @@ class Buffers:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._users == 1:
-            self.add(-self._bytes)
         self._users -= 1
+        if not self._users:
+            self.account.buffered_bytes -= self._bytes
+            self._bytes = 0
 
     def has_room(self, size: int) -> bool:
         return self.account.buffered_bytes + size <= MAX_BUFFERED_BYTES

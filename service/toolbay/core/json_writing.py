@@ -10,6 +10,7 @@ from toolbay.core.pacing import SLICE, slices
 
 _VALUE_WEIGHT = 64
 """A value takes about as long as this many characters."""
+_CONTAINERS = (dict, list, tuple)
 
 
 def is_small(value: Any) -> bool:
@@ -63,13 +64,15 @@ def _runs(members: Any) -> Iterator[list[Any]]:
 
 def weight_of(value: Any) -> int:
     """Estimate the cost of serialising a value, in characters. Stops counting soon after SLICE."""
-    total, pending = _VALUE_WEIGHT, [value]
-    while pending and total <= SLICE:
-        item = pending.pop()
+    total, found = _VALUE_WEIGHT, [value]
+    for item in found:
         if isinstance(item, str):
             total += len(item)
-        elif isinstance(item, dict | list | tuple) and (total := total + _VALUE_WEIGHT * len(item)) <= SLICE:
-            pending += item
+        elif isinstance(item, _CONTAINERS):
+            if (total := total + _VALUE_WEIGHT * len(item)) > SLICE:
+                break
             if isinstance(item, dict):
-                pending += item.values()
+                total += sum(map(len, map(str, item)))
+                item = item.values()
+            found += item
     return total

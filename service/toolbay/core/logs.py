@@ -11,6 +11,7 @@ from typing import Any
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 
 _STDERR = 2
+_LEVEL_NAMES = {number: name for name, number in logging.getLevelNamesMapping().items()}
 _encode = json.JSONEncoder(default=str).encode
 _STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "color_message"}
 
@@ -28,7 +29,7 @@ class JsonFormatter(logging.Formatter):
 def log_directly(logger: logging.Logger, level: int, message: str, fields: dict[str, Any]) -> None:
     """Write the line that `logger.log` would, at a third of its cost. For the line of each request."""
     if logger.isEnabledFor(level):
-        line = _line(time.time(), logging.getLevelName(level), logger.name, message, fields)
+        line = _line(time.time(), _LEVEL_NAMES[level], logger.name, message, fields)
         try:  # noqa: SIM105
             os.write(_STDERR, f"{line}\n".encode())
         except OSError:

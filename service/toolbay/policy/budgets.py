@@ -34,7 +34,7 @@ class Meter:
     """Counts use against a budget. Commands that run side by side drain it together, and stop together."""
 
     def __init__(self, owner: str, budget: Budget, calls: int, command_ms: int) -> None:
-        self.budget = budget
+        self._set_budget(budget)
         self.calls = calls
         self._owner = owner
         self._accrued_ms = float(command_ms)
@@ -44,7 +44,8 @@ class Meter:
 
     @property
     def command_ms(self) -> int:
-        self._accrue()
+        if self._running:
+            self._accrue()
         return round(self._accrued_ms)
 
     def refusal(self, *, is_command: bool) -> str | None:
@@ -64,8 +65,12 @@ class Meter:
             yield f"This {self._owner} has used {used_s:.1f} of its {command_ms / 1000:g} s of command time."
 
     def change(self, budget: Budget) -> None:
-        self.budget = budget
+        self._set_budget(budget)
         self._schedule_stop()
+
+    def _set_budget(self, budget: Budget) -> None:
+        self.budget = budget
+        self.is_limited = budget.calls is not None or budget.command_ms is not None
 
     def begin_timing(self, stop: Callable[[str], None]) -> None:
         """Count command time until `end_timing`. `stop` is told why, if the budget runs out meanwhile."""

@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from toolbay.core.json_parsing import on_one_line
 from toolbay.core.rights import Caller, Role
 from toolbay.core.types import Output, Page
-from toolbay.policy.masking import Verbatim
+from toolbay.policy.masking import Verbatim, marked_event
 from toolbay.schemas.settings.sessions import JournalSettings
 from toolbay_agent.text.masking import Masker
 
@@ -23,6 +23,7 @@ FORMAT = 1
 _HASH_FIELD = ',"hash":"'
 _MAX_DEPTH = 16
 _TYPED_CHARS = 1024
+_VALUE_CHARS = 4
 _SCALARS = frozenset({type(None), bool, int, float})
 
 
@@ -56,6 +57,9 @@ class EventType(StrEnum):
 
 
 class Actor(Output):
+    # Serialising an enum is a call into Python.
+    model_config = ConfigDict(use_enum_values=True)
+
     key_id: str
     """The key or session token that was used."""
     name: str | None
@@ -158,17 +162,26 @@ class Clipper:
         self.has_cut = False
         self._max_chars = max_chars
         self._left = max_chars
+        self._intact_chars = -1 if masker else max_chars - _VALUE_CHARS
+        """A text up to this length needs neither a cut nor a mask."""
 
     def fields(self, values: dict[str, Any]) -> dict[str, Any]:
         """Clip each field with the whole allowance, so that a long one can't crowd out a short one."""
-        return {name: it if type(it) in _SCALARS else self.value(it) for name, it in values.items()}
+        clipped = dict(values)
+        for name, value in values.items():
+            kind = type(value)
+            if kind not in _SCALARS and (kind is not str or len(value) > self._intact_chars):
+                clipped[name] = self.value(value)
+        return clipped
 
     def value(self, value: Any) -> Any:
+        if type(value) is str and len(value) <= self._intact_chars:
+            return value
         self._left = self._max_chars
         return self._clip(value, 0)
 
     def _clip(self, value: Any, depth: int) -> Any:
-        self._left -= 4
+        self._left -= _VALUE_CHARS
         if isinstance(value, str):
             chars = min(max(self._left, 0), len(value))
             self._left -= chars
@@ -191,26 +204,33 @@ class Clipper:
 
 
 def blank_long_lists(result: Any) -> Any:
-    """Blank the list items of a typed result that `clip_event` only counts, so that none is converted."""
-    is_dict = isinstance(result, dict)
+    """Blank the list items of a typed result that the journal only counts, so that none is converted."""
+    fields = result if type(result) is dict else getattr(result, "__dict__", {})
+    if list not in map(type, fields.values()) or isinstance(result, BaseModel):
+        return result
     changed = {
         name: value[:_TYPED_CHARS] + [None] * (len(value) - _TYPED_CHARS)
-        for name, value in (result if is_dict else getattr(result, "__dict__", {})).items()
+        for name, value in fields.items()
         if type(value) is list and len(value) > _TYPED_CHARS
     }
-    if not changed or isinstance(result, BaseModel):
-        return result
-    return result | changed if is_dict else dataclasses.replace(result, **changed)
+    return result | changed if fields is result else dataclasses.replace(result, **changed)
 
 
-def clip_event(data: dict[str, Any], settings: JournalSettings, masker: Masker) -> dict[str, Any]:
-    """Mask and cut an event's data. A tool's typed result gets little room: it repeats the output."""
-    clipped = dict(data)
-    for name, value in data.items():
-        if type(value) in _SCALARS:
-            continue
-        is_table = name in ("arguments", "data") and isinstance(value, dict)
-        max_chars = settings.max_output_chars if name == "output" else settings.max_field_chars
-        clipper = Clipper(_TYPED_CHARS if is_table and name == "data" else max_chars, masker)
-        clipped[name] = clipper.fields(value) if is_table else clipper.value(value)
-    return clipped
+class EventEncoder:
+    """Masks, cuts and encodes the data of one session's events."""
+
+    def __init__(self, settings: JournalSettings, masker: Masker) -> None:
+        self._plain = marked_event if masker else pydantic_core.to_jsonable_python
+        self._any = Clipper(settings.max_field_chars, masker)
+        self._output = Clipper(settings.max_output_chars, masker)
+        # A tool's typed result gets little room: it repeats the output.
+        self._by_field = {"arguments": self._any, "data": Clipper(_TYPED_CHARS, masker)}
+
+    def encode(self, data: dict[str, Any]) -> bytes:
+        data = self._plain(data)
+        for name, value in data.items():
+            if type(value) is dict and name in self._by_field:
+                data[name] = self._by_field[name].fields(value)
+            elif type(value) not in _SCALARS:
+                data[name] = (self._output if name == "output" else self._any).value(value)
+        return encode_data(data)

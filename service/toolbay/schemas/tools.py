@@ -56,7 +56,7 @@ def check_large(kind: Any, given: Any, place: tuple[str, ...] = ()) -> Any:
 
 def _validated(kind: Any, given: Any, place: tuple[str, ...]) -> Any:
     try:
-        return adapter(kind).validate_python(given)
+        return adapter(kind).validator.validate_python(given)
     except ValidationError as error:
         if error.error_count() > 3 * _SAMPLE_VALUES:
             detail = f"{error.error_count()} values are unknown or invalid, which is too many to name."

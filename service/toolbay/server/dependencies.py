@@ -104,7 +104,8 @@ def runner_in(scope: Scope, session_id: str) -> CallRunner:
     state = scope["state"]
     service: Service = state["service"]
     calls = service.runner(state["caller"], service.sessions.find(state["caller"], session_id))
-    state["mask"] = calls.session.masker.text
+    if calls.session.secrets:
+        state["mask"] = calls.session.masker.text
     return calls
 
 

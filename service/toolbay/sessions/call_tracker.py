@@ -67,14 +67,12 @@ class CallTracker:
         """Update the unfinished calls for an event that is about to be journalled."""
         if kind is EventType.CALL_STARTED:
             self._unfinished.add(call_id)
-            self._changed(call_id)
+            self.abandoned.discard(call_id)
+            self._record.open_calls = " ".join(self._unfinished)
         elif kind is EventType.CALL_FINISHED:
             self.forget(call_id)
 
     def forget(self, call_id: str) -> None:
         self._unfinished.discard(call_id)
-        self._changed(call_id)
-
-    def _changed(self, call_id: str) -> None:
         self.abandoned.discard(call_id)
         self._record.open_calls = " ".join(self._unfinished)

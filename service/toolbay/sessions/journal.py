@@ -6,15 +6,12 @@ from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
 
-import pydantic_core
-
 from toolbay.access.tenants import LiveTenant
 from toolbay.core.cluster import session_moved
 from toolbay.core.errors import Code, Problem
 from toolbay.core.types import now
 from toolbay.policy.budgets import Meter
-from toolbay.policy.masking import marked_event
-from toolbay.schemas.events import Actor, EventType, clip_event, encode_data
+from toolbay.schemas.events import Actor, EventEncoder, EventType
 from toolbay.schemas.records import SessionRecord
 from toolbay.schemas.sessions import SessionState
 from toolbay.sessions.call_tracker import CallTracker
@@ -22,7 +19,6 @@ from toolbay.sessions.deps import SessionDeps
 from toolbay.store.journal_writer import SESSION_COLUMNS, Entry
 from toolbay.store.reserve import Room
 from toolbay.store.statements import Change, size_of
-from toolbay_agent.text.masking import Masker
 
 _EVENT_OVERHEAD_BYTES = 500
 _SAVE_RETRY_S = 1
@@ -33,7 +29,7 @@ _columns_of = attrgetter(*SESSION_COLUMNS)
 class SessionJournal:
     _record: SessionRecord
     _tenant: LiveTenant
-    _masker: Masker
+    _encoder: EventEncoder
     _meter: Meter
     _calls: CallTracker
     _deps: SessionDeps
@@ -92,8 +88,7 @@ class SessionJournal:
             record.active_at = time
             self._calls.note(kind, call_id)
         record.calls, record.command_ms = self._meter.calls, self._meter.command_ms
-        plain = marked_event(data) if self._masker else pydantic_core.to_jsonable_python(data)
-        encoded = encode_data(clip_event(plain, self._deps.settings.journal, self._masker))
+        encoded = self._encoder.encode(data)
         size_bytes = len(encoded) + _EVENT_OVERHEAD_BYTES
         record.journal_bytes += size_bytes
         self._tenant.journal_bytes += size_bytes + (size_of(also) if also else 0)
@@ -106,7 +101,7 @@ class SessionJournal:
             actor=actor,
             call_id=call_id,
             tool=tool,
-            columns=dict(zip(SESSION_COLUMNS, _columns_of(record), strict=True)),
+            columns=_columns_of(record),
             size_bytes=size_bytes,
             also=also,
             time=time,

@@ -18,7 +18,7 @@ from toolbay.core.types import now
 from toolbay.egress.gateway import Gateway
 from toolbay.policy.budgets import Meter
 from toolbay.policy.layers import Layers
-from toolbay.schemas.events import Actor, EventType
+from toolbay.schemas.events import Actor, EventEncoder, EventType
 from toolbay.schemas.records import SessionRecord
 from toolbay.schemas.sessions import CheckpointMode, SessionState
 from toolbay.sessions.call_tracker import CallTracker
@@ -80,9 +80,8 @@ class LiveSession:
         self.disk_refuses_commands = False
         """The disk watchdog's verdict, as in the Setup."""
         self.calls = CallTracker(record, deps.tasks)
-        self.journal = SessionJournal(
-            record, tenant, self.masker, self.meter, self.calls, deps, lambda: self.is_released
-        )
+        encoder = EventEncoder(deps.settings.journal, self.masker)
+        self.journal = SessionJournal(record, tenant, encoder, self.meter, self.calls, deps, self.is_released)
         self.link = Link(deps.backend, record.sandbox, self, deps.settings.agent_patience_s)
         self.gateway = Gateway(self, deps.egress)
         self.lock = asyncio.Lock()
@@ -99,7 +98,6 @@ class LiveSession:
 
     # Replicas
 
-    @property
     def is_released(self) -> bool:
         return self._epoch != self._deps.cluster.epoch
 
@@ -109,9 +107,11 @@ class LiveSession:
         self.gateway.detach("The session passed to another replica.")
 
     def require_owned(self) -> None:
-        if self.is_released:
+        cluster = self._deps.cluster
+        if self._epoch != cluster.epoch:
             raise session_moved()
-        self._deps.cluster.require_lease()
+        if cluster.is_shared:
+            cluster.require_lease()
 
     # Calls
 
@@ -167,6 +167,8 @@ class LiveSession:
         self._deps.tasks.spawn(work)
 
     def note_cwd(self, cwd: str) -> None:
+        if cwd == self.cwd == self.record.cwd:
+            return
         self.cwd = cwd[:MAX_PATH_CHARS].replace("\0", "")
         self.record.cwd = self.masker.head(cwd.replace("\0", ""), MAX_PATH_CHARS)
 

@@ -18,7 +18,7 @@ from toolbay.core.interrupts import Alarms
 from toolbay.policy.hooks import HookFailed, Hooks, PersistAnswer
 from toolbay.schemas.events import FORMAT, Actor, EventType, encode_data, seal
 from toolbay.store.database import Database, are_small
-from toolbay.store.statements import Change, Prepared, Step, Transaction
+from toolbay.store.statements import Change, Prepared, Transaction
 from toolbay.store.tables import events, sessions
 
 _SHARE_BYTES = 1024 * 1024
@@ -64,7 +64,7 @@ class Entry:
     actor: Actor | None = None
     call_id: str | None = None
     tool: str | None = None
-    columns: dict[str, Any]
+    columns: tuple[Any, ...]
     """The values of SESSION_COLUMNS."""
     size_bytes: int
     """An estimate."""
@@ -77,7 +77,7 @@ class Entry:
         """Get the event's fields between `seq` and `data`."""
         return {
             "time": self.time,
-            "type": self.type,
+            "type": str(self.type),
             "actor": self.actor,
             "call_id": self.call_id,
             "tool": self.tool,
@@ -246,23 +246,21 @@ def _write(batch: _Batch, transaction: Transaction) -> list[str]:
     lines = []
     for entry, _ in batch:
         id_ = entry.session_id
-        if id_ not in heads:
-            row = transaction.execute(Step(_READ_HEAD, {"session": id_})).fetchone()
+        if (head := heads.get(id_)) is None:
+            row = transaction.run(_READ_HEAD, {"session": id_}).fetchone()
             if row is None or row[2] != entry.owner:
                 raise session_moved()
-            heads[id_] = {"session": id_, "journal_seq": row[0], "journal_hash": row[1]}
+            head = heads[id_] = {"session": id_, "journal_seq": row[0], "journal_hash": row[1]}
         for change in entry.also:
             transaction.execute(change)
-        head = heads[id_]
-        seq = head["journal_seq"] + 1
+        seq = head["journal_seq"] = head["journal_seq"] + 1
         fields = {"format": FORMAT, "session_id": id_, "seq": seq, **entry.fields()}
-        line, digest = seal(fields, entry.data, head["journal_hash"])
-        head.update(entry.columns, journal_seq=seq, journal_hash=digest)
-        values = {"session_id": id_, "seq": seq, "call_id": entry.call_id, "line": line}
-        transaction.execute(Step(_APPEND, values))
+        line, head["journal_hash"] = seal(fields, entry.data, head["journal_hash"])
+        head.update(zip(SESSION_COLUMNS, entry.columns, strict=True))
+        transaction.run(_APPEND, {"session_id": id_, "seq": seq, "call_id": entry.call_id, "line": line})
         lines.append(line)
     for head in heads.values():
-        transaction.execute(Step(_MOVE_HEAD, head))
+        transaction.run(_MOVE_HEAD, head)
     return lines
 
 

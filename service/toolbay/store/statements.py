@@ -6,7 +6,13 @@ from typing import Any, NamedTuple, Protocol, cast
 from sqlalchemy import ClauseElement, Connection, Dialect, Executable
 from sqlalchemy.sql.compiler import SQLCompiler
 
-_Encoder = Callable[[Any], Any] | None
+
+class _Compiled(NamedTuple):
+    sql: str
+    is_positional: bool
+    names: list[str]
+    encoders: list[tuple[int, Callable[[Any], Any]]]
+    """By the parameter's place, for those that the driver does not take as they are."""
 
 
 class Prepared:
@@ -15,25 +21,25 @@ class Prepared:
     def __init__(self, statement: ClauseElement, columns: Sequence[str] | None = None) -> None:
         self._statement = statement
         self._columns = columns and list(columns)
-        self._compiled: dict[str, tuple[str, bool, list[tuple[str, _Encoder]]]] = {}
+        self._compiled: dict[str, _Compiled] = {}
 
     def render(self, dialect: Dialect, values: Mapping[str, Any]) -> tuple[str, Any]:
         """Return the SQL and the parameters, as the driver takes them."""
-        if dialect.name not in self._compiled:
-            self._compiled[dialect.name] = self._compile(dialect)
-        sql, is_positional, parameters = self._compiled[dialect.name]
-        encoded = [encode(values[name]) if encode else values[name] for name, encode in parameters]
-        if is_positional:
-            return sql, tuple(encoded)
-        return sql, {name: value for (name, _), value in zip(parameters, encoded, strict=True)}
+        sql, is_positional, names, encoders = self._compiled.get(dialect.name) or self._compile(dialect)
+        encoded = list(map(values.__getitem__, names))
+        for place, encode in encoders:
+            encoded[place] = encode(encoded[place])
+        return sql, tuple(encoded) if is_positional else dict(zip(names, encoded, strict=True))
 
-    def _compile(self, dialect: Dialect) -> tuple[str, bool, list[tuple[str, _Encoder]]]:
+    def _compile(self, dialect: Dialect) -> _Compiled:
         compiled = cast(SQLCompiler, self._statement.compile(dialect=dialect, column_keys=self._columns))
-        parameters: list[tuple[str, _Encoder]] = [
-            (name, compiled.binds[name].type.dialect_impl(dialect).bind_processor(dialect))
-            for name in compiled.positiontup or compiled.bind_names.values()
+        names = list(compiled.positiontup or compiled.bind_names.values())
+        encoders: list[Any] = [
+            compiled.binds[name].type.dialect_impl(dialect).bind_processor(dialect) for name in names
         ]
-        return compiled.string, compiled.positional, parameters
+        placed = [(place, encode) for place, encode in enumerate(encoders) if encode]
+        self._compiled[dialect.name] = _Compiled(compiled.string, compiled.positional, names, placed)
+        return self._compiled[dialect.name]
 
 
 class Step(NamedTuple):
@@ -44,7 +50,7 @@ class Step(NamedTuple):
 
     @property
     def size(self) -> int:
-        return sum(len(value) for value in self.values.values() if isinstance(value, str | bytes))
+        return sum([len(value) for value in self.values.values() if isinstance(value, (str, bytes))])
 
 
 Change = Step | Executable
@@ -65,9 +71,10 @@ class Transaction:
         self._execute_sql = execute_sql
 
     def execute(self, change: Change) -> Cursor:
-        if isinstance(change, Step):
-            return self._execute_sql(*change.statement.render(self._dialect, change.values))
-        return self._connection.execute(change)
+        return self.run(*change) if isinstance(change, Step) else self._connection.execute(change)
+
+    def run(self, statement: Prepared, values: Mapping[str, Any]) -> Cursor:
+        return self._execute_sql(*statement.render(self._dialect, values))
 
 
 def size_of(changes: Sequence[Change]) -> int:

@@ -65,7 +65,7 @@ class Exchange:
         self._connection = connection
         self._streams = streams
         self._send_ack = acknowledge
-        self._changed = asyncio.Event()
+        self._waiters: list[asyncio.Future[None]] = []
         self._inbox: deque[Frame] = deque()
         self._credit = wire.WINDOW_BYTES
         self._allowance = wire.WINDOW_BYTES if streams is Streams.LIVE else wire.MAX_KEPT_STREAM_BYTES
@@ -86,7 +86,8 @@ class Exchange:
     async def send(self, kind: Kind, payload: bytes = b"") -> None:
         """Stream one item, once the sandbox agent has room for it. After the result it is dropped."""
         cost = 0 if kind is Kind.END else wire.cost(payload)
-        await self._until(lambda: self._credit >= cost)
+        while self._result is None and self._credit < cost:
+            await self._change()
         if self._result is None:
             self._credit -= cost
             self._connection.write(wire.encode(kind, self.id, payload))
@@ -98,7 +99,8 @@ class Exchange:
 
     async def receive(self) -> Frame | None:
         """Receive the next DATA or EVENT, or None when only the result is left."""
-        await self._until(lambda: bool(self._inbox))
+        while self._result is None and not self._inbox:
+            await self._change()
         if not self._inbox:
             return None
         frame = self._inbox.popleft()
@@ -111,8 +113,8 @@ class Exchange:
         return frame
 
     async def result(self) -> bytes:
-        await self._until(lambda: False)
-        assert self._result is not None
+        while self._result is None:
+            await self._change()
         return self._result
 
     def cancel(self) -> None:
@@ -124,18 +126,25 @@ class Exchange:
         """Finish with the call: stop it if it still runs, and let the sandbox agent forget its result."""
         if not self._abandoned:
             self._abandoned = True
-            self.count(-sum(len(frame.payload) for frame in self._inbox))
-            self._inbox.clear()
-            self.cancel()
+            while self._inbox:
+                self.count(-len(self._inbox.pop().payload))
+            if self._result is None:
+                self.cancel()
             self._acknowledge()
 
-    async def _until(self, ready: Callable[[], bool]) -> None:
-        """Wait until `ready`, or until the result is here."""
-        while self._result is None and not ready():
-            if self._failure is not None:
-                raise self._failure
-            self._changed.clear()
-            await self._changed.wait()
+    def _change(self) -> asyncio.Future[None]:
+        """Return a future for the next frame."""
+        if self._failure is not None:
+            raise self._failure
+        if self._waiters:
+            self._waiters = [waiter for waiter in self._waiters if not waiter.done()]
+        self._waiters.append(waiter := asyncio.get_running_loop().create_future())
+        return waiter
+
+    def _wake(self) -> None:
+        while self._waiters:
+            if not (waiter := self._waiters.pop()).done():
+                waiter.set_result(None)
 
     def _acknowledge(self) -> None:
         if self._abandoned and self._result is not None:
@@ -156,11 +165,11 @@ class Exchange:
                 self.count(len(frame.payload))
         else:
             raise ProtocolError(f"it sent a {frame.kind.name} frame out of turn")
-        self._changed.set()
+        self._wake()
 
     def _fail(self, failure: ChannelClosed) -> None:
         self._failure = failure
-        self._changed.set()
+        self._wake()
 
 
 class Channel:
@@ -318,22 +327,26 @@ class Channel:
 
     async def _read(self) -> None:
         try:
-            while data := await self._connection.read():
+            await self._connection.pump(self._receive)
+        finally:
+            self._end(ChannelClosed("the connection to the sandbox ended"))
+
+    def _receive(self, data: bytes | memoryview) -> None:
+        if self.failure is None:
+            try:
                 self._decoder.feed(data)
                 for frame in self._decoder:
                     self._silent_checks = 0
                     self._route(frame)
-        except ProtocolError as error:
-            self._end(AgentFault(str(error)))
-        finally:
-            self._end(ChannelClosed("the connection to the sandbox ended"))
+            except ProtocolError as error:
+                self._end(AgentFault(str(error)))
 
     def _route(self, frame: Frame) -> None:
         if frame.kind is Kind.PONG and self._pinged:
             self._pinged = False
         elif exchange := self._exchanges.get(frame.id):
             exchange._deliver(frame)
-            if exchange.finished:
+            if frame.kind is Kind.RESULT:
                 del self._exchanges[frame.id]
                 self._tunnels.discard(frame.id)
         else:

@@ -58,7 +58,7 @@ class _Fenced:
     """A fenced Connection: a replica that unfreezes must not write to a sandbox that another now owns."""
 
     def __init__(self, connection: Connection, owner: LinkOwner) -> None:
-        self.read, self.drain = connection.read, connection.drain
+        self.read, self.pump, self.drain = connection.read, connection.pump, connection.drain
         self.close, self.diagnostics = connection.close, connection.diagnostics
         self.earlier_end, self.loss = connection.earlier_end, connection.loss
         self.owner = owner

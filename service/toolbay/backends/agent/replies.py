@@ -43,7 +43,7 @@ def _reply_adapter(data: Any) -> TypeAdapter[Any]:
 def parse_reply(payload: bytes, data: type[T], channel: Channel) -> Reply[T]:
     """Parse a reply with data of this type. Anything else ends the channel and raises AgentFault."""
     try:
-        reply: Reply[T] = _reply_adapter(cast(Any, data)).validate_json(payload)
+        reply: Reply[T] = _reply_adapter(cast(Any, data)).validator.validate_json(payload)
     except ValidationError as error:
         logger.warning("An agent's result is malformed", extra={"fault": invalid(error.errors()).detail})
         raise channel.fail_protocol("it sent a malformed result") from None

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import struct
+from collections.abc import Callable
 from typing import cast
 
 from toolbay.backends.docker.engine import CALL_TIMEOUT_S, EngineRefusal, Link, unreachable
@@ -51,6 +52,7 @@ class Attachment(asyncio.Protocol):
     _transport: asyncio.Transport
     earlier_end: str | None = None
     loss: str | None = None
+    _receive: Callable[[memoryview], None] | None = None
 
     def __init__(self) -> None:
         self._response = b""
@@ -71,6 +73,17 @@ class Attachment(asyncio.Protocol):
         data = b"".join(self._queue)
         self._queue, self._queued_bytes = [], 0
         return data
+
+    async def pump(self, receive: Callable[[bytes | memoryview], None]) -> None:
+        """Pass bytes on from the socket's own callback, which saves each a turn of the loop."""
+        if self._queue:
+            receive(await self.read())
+        self._receive = receive
+        try:
+            while not self._ended:
+                await self._wait_for_change()
+        finally:
+            self._receive = None
 
     def write(self, data: bytes) -> None:
         if not (self._ended or self._transport.is_closing()):
@@ -102,8 +115,12 @@ class Attachment(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if not self._upgraded:
             data = self._take_response(data)
-        # What is counted is what the queued pieces keep alive.
-        if pieces := self._streams.feed(data):
+        pieces = self._streams.feed(data)
+        if self._receive is not None:
+            for piece in pieces:
+                self._receive(piece)
+        elif pieces:
+            # What is counted is what the queued pieces keep alive.
             self._queue += pieces
             self._queued_bytes += len(data)
             self._changed.set()

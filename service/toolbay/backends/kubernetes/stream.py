@@ -6,6 +6,8 @@ from collections import deque
 
 import aiohttp
 
+from toolbay.backends.base import Connection
+
 # Each message begins with the number of its stream.
 _STDIN, _STDOUT, _STDERR = b"\0", b"\1", b"\2"
 _MESSAGE_BYTES = 256 * 1024
@@ -14,7 +16,7 @@ _DIAGNOSTICS_BYTES = 4096
 _CLOSING_S = 2
 
 
-class Stream:
+class Stream(Connection):
     """A Connection over the WebSocket of an exec."""
 
     def __init__(self, socket: aiohttp.ClientWebSocketResponse) -> None:
