@@ -129,6 +129,8 @@ def test_metrics_count_requests_calls_and_sessions(own_server):
     lines = server.http.get("/metrics").text.splitlines()
     assert 'toolbay_calls_total{outcome="not_found",tenant="default",tool="read"} 1.0' in lines
     assert 'toolbay_requests_total{operation="create_session",status="201"} 1.0' in lines
+    assert 'toolbay_call_seconds_bucket{le="600.0",tool="read"} 1.0' in lines
+    assert 'toolbay_request_seconds_count{operation="read"} 1.0' in lines
     assert 'toolbay_sessions{state="running",tenant="default"} 1.0' in lines
     with accounts_on(server) as accounts:
         assert accounts.key("default", "owner").get("/metrics").status_code == 403

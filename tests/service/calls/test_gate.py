@@ -199,3 +199,10 @@ def test_a_secret_that_masks_the_working_directory_hides_nothing_from_rules(loca
     box = open_box(local_server, policy=policy, secrets={"S": "workspace"})
     box.ok("ls")
     assert box.call("write", path="private", content="").code == "denied"
+
+
+def test_a_call_that_takes_long_to_judge_gets_the_verdict_of_its_rules(local_server, open_box):
+    box = open_box(local_server, policy={"rules": [NO_TOUCH, {"path": "*.key", "decision": "deny"}]})
+    line = ": a b c; " * 1000
+    assert box.sh(f"{line} echo done") == "done\n"
+    assert "Use the write tool" in box.call("bash", command=f"{line} touch f").output

@@ -25,6 +25,14 @@ def test_what_is_said_of_an_unknown_part_holds_for_any_value(pattern, before, va
     assert glob.matches(marked, deadline) <= really <= glob.could_match(marked, deadline)
 
 
+@given(st.lists(PATTERNS.filter(bool), min_size=1, max_size=3).map("/".join), st.lists(TEXTS.filter(bool)))
+def test_the_quick_test_of_a_path_glob_misses_no_match(pattern, names):
+    path = "/" + "/".join(names)
+    # `could_match` runs the automaton on any text.
+    matches = path_glob(pattern, "/", below=True).could_match(f"{path.rstrip('/')}/", Deadline(PATIENCE_S))
+    assert matches <= path_glob(pattern, "/").could_be_among([path])
+
+
 @pytest.mark.parametrize(
     ("pattern", "hits", "misses"),
     [

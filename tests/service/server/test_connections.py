@@ -158,3 +158,9 @@ def test_oldest_connections_without_a_key_give_way(local_server, connect):
     assert rest(oldest) == b""
     keyed.sendall(HEALTH + b"\r\n")
     assert answer(keyed) == (200, None)
+
+
+def test_an_idle_connection_is_closed_after_its_keep_alive(own_server, connect):
+    link = connect(own_server("local", keep_alive_s=1), HEALTH + b"\r\n")
+    assert answer(link) == (200, None)
+    assert rest(link) == b""

@@ -108,3 +108,17 @@ def test_a_journal_has_a_size_limit_and_goes_when_its_retention_has_passed(own_s
     gone.delete()
     eventually(lambda: gone.request("GET", "/events").status_code == 404)
     assert server.sql("SELECT DISTINCT session_id FROM events") == [(kept.id,)]
+
+
+def test_a_slow_read_is_in_the_journal_before_it_ends(own_server):
+    command = "until [ -e go ]; do sleep 0.05; done"
+    tool = {"description": "Wait.", "executor": "shell", "command": command, "risk": "read"}
+    box = own_server("local", custom_tools={"wait": tool}).session()
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(box.request, "POST", "/tools/wait", json={})
+        try:
+            eventually(lambda: journal(box, "call.started"))
+            assert not journal(box, "call.finished")
+        finally:
+            box.put("go", b"")
+        assert waiting.result().json()["ok"]
