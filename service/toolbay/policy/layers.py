@@ -116,7 +116,12 @@ class Layers:
     """The policy that applies in one session. A lower layer can only tighten a bound that one above sets."""
 
     def __init__(self, operator: Policy, tenant: Policy, session: Policy, workspace: str) -> None:
-        self._layers = (operator, tenant, session)
+        layers = (operator, tenant, session)
+        self._set: dict[str, list[Any]] = {}
+        for layer in layers:
+            for name, value in vars(layer).items():
+                if value is not None:
+                    self._set.setdefault(name, []).append(value)
         self._access: dict[str, list[ToolAccess]] = {}
         for table in self._given("tools"):
             for tool, access in table.items():
@@ -128,7 +133,7 @@ class Layers:
             RuleLayer(
                 name, layer.rules or (), layer.rule_sets or (), layer.default_decision or Decision.ALLOW
             )
-            for name, layer in zip(("operator", "tenant", "session"), self._layers, strict=True)
+            for name, layer in zip(("operator", "tenant", "session"), layers, strict=True)
             if layer.rules or layer.rule_sets or layer.default_decision not in (None, Decision.ALLOW)
         ]
         self.has_path_rules = any(rule.path for layer in self.rules for rule in layer.rules)
@@ -145,7 +150,7 @@ class Layers:
         return self._access.get(tool, ())
 
     def _given(self, name: str) -> list[Any]:
-        return [value for layer in self._layers if (value := getattr(layer, name)) is not None]
+        return self._set.get(name, [])
 
     def _for_agent(self, workspace: str) -> ToolPolicy:
         limits = {

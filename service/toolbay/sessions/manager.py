@@ -42,6 +42,7 @@ from toolbay_agent.raw.snapshots import FORGET_HISTORY
 from toolbay_agent.text.masking import Masker
 
 _CONFIRM_AFTER_S = 0.03
+_SHOWN_FIELDS = frozenset(Session.model_fields)
 
 
 @dataclass(eq=False)
@@ -203,7 +204,7 @@ class Sessions:
         lifetimes = self._deps.settings.lifetimes
         deadlines = (record.expires_at, retention_end(record, lifetimes))
         return Session(
-            **{name: value for name, value in (*vars(record).items(), *spec) if name in Session.model_fields}
+            **{name: value for name, value in (vars(record) | vars(spec)).items() if name in _SHOWN_FIELDS}
             | {
                 "limits": spec.limits if is_limited else None,
                 "budget": meter.budget,

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import logging
 import math
 import secrets
@@ -33,6 +32,7 @@ _REFILL_AFTER_S = 0.1
 """Starting a container is heavy, and would slow the first calls of the session that has just begun."""
 _MAX_RETRY_S = 60.0
 _REMOVAL_S = 10.0
+_ADJUSTABLE = dict.fromkeys(("session_id", "snapshot", "memory_mb", "cpus", "pids"))
 
 _THREAD_COUNTS = (
     *("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMEXPR_NUM_THREADS"),
@@ -267,11 +267,9 @@ class Pool:
             policy=Layers(self._settings.policy, Policy(), Policy(), workspace).for_agent,
         )
 
-    def _fixed_part(self, spec: SandboxSpec) -> SandboxSpec:
+    def _fixed_part(self, spec: SandboxSpec) -> dict[str, object]:
         disk_mb = spec.disk_mb if Capability.HARD_DISK_LIMIT in self._backend.capabilities else 0
-        return dataclasses.replace(
-            spec, session_id=None, snapshot=None, memory_mb=0, cpus=0, pids=0, disk_mb=disk_mb
-        )
+        return vars(spec) | _ADJUSTABLE | {"disk_mb": disk_mb}
 
 
 def _resources(spec: SandboxSpec) -> tuple[float, ...]:

@@ -79,9 +79,7 @@ class Database:
         """Like `run`. Work that `is_small` executes nothing but a few Steps."""
         if is_small and not is_synced and (done := self.try_now(work)) is not None:
             return done[0]
-        return await self.run(
-            lambda connection: work(Transaction(connection, connection.exec_driver_sql)), is_synced=is_synced
-        )
+        return await self.run(lambda connection: work(self._transaction(connection)), is_synced=is_synced)
 
     def try_now(self, work: Callable[[Transaction], T]) -> tuple[T] | None:
         """Run small work at once, if that needs no waiting. None means that nothing was changed."""
@@ -148,6 +146,9 @@ class Database:
 
     async def _update_room(self) -> None:
         """Bring `room` up to date, where the store's disk is the service's own."""
+
+    def _transaction(self, connection: Connection) -> Transaction:
+        return Transaction(connection, connection.exec_driver_sql)
 
     def _is_outage(self, error: DBAPIError) -> bool:
         """Whether an error means an outage. Any other is a bug."""

@@ -67,7 +67,7 @@ class SqliteDatabase(Database):
         try:
             with driver:
                 driver.execute("BEGIN")
-                result = work(Transaction(self._connection, driver.execute))
+                result = work(self._transaction(self._connection))
         except sqlite3.Error:
             return None
         if (ended := time.monotonic()) - began > _STALL_S:
@@ -76,6 +76,9 @@ class SqliteDatabase(Database):
         if self._quick_count % _QUICK_PER_CHECKPOINT == 0:
             self._submit(self._checkpoint)
         return (result,)
+
+    def _transaction(self, connection: Connection) -> Transaction:
+        return Transaction(connection, self._raw.execute)
 
     def _is_outage(self, error: DBAPIError) -> bool:
         return isinstance(error, OperationalError)
@@ -102,6 +105,9 @@ class SqliteDatabase(Database):
         self._begin = begin
         try:
             return super()._transact(work, is_synced)
+        except sqlite3.Error as error:
+            # From a prepared statement, which goes straight to the driver.
+            raise DBAPIError.instance(None, None, error, sqlite3.Error) from error
         finally:
             if is_tight:
                 self._review()
