@@ -7,7 +7,7 @@ from typing import Any
 from toolbay.backends.agent.replies import Reply
 from toolbay.calls.call import Call, CallFailed
 from toolbay.calls.delivery import Delivered, outcome_unknown
-from toolbay.policy.masking import masked_data, masked_json
+from toolbay.policy.masking import is_free_of_secrets, masked_data, masked_json
 from toolbay.schemas.results import CallError, CallResult, ToolResult
 from toolbay_agent.definition import Tool, Writes
 from toolbay_agent.errors import ErrorCode
@@ -60,7 +60,7 @@ def build_result(call: Call, end: Delivered | CallFailed) -> CallResult:
 
 def _masked_fields(call: Call, delivered: Delivered) -> dict[str, Any]:
     reply, masker, definition = delivered.reply, call.session.masker, call.definition
-    masks = bool(call.session.secrets)
+    masks = call.session.secrets and not is_free_of_secrets([reply.output, reply.data], masker)
     return {
         "output": masker.text(reply.output) if masks else reply.output,
         "error": reply.error and CallError(code=reply.error.code, message=masker.text(reply.error.message)),

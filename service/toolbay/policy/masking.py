@@ -13,7 +13,10 @@ from pydantic import BaseModel
 from toolbay_agent.text.masking import Masker
 
 NO_SECRETS = Masker({})
+SCALARS = frozenset({type(None), bool, int, float})
 
+_MAX_SCREENED_VALUES = 256
+_MAX_SCREENED_CHARS = 64 * 1024
 _GENERATED = re.compile(r"(.+_)?(id|ref|at)|base64|before|checkpoint|code|secrets|to|tools?")
 """The fields in which Toolbay puts ids, times, names of its own, and an image."""
 _FREE_FORM = {"env", "labels", "value"}
@@ -24,6 +27,31 @@ class Verbatim(str):
     """A string that is structure, such as a field's name or an id. A secret that it contains is chance."""
 
     __slots__ = ()
+
+
+def is_free_of_secrets(data: Any, masker: Masker) -> bool:
+    """Test small data in one search, which is far quicker than masking each field. In doubt, False."""
+    found, texts = [data], []
+    for item in found:
+        kind = type(item)
+        if kind in SCALARS:
+            continue
+        if isinstance(item, str):
+            texts.append(item)
+            continue
+        if kind is not dict and hasattr(kind, "__dataclass_fields__"):
+            item = vars(item).values()
+        elif kind is not dict and kind is not list:
+            return False
+        if len(found) + len(item) > _MAX_SCREENED_VALUES:
+            return False
+        found += item
+        if kind is dict:
+            found += item.values()
+    if sum(map(len, texts)) > _MAX_SCREENED_CHARS:
+        return False
+    # An escape that one text leaves open would hide the start of the next.
+    return "\x1b" not in (joined := "\x01".join(texts)) and masker.text(joined) == joined
 
 
 def masked_data(data: Any, masker: Masker) -> Any:

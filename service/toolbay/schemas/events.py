@@ -14,7 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from toolbay.core.json_parsing import on_one_line
 from toolbay.core.rights import Caller, Role
 from toolbay.core.types import Output, Page
-from toolbay.policy.masking import Verbatim, marked_event
+from toolbay.policy.masking import NO_SECRETS, SCALARS, Verbatim, is_free_of_secrets, marked_event
 from toolbay.schemas.settings.sessions import JournalSettings
 from toolbay_agent.text.masking import Masker
 
@@ -24,7 +24,6 @@ _HASH_FIELD = ',"hash":"'
 _MAX_DEPTH = 16
 _TYPED_CHARS = 1024
 _VALUE_CHARS = 4
-_SCALARS = frozenset({type(None), bool, int, float})
 
 
 class EventType(StrEnum):
@@ -170,7 +169,7 @@ class Clipper:
         clipped = dict(values)
         for name, value in values.items():
             kind = type(value)
-            if kind not in _SCALARS and (kind is not str or len(value) > self._intact_chars):
+            if kind not in SCALARS and (kind is not str or len(value) > self._intact_chars):
                 clipped[name] = self.value(value)
         return clipped
 
@@ -220,17 +219,23 @@ class EventEncoder:
     """Masks, cuts and encodes the data of one session's events."""
 
     def __init__(self, settings: JournalSettings, masker: Masker) -> None:
-        self._plain = marked_event if masker else pydantic_core.to_jsonable_python
+        self._masker = masker
+        self._unmasked = EventEncoder(settings, NO_SECRETS) if masker else None
         self._any = Clipper(settings.max_field_chars, masker)
         self._output = Clipper(settings.max_output_chars, masker)
         # A tool's typed result gets little room: it repeats the output.
         self._by_field = {"arguments": self._any, "data": Clipper(_TYPED_CHARS, masker)}
 
     def encode(self, data: dict[str, Any]) -> bytes:
-        data = self._plain(data)
+        if self._unmasked is None:
+            data = pydantic_core.to_jsonable_python(data)
+        elif is_free_of_secrets(data, self._masker):
+            return self._unmasked.encode(data)
+        else:
+            data = marked_event(data)
         for name, value in data.items():
             if type(value) is dict and name in self._by_field:
                 data[name] = self._by_field[name].fields(value)
-            elif type(value) not in _SCALARS:
+            elif type(value) not in SCALARS:
                 data[name] = (self._output if name == "output" else self._any).value(value)
         return encode_data(data)

@@ -10,6 +10,8 @@ import pytest
 
 from tests.support.commands import finish, start
 from tests.support.tenants import journal
+from toolbay.policy.masking import is_free_of_secrets
+from toolbay_agent.text.masking import Masker
 
 _PIECE_CHARS = 7
 _LIMITS = {"max_output_bytes": 256, "max_kept_output_bytes": 64 * 1024}
@@ -47,6 +49,15 @@ class Case:
 @pytest.fixture(params=range(3))
 def case(request):
     return Case(request.param)
+
+
+def test_the_quick_test_for_secrets_misses_none_wherever_it_stands(case):
+    masker = Masker(case.secrets)
+    assert is_free_of_secrets({"a": ["plain", 1, None, {"b": "text"}]}, masker)
+    for form in case.forms:
+        for before in ("", "[secret:TOKEN", "\x1b]0;", "x" * 100_000):
+            for data in ([before, form], {before: {form: 1}}, [before, [0] * 300, form], [before, (form,)]):
+                assert not is_free_of_secrets(data, masker)
 
 
 def pages(box, tool, offset, **arguments):
