@@ -85,6 +85,7 @@ class Lister:
         self._call = call
         self._paths = call.paths()
         self._top = starting_directory(path, self._paths)
+        self._prefix = self._top.rstrip("/") + "/"
         self._blocked = set(self._paths.blocked)
         self._exclusions = Exclusions(filter(None, ignore), self._top) if ignore else None
         self.shown = self._paths.display(self._top)
@@ -95,7 +96,7 @@ class Lister:
         """Return the first names in order, and the total. `relative` is empty or ends in a slash."""
         top_n: TopN[tuple[str, str]] = TopN(keep)
         total = 0
-        with os.scandir(os.path.join(self._top, relative)) as entries:
+        with os.scandir(self._prefix + relative) as entries:
             while batch := list(itertools.islice(entries, _BATCH)):
                 kept = [(each.name.casefold(), each.name) for each in batch if self._admits(each, relative)]
                 top_n.add(kept)
@@ -103,7 +104,7 @@ class Lister:
         return [name for _, name in top_n.sorted()], total
 
     def describe(self, relative: str) -> ListedEntry:
-        path, name = os.path.join(self._top, relative), os.path.basename(relative)
+        path, name = self._prefix + relative, relative.rpartition("/")[2]
         try:
             status = mounts.lstat(path)
             kind = _KINDS.get(stat.S_IFMT(status.st_mode), "unknown")

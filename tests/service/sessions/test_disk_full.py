@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+import time
 
 import pytest
 
@@ -126,7 +127,11 @@ def test_a_running_process_cannot_write_until_space_is_freed(open_box, unwatched
     assert finish(box, job).output.startswith("5000\n")
 
 
-def test_a_daemon_is_held_to_the_limit_with_no_call_running(small_box):
+@pytest.mark.parametrize("after_a_rest", [False, True])
+def test_a_daemon_is_held_to_the_limit_with_no_call_running(small_box, after_a_rest):
+    if after_a_rest:
+        small_box.sh(":")
+        time.sleep(3)  # The timer finds that nothing runs, and waits for the next call.
     writer = "for i in {1..60}; do head -c $((1 << 20)) /dev/zero >$i.bin || break; sleep 0.05; done"
     # It waits for its shell to be reaped: a command during which the sandbox fills would fail.
     shell_is_gone = "while kill -0 $$; do sleep 0.05; done"
