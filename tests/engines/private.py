@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from unittest import mock
 
 from tests.engines.daemons import PACKAGES, ROOT
-from tests.support import images, parts
+from tests.support import images, parts, releases
 
 NAMES = tuple(PACKAGES)
 
@@ -27,7 +27,8 @@ class PrivateEngine:
 
 
 def usual_images():
-    return [images.default_image(), images.debian_image(), images.busybox_image()]
+    """A private engine has no network, so it can't build these itself."""
+    return [images.default_image(), images.debian_image(), images.busybox_image(), releases.released_image()]
 
 
 @contextlib.contextmanager

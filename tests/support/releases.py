@@ -2,8 +2,10 @@
 
 import contextlib
 import io
+import os
 import sqlite3
 import subprocess
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
@@ -22,6 +24,19 @@ SETTINGS = {
     "lifetimes": {"stopped_retention_s": _TEN_YEARS_S, "idempotency_retention_s": _TEN_YEARS_S},
 }
 ONCE = {"json": {"command": "echo once >> once; echo first result"}, "headers": {"Idempotency-Key": "once"}}
+_ENSURE_IMAGE = """
+import asyncio
+from toolbay.backends.docker import DockerSettings
+from toolbay.backends.docker.default_image import DefaultImage
+from toolbay.backends.docker.engine import Engine
+
+async def main():
+    image = DefaultImage(Engine(DockerSettings()), None)
+    await image.ensure(print)
+    print(image.name)
+
+asyncio.run(main())
+"""
 
 
 def released_source(directory):
@@ -34,6 +49,13 @@ def released_source(directory):
     with tarfile.open(fileobj=io.BytesIO(made.stdout)) as archive:
         archive.extractall(directory, filter="tar")
     return {"PYTHONPATH": f"{directory}/service:{directory}/sandbox"}
+
+
+def released_image():
+    """The name of the first release's default image, which its own code builds if the engine lacks it."""
+    with tempfile.TemporaryDirectory() as directory:
+        env = os.environ | released_source(directory)
+        return subprocess.check_output([sys.executable, "-c", _ENSURE_IMAGE], env=env, text=True).split()[-1]
 
 
 def unpack(sample, data_dir):
