@@ -70,6 +70,12 @@ class DiskGuard:
     def _limit_bytes(self) -> int:
         return (self._session.setup.disk_mb or 0) * MIB
 
+    def prepare(self) -> None:
+        """Save the first bound now, which writes a whole file, so that the first call need not."""
+        with self._lock:
+            if self._meter:
+                self._meter.update()
+
     def apply(self) -> None:
         """Block or allow commands' writes, as the last measurement and the Setup say."""
         with self._state_lock:

@@ -146,6 +146,7 @@ def _disk(arguments: NoArguments, call: Call) -> DiskStatus:
 def _warm(arguments: NoArguments, call: Call) -> Identity:
     """Preload what would slow a session's first calls."""
     from toolbay_agent import tools
+    from toolbay_agent.processes.cgroup import Cgroup
     from toolbay_agent.processes.history import History
     from toolbay_agent.processes.jobs import Jobs
     from toolbay_agent.processes.shells import Shells
@@ -155,6 +156,8 @@ def _warm(arguments: NoArguments, call: Call) -> Identity:
     session = call.session
     session.part(Jobs).running_pump()
     session.part(History).open()
+    session.part(Cgroup)
+    session.part(DiskGuard).prepare()
     session.part(Shells).prepare()
     return Identity(home=session.home, cwd=session.cwd)
 
