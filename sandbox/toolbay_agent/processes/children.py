@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from signal import SIGSTOP
 
+from toolbay_agent import mounts
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.poller import Flag, wait
 from toolbay_agent.processes import descendants
@@ -65,7 +66,9 @@ class Children:
     def __init__(self, session: Session) -> None:
         self.health = Health()
         self._session = session
-        self._lock = threading.Condition()
+        self._lock = threading.Lock()
+        self._spawned = os.eventfd(0)
+        """Wakes the reaper, which can't wait for a child while there is none."""
         self._null = os.open(os.devnull, os.O_RDWR)
         self._running: dict[int, Child] = {}
         self._tags = itertools.count(descendants.FIRST_TAG)
@@ -102,7 +105,7 @@ class Children:
                 raise
             finally:
                 # Also after a failure: orphans from outside, such as `docker exec`, may hold the last PIDs.
-                self._lock.notify()
+                os.eventfd_write(self._spawned, 1)
             child = self._running[pid] = Child(pid, tag)
             _prefer_for_oom_kill(child.pid)
         return child
@@ -118,39 +121,34 @@ class Children:
     def _reap(self) -> None:
         try:
             while True:
-                with self._lock:
-                    while not self._collect():
-                        self._lock.wait()
                 # Only peeks: reaping takes the lock, so no child is reaped before `spawn` has listed it.
                 with contextlib.suppress(ChildProcessError):
-                    os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT)
+                    while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT):
+                        self._collect(ended.si_pid)
+                os.eventfd_read(self._spawned)
         except MemoryError:
             # With no reaper, no command would ever be seen to end.
             exit_agent()
 
-    def _collect(self) -> bool:
-        """Reap all that have ended. Returns whether any child is left."""
-        while True:
-            try:
-                pid, status = os.waitpid(-1, os.WNOHANG)
-            except ChildProcessError:
-                return False
-            if pid == 0:
-                return True
-            # Before its call can answer, so that the next one finds a healthy agent or a new one.
-            self.health.restore()
-            if child := self._running.pop(pid, None):
-                if os.WIFSIGNALED(status):
-                    child.signal = os.WTERMSIG(status)
-                else:
-                    child.exit_code = os.WEXITSTATUS(status)
-                child.exited.set()
+    def _collect(self, pid: int) -> None:
+        with self._lock:
+            # Raises if the child could not run its program: `spawn` has then reaped it, and set `_spawned`.
+            pid, status = os.waitpid(pid, os.WNOHANG)
+            child = self._running.pop(pid, None)
+        # Before its call can answer, so that the next one finds a healthy agent or a new one.
+        self.health.restore()
+        if child:
+            if os.WIFSIGNALED(status):
+                child.signal = os.WTERMSIG(status)
+            else:
+                child.exit_code = os.WEXITSTATUS(status)
+            child.exited.set()
 
 
 def _prefer_for_oom_kill(pid: int) -> None:
     # Only possible after the exec: until then the child is as non-dumpable as the agent.
     with contextlib.suppress(OSError):
-        fd = os.open(f"{pid}/oom_score_adj", os.O_WRONLY, dir_fd=descendants.proc_fd())
+        fd = mounts.open_fd(f"/proc/{pid}/oom_score_adj", os.O_WRONLY)
         try:
             os.write(fd, b"1000")
         finally:

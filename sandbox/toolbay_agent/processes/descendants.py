@@ -5,13 +5,14 @@ limits. So each command is tagged with a value of its own for RLIMIT_LOCKS, whic
 """
 
 import contextlib
-import functools
 import os
 import resource
 import signal
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
+
+from toolbay_agent import mounts
 
 FIRST_TAG = 1 << 32
 _RLIMIT_LOCKS = 10
@@ -95,15 +96,9 @@ def kill(find: Callable[[ProcessTable], set[int]]) -> None:
         alive = find(table) | (alive & table.pids)
 
 
-@functools.cache
-def proc_fd() -> int:
-    """Return a descriptor of /proc. Where the root is on FUSE, each absolute path costs a round trip."""
-    return os.open("/proc", os.O_PATH)
-
-
 def stat_fields(pid: str) -> list[bytes]:
     """Return the fields of /proc/PID/stat that follow the name. Empty if the process is gone."""
-    return _read(f"{pid}/stat").rpartition(b")")[2].split()
+    return _read(f"/proc/{pid}/stat").rpartition(b")")[2].split()
 
 
 def is_exiting(pid: int) -> bool:
@@ -123,13 +118,13 @@ def _live_processes() -> Iterator[_Process]:
 
 
 def _tag_of(pid: str) -> int | None:
-    soft = _read(f"{pid}/limits").partition(_LIMIT_LABEL)[2].split(maxsplit=1)
+    soft = _read(f"/proc/{pid}/limits").partition(_LIMIT_LABEL)[2].split(maxsplit=1)
     return int(soft[0]) if soft and soft[0].isdigit() and int(soft[0]) >= FIRST_TAG else None
 
 
 def _read(path: str) -> bytes:
     try:
-        fd = os.open(path, os.O_RDONLY, dir_fd=proc_fd())
+        fd = mounts.open_fd(path, os.O_RDONLY)
         try:
             return os.read(fd, 4096)
         finally:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
+from toolbay_agent import mounts
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.processes.exports import Exports
 from toolbay_agent.processes.spawn import User
@@ -31,7 +32,7 @@ class _ImageBash:
         self._path: str | None = None
 
     def find(self) -> str | None:
-        if self._path is None or not os.access(self._path, os.X_OK):
+        if self._path is None or not mounts.access(self._path, os.X_OK):
             self._path = next(self._candidates(), None)
         return self._path
 

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from toolbay_agent import mounts
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.processes.children import Child, Children
 from toolbay_agent.processes.launch import bash_argv
@@ -54,7 +55,7 @@ def bash_for(command: str, session: Session, usual: list[str]) -> list[str]:
 def check_directory(path: str) -> None:
     """Raise ToolError unless a command could start there."""
     try:
-        os.stat(os.path.join(path, "."))
+        mounts.stat(os.path.join(path, "."))
     except OSError as error:
         cause = ToolError.from_os(error, path)
         raise ToolError(cause.code, f"Nothing was run, since it can't start in {cause.message}") from None
@@ -96,9 +97,10 @@ class StartedProgram:
                 if error.errno == errno.E2BIG:
                     raise ToolError(ErrorCode.TOO_LARGE, _TOO_LONG) from None
         try:
-            self._fds += (os.memfd_create("command"),)
+            # In this order the two that are passed on are not neighbours, for which Python 3.11 lists /proc.
             self._fds += os.pipe()
-            script, gate, _ = self._fds
+            self._fds += (os.memfd_create("command"),)
+            gate, self._gate_writer, script = self._fds
             self._size = 0
             prologue = (PROLOGUE if self.is_blocked else "") + program.prologue
             self._append(prologue + _TAKE_COMMAND.format(script=script, gate=gate))
@@ -116,7 +118,7 @@ class StartedProgram:
         if self._fds:
             # Bash words the error and picks 126 or 127. It also runs a script that has no `#!` line.
             self._append(program.command if isinstance(program.command, str) else f"exec -- {program.text()}")
-            os.write(self._fds[-1], b"\n")
+            os.write(self._gate_writer, b"\n")
             self.close()
 
     def close(self) -> None:
@@ -129,7 +131,7 @@ class StartedProgram:
         """Append text to the script without moving the file's position, which is the shell's."""
         data = memoryview(os.fsencode(text) + b"\0")
         while data:
-            self._size += (written := os.pwrite(self._fds[0], data, self._size))
+            self._size += (written := os.pwrite(self._fds[-1], data, self._size))
             data = data[written:]
 
 

@@ -13,6 +13,7 @@ import stat
 import threading
 from collections.abc import Iterator
 
+from toolbay_agent import mounts
 from toolbay_agent.policy import KIB, MIB
 from toolbay_agent.processes.exports import MAX_TOTAL_BYTES, MAX_VARIABLE_BYTES, Exports
 from toolbay_agent.session import Session
@@ -193,7 +194,8 @@ def _open_pipe(directory: str, name: str) -> tuple[str, int]:
     """Open a named pipe, for writing too, so that it never reads as ended between two reports."""
     path = os.path.join(directory, name)
     with contextlib.suppress(OSError):
-        fd = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+        short, dir_fd = mounts.shortcut(path, directory)
+        fd = os.open(short, os.O_RDWR | os.O_NONBLOCK, dir_fd=dir_fd)
         if stat.S_ISFIFO(os.fstat(fd).st_mode):
             return path, fd
         os.close(fd)

@@ -6,9 +6,10 @@ import resource
 import threading
 from typing import NamedTuple
 
+from toolbay_agent import mounts
 from toolbay_agent.processes import shell_state
 from toolbay_agent.processes.children import DEVNULL
-from toolbay_agent.processes.descendants import proc_fd, stat_fields
+from toolbay_agent.processes.descendants import stat_fields
 from toolbay_agent.processes.launch import bash_argv, unattended_environment
 from toolbay_agent.processes.pipes import PipedProcess
 from toolbay_agent.processes.program import Program, bash_for
@@ -61,7 +62,8 @@ class Shell:
             if not self.spec.is_blocked:
                 # A pooled sandbox learns its disk limit only when it is claimed.
                 resource.prlimit(child.pid, resource.RLIMIT_FSIZE, resource.getrlimit(resource.RLIMIT_FSIZE))
-            place = os.readlink(f"{child.pid}/cwd", dir_fd=proc_fd())
+            link, dir_fd = mounts.shortcut(f"/proc/{child.pid}/cwd")
+            place = os.readlink(link, dir_fd=dir_fd)
             return place == self.spec.cwd or place == real_path(self.spec.cwd)
         except OSError:
             return False
