@@ -10,6 +10,7 @@ from toolbay_agent.definition import PATH, Outcome, Risk, Tool
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.models.processes import Ending, ProcessStatus, describe_outcome, limit_notices
 from toolbay_agent.policy import DEFAULTS, KIB, MAX_TIMEOUT_MS, MIB, MIN_TIMEOUT_MS, Limits, clamp_timeout_ms
+from toolbay_agent.poller import wait
 from toolbay_agent.processes import shell_state, views
 from toolbay_agent.processes.exports import Exports
 from toolbay_agent.processes.job import Job
@@ -22,6 +23,7 @@ from toolbay_agent.schema import Arguments, Data
 from toolbay_agent.session import Session
 from toolbay_agent.text.budget import with_notices
 
+_OUTPUT_DELAY_S = 0.003
 _REPORT_DELAY_S = 0.02
 
 
@@ -88,6 +90,8 @@ def _in_foreground(arguments: BashArguments, cwd: str, call: Call) -> Outcome[Ba
         with jobs.foreground(
             program, call, timeout_ms=timeout_ms, for_model=True, piped=shell.piped
         ) as monitor:
+            # A quick command is read once, when it has ended. Each wake-up before that would only delay it.
+            wait(monitor.child.exited, call.cancelled, timeout_s=_OUTPUT_DELAY_S)
             # Bash reports line by line. Most reports fit in the pipe, which saves a wake-up for each.
             read_report_at = time.monotonic() + _REPORT_DELAY_S
             while not monitor.is_over():
