@@ -62,6 +62,22 @@ print(hashlib.sha256(b"").hexdigest()[:8], zlib.crc32(b"a"), ctypes.CDLL(None).g
     assert await agent.sh(f"{python} -W ignore check.py") == "[]\ne3b0c442 3904355907 0"
 
 
+async def test_the_agent_keeps_its_asserts_though_the_library_has_no_docstrings(docker):
+    agent = await docker.start()
+    script = f"""
+import json, sys
+sys.path.insert(0, "{layout.KIT_DIR}/agent")
+from toolbay_agent import wire
+try:
+    wire._replace_surrogates(UnicodeError())
+except AssertionError:
+    print(json.__doc__)
+"""
+    await agent.call("write", path="check.py", content=script)
+    python = " ".join(docker.inspect(agent.sandbox)["Config"]["Entrypoint"][:-1])
+    assert await agent.sh(f"{python} check.py") == "None"
+
+
 async def test_a_new_agent_reuses_the_runtime(docker, drive, new_release):
     async with drive("docker", new_release()) as driver:
         assert await (await driver.start()).succeeds(f"test -e {layout.KIT_DIR}/agent/toolbay_agent/mark.py")

@@ -1,8 +1,8 @@
 """Fills the kit's volumes from the default image, in which it runs."""
 
-import compileall
 import fcntl
 import glob
+import importlib.util
 import json
 import os
 import py_compile
@@ -15,6 +15,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 _READY = ".ready"
+_WITH_ASSERTS = 0
+_WITHOUT_DOCSTRINGS = 2
 _UNUSED = shutil.ignore_patterns(
     *("__pycache__", "site-packages", "dist-packages", "config-3*", "sitecustomize.py", "ensurepip", "venv"),
     *("test", "_test*", "_xx*", "xx*", "*_test.*", "unittest", "doctest.py", "pydoc*", "lib2to3"),
@@ -68,7 +70,7 @@ def make_runtime(kit: Path, manifest: str) -> None:
     libraries = kit / "lib"
     stdlib = libraries / Path(sysconfig.get_path("stdlib")).name
     shutil.copytree(sysconfig.get_path("stdlib"), stdlib, ignore=_UNUSED)
-    _compile(stdlib)
+    _compile(stdlib, _WITHOUT_DOCSTRINGS)
 
     (kit / "bin").mkdir(exist_ok=True)
     programs = {"python3": sys.executable, "bash": _which("bash"), "rg": _which("rg")}
@@ -94,7 +96,7 @@ def make_agent(directory: Path, files: dict[str, str]) -> None:
     for name, text in files.items():
         (directory / name).parent.mkdir(parents=True, exist_ok=True)
         (directory / name).write_text(text, encoding="utf-8")
-    _compile(directory)
+    _compile(directory, _WITH_ASSERTS)
 
 
 def copy_usr(directory: str) -> None:
@@ -127,10 +129,12 @@ def _make_shim(path: Path, **strings: str) -> None:
     _run("gcc", "-static", "-Os", "-s", *definitions, "-o", str(path), "-x", "c", "-", stdin=_SHIM)
 
 
-def _compile(directory: Path) -> None:
-    compileall.compile_dir(
-        directory, quiet=2, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH
-    )
+def _compile(directory: Path, optimize: int) -> None:
+    """Write the bytecode where a Python that is started without -O looks for it."""
+    mode = py_compile.PycInvalidationMode.UNCHECKED_HASH
+    for path in map(str, directory.rglob("*.py")):
+        cache = importlib.util.cache_from_source(path, optimization="")
+        py_compile.compile(path, cache, optimize=optimize, invalidation_mode=mode, quiet=2)
 
 
 def _which(program: str) -> str:
