@@ -26,7 +26,8 @@ def _anchor(path: str, base: str, home: str) -> str:
 class _RealPolicy:
     """The real paths of a policy's entries. Calls share one instance for as long as it is valid."""
 
-    latest: ClassVar["_RealPolicy | None"] = None
+    # Quoted whole: `typing` would compile a quoted part, which costs 200 KiB the first time.
+    latest: "ClassVar[_RealPolicy | None]" = None
 
     def __init__(self, policy: ToolPolicy, workspace: str, home: str) -> None:
         self._key = policy, workspace, home
