@@ -38,6 +38,10 @@ def _protect() -> None:
 
 
 def main() -> None:
+    from toolbay_agent import footprint
+
+    footprint.import_dataclasses()
+
     from toolbay_agent import layout
     from toolbay_agent.processes.children import Children
     from toolbay_agent.processes.disk_guard import note_new_sandbox
