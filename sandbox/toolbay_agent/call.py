@@ -65,8 +65,8 @@ class Call:
         if self._rules is None and self.grant.path_rules:
             from toolbay_agent.rules.path_rules import PathRules
 
-            home = self.session.paths().absolute("~")
-            self._rules = PathRules(self.grant.path_rules, home=home, workspace=self.session.setup.workspace)
+            home, workspace = self.session.current_home, self.session.setup.workspace
+            self._rules = PathRules(self.grant.path_rules, home=home, workspace=workspace)
         return self._rules
 
     def check(self) -> None:

@@ -61,6 +61,11 @@ class Session:
         return self.setup.default_env | self.image_env | self.setup.network_env | self.setup.env
 
     @property
+    def current_home(self) -> str:
+        """What `~` stands for: the session's HOME, or else the image's."""
+        return self.setup.env.get("HOME") or self.home
+
+    @property
     def _location(self) -> Record:
         return self.part(_open_location)
 
@@ -91,7 +96,7 @@ class Session:
             policy = replace(policy, blocked_paths=[*policy.blocked_paths, *more])
         return Paths(
             cwd=self.cwd,
-            home=self.setup.env.get("HOME") or self.home,
+            home=self.current_home,
             workspace=self.setup.workspace,
             policy=policy,
             added_roots=self.added_roots,
