@@ -1,14 +1,12 @@
 """Follows the changes in a directory tree with inotify."""
 
 import contextlib
-import ctypes
 import errno
 import os
-import struct
 from collections.abc import Collection, Iterator
-from typing import NamedTuple
 
 from toolbay_agent.errors import ErrorCode, ToolError
+from toolbay_agent.files import inotify
 from toolbay_agent.files.temp_files import TEMPORARY_NAME
 from toolbay_agent.models.files import FileChange
 from toolbay_agent.poller import wait
@@ -16,21 +14,10 @@ from toolbay_agent.realpath import is_under
 from toolbay_agent.rules.access import Access
 from toolbay_agent.rules.path_rules import PathRules
 
-_MODIFY, _ATTRIB, _MOVED_FROM, _MOVED_TO, _CREATE, _DELETE = 0x2, 0x4, 0x40, 0x80, 0x100, 0x200
-_MOVE_SELF, _OVERFLOW, _IGNORED = 0x800, 0x4000, 0x8000
-_ONLY_DIRECTORY, _DONT_FOLLOW, _EXCLUDE_UNLINKED, _IS_DIRECTORY = 1 << 24, 1 << 25, 1 << 26, 1 << 30
-_WANTED = _MODIFY | _ATTRIB | _MOVED_FROM | _MOVED_TO | _CREATE | _DELETE | _MOVE_SELF
-_RECORD = struct.Struct("iIII")
-_READ_BYTES = 64 * 1024
+_MOVES = inotify.MOVED_FROM | inotify.MOVED_TO | inotify.MOVE_SELF
+_WANTED = inotify.MODIFY | inotify.ATTRIB | inotify.CREATE | inotify.DELETE | _MOVES
 _MOVE_WAIT_S = 0.01
 _MAX_NAMED_GAPS = 100
-
-
-class _Record(NamedTuple):
-    watch: int
-    mask: int
-    cookie: int
-    name: str
 
 
 class Watcher:
@@ -53,14 +40,15 @@ class Watcher:
         self._rules = rules
         self._has_denied = self._reported_denied = False
         self._paths: dict[int, str] = {}
-        self._libc = ctypes.CDLL(None, use_errno=True)
-        self.fd: int = self._libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
-        if self.fd < 0:
-            reason = os.strerror(ctypes.get_errno())
-            raise ToolError(ErrorCode.LIMIT_REACHED, f"The host has no inotify instance to spare: {reason}.")
+        try:
+            self._inotify = inotify.Inotify()
+        except OSError as error:
+            message = f"The host has no inotify instance to spare: {error.strerror}."
+            raise ToolError(ErrorCode.LIMIT_REACHED, message) from None
+        self.fd = self._inotify.fd
 
     def close(self) -> None:
-        os.close(self.fd)
+        self._inotify.close()
 
     def start(self) -> list[FileChange]:
         """Put the watch in place. Raises if the root itself can't be watched."""
@@ -70,18 +58,18 @@ class Watcher:
 
     def changes(self) -> Iterator[FileChange]:
         """Yield what has happened since the last call. Call it when `fd` is readable."""
-        records = self._read()
+        records = self._inotify.read()
         # The kernel queues the two halves of a rename one after the other, not at once.
-        if records[-1].mask & _MOVED_FROM and wait(read=[self.fd], timeout_s=_MOVE_WAIT_S):
-            records += self._read()
-        arrivals = {record.cookie: record for record in records if record.mask & _MOVED_TO}
+        if records[-1].mask & inotify.MOVED_FROM and wait(read=[self.fd], timeout_s=_MOVE_WAIT_S):
+            records += self._inotify.read()
+        arrivals = {record.cookie: record for record in records if record.mask & inotify.MOVED_TO}
         paired = set()
         for record in records:
-            if record.mask & _MOVED_FROM and (arrival := arrivals.get(record.cookie)):
+            if record.mask & inotify.MOVED_FROM and (arrival := arrivals.get(record.cookie)):
                 old, new = self._path_of(record), self._path_of(arrival)
                 if old and new:
                     paired.add(arrival)
-                    yield from self._moved(old, new, bool(record.mask & _IS_DIRECTORY))
+                    yield from self._moved(old, new, bool(record.mask & inotify.IS_DIRECTORY))
                     continue
             if record not in paired and not self.ended:
                 yield from self._single(record)
@@ -94,15 +82,7 @@ class Watcher:
                 return []
         return [self._end()]
 
-    def _read(self) -> list[_Record]:
-        data, at, records = os.read(self.fd, _READ_BYTES), 0, []
-        while at < len(data):
-            watch, mask, cookie, length = _RECORD.unpack_from(data, at)
-            at += _RECORD.size + length
-            records.append(_Record(watch, mask, cookie, os.fsdecode(data[at - length : at].rstrip(b"\0"))))
-        return records
-
-    def _path_of(self, record: _Record) -> str | None:
+    def _path_of(self, record: inotify.Event) -> str | None:
         if record.watch not in self._paths or not record.name:
             return None
         path = os.path.join(self._paths[record.watch], record.name)
@@ -122,22 +102,25 @@ class Watcher:
             self._reported_denied = True
             yield FileChange(type="unwatched", path=self._root, reason="A rule denies some paths in it.")
 
-    def _single(self, record: _Record) -> Iterator[FileChange]:
-        is_directory = bool(record.mask & _IS_DIRECTORY)
-        if record.mask & _OVERFLOW:
+    def _single(self, record: inotify.Event) -> Iterator[FileChange]:
+        is_directory = bool(record.mask & inotify.IS_DIRECTORY)
+        if record.mask & inotify.OVERFLOW:
             yield from self._recover()
-        elif record.mask & (_IGNORED | _MOVE_SELF) and self._paths.get(record.watch) == self._root:
+        elif (
+            record.mask & (inotify.IGNORED | inotify.MOVE_SELF)
+            and self._paths.get(record.watch) == self._root
+        ):
             yield self._end()
-        elif record.mask & _IGNORED:
+        elif record.mask & inotify.IGNORED:
             self._paths.pop(record.watch, None)
         elif not (path := self._path_of(record)):
             return
-        elif record.mask & (_CREATE | _MOVED_TO):
+        elif record.mask & (inotify.CREATE | inotify.MOVED_TO):
             yield FileChange(type="created", path=path, is_directory=is_directory)
             if is_directory:
                 yield from self._watch_new(path)
-        elif record.mask & (_DELETE | _MOVED_FROM):
-            if is_directory and record.mask & _MOVED_FROM:
+        elif record.mask & (inotify.DELETE | inotify.MOVED_FROM):
+            if is_directory and record.mask & inotify.MOVED_FROM:
                 self._drop(self._watches_under(path))
             yield FileChange(type="deleted", path=path, is_directory=is_directory)
         else:
@@ -198,12 +181,13 @@ class Watcher:
 
     def _add(self, directory: str) -> bool:
         """Watch a directory, and return whether it was not watched before."""
-        mask = _WANTED | _ONLY_DIRECTORY | _DONT_FOLLOW | _EXCLUDE_UNLINKED
-        watch = self._libc.inotify_add_watch(self.fd, os.fsencode(directory), mask)
-        if watch < 0:
-            if (number := ctypes.get_errno()) == errno.ENOSPC:
-                raise ToolError(ErrorCode.LIMIT_REACHED, "The host has no inotify watch to spare.")
-            raise OSError(number, os.strerror(number), directory)
+        mask = _WANTED | inotify.ONLY_DIRECTORY | inotify.DONT_FOLLOW | inotify.EXCLUDE_UNLINKED
+        try:
+            watch = self._inotify.add(os.fsencode(directory), mask)
+        except OSError as error:
+            if error.errno == errno.ENOSPC:
+                raise ToolError(ErrorCode.LIMIT_REACHED, "The host has no inotify watch to spare.") from None
+            raise
         if watch in self._paths:
             return False
         if len(self._paths) >= self._max_directories:
@@ -218,5 +202,5 @@ class Watcher:
 
     def _drop(self, watches: Collection[int]) -> None:
         for watch in watches:
-            self._libc.inotify_rm_watch(self.fd, watch)
+            self._inotify.remove(watch)
             self._paths.pop(watch, None)
