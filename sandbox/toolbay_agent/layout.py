@@ -44,6 +44,8 @@ class Kit(NamedTuple):
     """The start of a command line that runs the kit's ripgrep."""
     shims: str | None = None
     """A directory with a `bash` in it, for the end of PATH in an image that has none."""
+    shared_file: str | None = None
+    """A file that is one and the same in the host's sandboxes, if there is any. They take locks on it."""
 
     @classmethod
     def load(cls) -> "Kit":

@@ -115,9 +115,8 @@ def make_kit(directory: Path) -> HostKit:
     (directory / "rg").touch()
     for name, text in _OWN_ETC.items():
         (directory / name).write_text(text)
-    (directory / KIT_MANIFEST).write_text(
-        json.dumps(Kit(bash=["/bin/bash"], ripgrep=[f"{KIT_DIR}/rg"])._asdict())
-    )
+    manifest = Kit(bash=["/bin/bash"], ripgrep=[f"{KIT_DIR}/rg"], shared_file=f"{KIT_DIR}/{KIT_MANIFEST}")
+    (directory / KIT_MANIFEST).write_text(json.dumps(manifest._asdict()))
     lend = not _system_python_is_usable()
     python = sys.executable if lend else _SYSTEM_PYTHON
     subprocess.run([python, "-I", "-m", "compileall", "-qq", "-d", KIT_DIR, directory])

@@ -66,7 +66,7 @@ def fill(volume: Path, make: Callable[[], None]) -> None:
         os.close(lock)
 
 
-def make_runtime(kit: Path, manifest: str) -> None:
+def make_runtime(kit: Path, manifest: str, *, is_shared: bool) -> None:
     libraries = kit / "lib"
     stdlib = libraries / Path(sysconfig.get_path("stdlib")).name
     shutil.copytree(sysconfig.get_path("stdlib"), stdlib, ignore=_UNUSED)
@@ -86,7 +86,8 @@ def make_runtime(kit: Path, manifest: str) -> None:
     bash = str(kit / "bin/bash")
     _make_shim(kit / "shims/bash", LOADER=str(loader), LIBRARIES=str(libraries), BASH=bash)
     commands = {"bash": [*start, "--argv0", "bash", bash], "ripgrep": [*start, str(kit / "bin/rg")]}
-    (kit / manifest).write_text(json.dumps(commands | {"shims": str(kit / "shims")}))
+    paths = {"shims": str(kit / "shims"), "shared_file": str(kit / manifest) if is_shared else None}
+    (kit / manifest).write_text(json.dumps(commands | paths))
 
     modules = [os.path.basename(path).partition(".")[0] for path in extensions]
     _run(*python_command(kit), "-W", "ignore", "-c", f"import ctypes, hashlib, zlib, {', '.join(modules)}")
@@ -151,7 +152,7 @@ def main() -> None:
     request = json.loads(sys.stdin.readline())
     kit, agent = Path(request["kit_dir"]), Path(request["agent_dir"])
     os.umask(0o022)
-    fill(kit, lambda: make_runtime(kit, request["manifest"]))
+    fill(kit, lambda: make_runtime(kit, request["manifest"], is_shared=True))
     fill(agent, lambda: make_agent(agent, request["agent_files"]))
     if usr := request["usr_dir"]:
         fill(Path(usr), lambda: copy_usr(usr))

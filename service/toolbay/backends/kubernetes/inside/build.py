@@ -28,7 +28,8 @@ def _compile(program: str, **macros: list[str]) -> None:
 def main() -> None:
     os.umask(0o022)
     kit, sources = Path(layout.KIT_DIR), Path(__file__).parents[4]
-    make_kit.make_runtime(kit, layout.KIT_MANIFEST)
+    # Each pod gets a copy of its own.
+    make_kit.make_runtime(kit, layout.KIT_MANIFEST, is_shared=False)
     found = (path for pattern in _SOURCES for path in sources.glob(pattern))
     files = {str(path.relative_to(sources)): path.read_text("utf-8") for path in found}
     make_kit.make_agent(Path(paths.SOURCE_DIR), files)
