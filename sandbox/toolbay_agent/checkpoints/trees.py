@@ -5,6 +5,7 @@ is one object; a longer one is the digests of its blocks. So a change to a large
 stores only the part that it touched.
 """
 
+import functools
 import stat
 import struct
 import zlib
@@ -20,6 +21,7 @@ BLOCK_BYTES = MIB
 _ENTRY = struct.Struct(f"<HQ{DIGEST_BYTES}sIIH")
 """An Entry, and the length of the name that follows."""
 _ENTRIES_PER_LEAF = 128
+_FEW_LEAVES = 3
 
 
 class Reason(IntEnum):
@@ -103,6 +105,8 @@ class Finder:
         self._store = store
         self._tree = tree
         self._entries: dict[bytes, dict[bytes, Entry]] = {}
+        self._unread: dict[bytes, set[bytes]] = {}
+        """For each tree in `_entries`, the leaves that are not there yet."""
 
     def find(self, path: bytes) -> Entry | None:
         """Return the entry at a path, or the mark of a directory above it that was left out."""
@@ -110,13 +114,23 @@ class Finder:
         for name in path.split(b"/"):
             if entry is None or not entry.is_directory:
                 return entry if entry and not entry.mode else None
-            if entry.digest not in self._entries:
-                self._entries[entry.digest] = entries_of(self._store, entry.digest)
-            entry = self._entries[entry.digest].get(name)
+            entry = self._entry(entry.digest, name)
         return entry
 
     def left_out(self, path: bytes) -> bool:
         return (entry := self.find(path)) is not None and not entry.mode
+
+    def _entry(self, tree: bytes, name: bytes) -> Entry | None:
+        if tree not in self._entries:
+            self._entries[tree], self._unread[tree] = {}, set(leaves_of(self._store, tree))
+        entries, unread = self._entries[tree], self._unread[tree]
+        if name not in entries:
+            leaves = [
+                leaf for leaf in unread if len(unread) <= _FEW_LEAVES or _may_have(self._store, leaf, name)
+            ]
+            entries.update(entries_in(self._store, leaves))
+            unread.difference_update(leaves)
+        return entries.get(name)
 
 
 def blocks_of(store: Store, entry: Entry) -> list[bytes]:
@@ -126,6 +140,17 @@ def blocks_of(store: Store, entry: Entry) -> list[bytes]:
 
 def content_of(store: Store, entry: Entry) -> Iterator[bytes]:
     return map(store.get, blocks_of(store, entry))
+
+
+def _may_have(store: Store, leaf: bytes, name: bytes) -> bool:
+    first, last = _name_range(store, leaf)
+    return first <= name <= last
+
+
+@functools.lru_cache(4096)
+def _name_range(store: Store, leaf: bytes) -> tuple[bytes, bytes]:
+    names = entries_in(store, [leaf])
+    return min(names, default=b""), max(names, default=b"")
 
 
 def _digests(content: bytes) -> list[bytes]:
