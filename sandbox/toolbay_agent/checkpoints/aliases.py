@@ -9,6 +9,7 @@ from typing import Any
 
 from toolbay_agent.checkpoints.extras import ABSENT
 from toolbay_agent.checkpoints.fingerprints import same
+from toolbay_agent.checkpoints.scan import directories_of
 from toolbay_agent.checkpoints.trees import Entry, Reason
 from toolbay_agent.session import Session
 
@@ -23,7 +24,7 @@ class Aliases:
 
     def add(self, earlier: Marks, marks: Marks, saved_paths: Collection[bytes]) -> None:
         """Alias the current fingerprint of each directory above these paths to its earlier one."""
-        for path in {directory for each in saved_paths for directory in _directories(each + b"/")}:
+        for path in {directory for each in saved_paths for directory in directories_of(each + b"/")}:
             present, meant = marks.get(path, ABSENT), earlier.get(path, ABSENT)
             if Reason.IGNORED in (present.size, meant.size):
                 self._record.set(os.fsdecode(path), [_encoded(present), _encoded(meant)])
@@ -35,10 +36,6 @@ class Aliases:
                 marks[path] = meant
             else:
                 self._record.set(name, None)
-
-
-def _directories(path: bytes) -> list[bytes]:
-    return [path[: at + 1] for at, byte in enumerate(path) if byte == ord("/")]
 
 
 def _encoded(mark: Entry) -> list[Any]:

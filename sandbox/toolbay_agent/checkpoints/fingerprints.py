@@ -49,10 +49,15 @@ class Fingerprints:
     def of_file(self, status: os.stat_result, reason: Reason) -> Entry:
         return self._of([(b"", status)], reason)
 
-    def of_directory(self, path: bytes, reason: Reason, max_entries: int, skip: Container[bytes]) -> Entry:
-        """Fingerprint a directory's top levels, without caches or the directories in `skip`."""
+    def of_directory(
+        self, path: bytes, reason: Reason, max_entries: int, skip: Container[bytes]
+    ) -> tuple[Entry, _Listing]:
+        """Fingerprint a directory's top levels, without caches or the directories in `skip`.
+
+        Also return the entries that it covers, each after its directory.
+        """
         seen, is_whole = _sample(path, max_entries, lambda inner: is_cache(inner) or inner + b"/" in skip)
-        return self._of(seen, reason)._replace(gid=int(not is_whole))
+        return self._of(seen, reason)._replace(gid=int(not is_whole)), seen
 
     def of_repository(self, path: bytes) -> Entry:
         """Fingerprint a repository's refs, their logs, its configuration and its hooks."""

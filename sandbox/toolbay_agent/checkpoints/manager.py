@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from toolbay_agent.call import Call
 from toolbay_agent.checkpoints.aliases import Aliases, Marks
+from toolbay_agent.checkpoints.change_tracker import ChangeTracker
 from toolbay_agent.checkpoints.extras import Extras, State, View, trees_of
 from toolbay_agent.checkpoints.fingerprints import Fingerprints, is_partial
 from toolbay_agent.checkpoints.history import History, Saved
@@ -22,6 +23,7 @@ from toolbay_agent.checkpoints.store import Damaged, Store
 from toolbay_agent.checkpoints.survey import Contents, Survey
 from toolbay_agent.checkpoints.tree_diff import compare
 from toolbay_agent.checkpoints.trees import Reason, blocks_of, entries_in, leaves_of
+from toolbay_agent.checkpoints.watches import Watches
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.models.checkpoints import MAX_LEFT_OUT, Kind
 from toolbay_agent.policy import MIB
@@ -106,6 +108,9 @@ class CheckpointManager:
         self._session = session
         self._fingerprints = Fingerprints()
         self._aliases = Aliases(session)
+        self._tracker = ChangeTracker(session)
+        self._entries = 0
+        """How many watches the last scan could have used."""
         self._contents: Contents = {}
         self._directory = os.path.join(session.state_dir, "checkpoints")
         self._lock = threading.RLock()
@@ -132,6 +137,7 @@ class CheckpointManager:
         try:
             if not (self._is_loaded and self.store.is_intact()):
                 self.store, self._stat_caches, self._contents = Store(f"{self._directory}/packs"), {}, {}
+                self._tracker.forget()
                 self._is_loaded = True
             with contextlib.closing(self.store):
                 yield self
@@ -181,7 +187,10 @@ class CheckpointManager:
                 raise self._no_space_error()
 
         try:
-            scan = self._survey(check_space, include_ignored, like, changed)
+            # Only automatic checkpoints come often enough to be worth watches.
+            is_tracked = self._session.setup.auto_checkpoints and not (like or include_ignored)
+            with self._tracker.watches(self._entries) if is_tracked else contextlib.nullcontext() as watches:
+                scan = self._survey(check_space, watches, include_ignored, like, changed)
             added = store.size_bytes - size
             if fit_in is not None and store.size_bytes > limit:
                 self._trim(scan, fit_in)
@@ -280,6 +289,7 @@ class CheckpointManager:
     def _survey(
         self,
         check: Callable[[], None],
+        watches: Watches | None,
         include_ignored: bool,
         like: Saved | None,
         changed: KnownChanges | None,
@@ -295,6 +305,7 @@ class CheckpointManager:
             ignore_loader=None if include_ignored else self.ignore_loader,
             max_file_bytes=self._session.policy.max_checkpoint_file_bytes,
             check=check,
+            watches=watches,
             workspace=self.workspace,
             fingerprints=self._fingerprints,
             worktrees={*scanned, *covered.worktrees},
@@ -306,6 +317,7 @@ class CheckpointManager:
             known=self._contents,
         )
         tree = survey.survey(earlier, like.tree if like and not include_ignored else None)
+        self._entries = self._entries if include_ignored else survey.entries + survey.sampled
         seen_ns, marks, self._contents = time.time_ns(), survey.extras.marks, survey.read
         partial = {path: mark for path, mark in marks.items() if is_partial(mark)}
         self._fingerprints.settle(seen_ns if partial else 0)
@@ -359,6 +371,7 @@ class CheckpointManager:
     def _remove_saved_stat_caches(self) -> None:
         """Delete the saved stat caches. A stamp implies stored content, so it must go before any object."""
         self._contents = {}
+        self._tracker.forget()
         for name in ("stamps", "stamps-all"):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(f"{self._directory}/{name}.jsonl")

@@ -1,16 +1,16 @@
-"""Stores the workspace as a tree. Where nothing has changed, that takes one `lstat` for each entry."""
+"""Stores the workspace as a tree. An unchanged entry costs one `lstat`, or none if a watch vouches for it."""
 
 import errno
 import operator
 import os
-import re
 import stat
 import time
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from toolbay_agent.checkpoints.ignore_rules import IgnoreLoader, Rules
+from toolbay_agent.checkpoints.listing import Listing, names_among, names_in
 from toolbay_agent.checkpoints.permissions import TO_READ, Directory, open_file
 from toolbay_agent.checkpoints.stat_cache import UNSETTLED, Folder, Run, StatCache, stamp_fields, stamp_of
 from toolbay_agent.checkpoints.store import Store
@@ -24,6 +24,7 @@ from toolbay_agent.checkpoints.trees import (
     put_leaves,
     split,
 )
+from toolbay_agent.checkpoints.watches import Node, Part, Subtree, Watches
 from toolbay_agent.errors import ErrorCode, ToolError
 from toolbay_agent.layout import TOOLBAY_DIR
 
@@ -31,8 +32,6 @@ MAX_ENTRIES = 500_000
 MAX_DEPTH = 200
 
 NEVER_ENTERED = {os.fsencode(f"{path}/") for path in (TOOLBAY_DIR, "/proc", "/sys", "/dev")}
-_SKIPPED_NAMES = re.compile(rb"\.git/?|\.toolbay-[0-9a-f]+\.tmp")
-"""Git's own files, and the temporary files of writes in progress."""
 _UNREADABLE = (errno.EACCES, errno.EPERM, errno.ELOOP, errno.ENOTDIR, errno.ENXIO, errno.EINVAL)
 """Denied, or replaced by another kind of thing since it was listed."""
 _IGNORED = Entry.left_out(Reason.IGNORED)
@@ -56,10 +55,20 @@ class Scan:
     max_file_bytes: int
     check: Callable[[], None]
     """Raises to end the scan. What it has read by then is not read again."""
+    watches: Watches | None = None
     files: int = 0
+    entries: int = 0
+    """Files and directories."""
     skipped: list[tuple[bytes, Reason]] = field(default_factory=list)
     """What is left out although git does not ignore it."""
+    _caches: list[bytes] = field(default_factory=list)
+    """The ignored paths that a subclass only names, so that they need no watch."""
+    _unwatched: int = 0
+    """How often it has met something that the next scan must look at, even if there is no event."""
+    _index_uses: int = 0
+    """How often git's index has had a say in what is ignored."""
     _seen: set[bytes] = field(default_factory=set)
+    _reused: set[bytes] = field(default_factory=set)
     _began_ns: int = field(default_factory=time.time_ns)
 
     def run(self, path: bytes, also: bytes | None = None) -> Entry | None:
@@ -70,30 +79,59 @@ class Scan:
             return None
         try:
             rules = self.ignore_loader.above(path) if self.ignore_loader else Rules()
-            tree = self._tree(top, path, rules, also, 0)
+            if node := self.watches.top(path, top.status) if self.watches else None:
+                top = self._watched(top, node)
+            tree = self._tree(top, node, path, rules, also, 0)
         finally:
             top.close()
         return Entry(top.status.st_mode, 0, tree, top.status.st_uid, top.status.st_gid)
 
     def finish(self) -> None:
-        """Forget the directories that no `run` has visited."""
-        for gone in self.stat_cache.folders.keys() - self._seen:
-            del self.stat_cache.folders[gone]
+        """Forget the directories that no `run` has found."""
+        folders = self.stat_cache.folders
+        if len(folders) > self.entries - self.files:
+            for path in folders.keys() - self._seen:
+                if self._reused.isdisjoint(directories_of(path)):
+                    del folders[path]
         self.stat_cache.save_if_due()
 
-    def _note_folder(self, directory: Directory, path: bytes, folder: Folder, depth: int) -> None:
+    def _note_folder(
+        self, directory: Directory, node: Node | None, path: bytes, folder: Folder, depth: int
+    ) -> None:
         """Let a subclass see each directory, before its subdirectories."""
 
     def _note_links(self, path: bytes, names: Iterable[bytes], statuses: Iterable[os.stat_result]) -> None:
         """Let a subclass see files of one directory, when some of them have several hard links."""
 
-    def _tree(self, directory: Directory, path: bytes, outer: Rules, also: bytes | None, depth: int) -> bytes:
-        self._count(0)
+    def _can_reuse(self, subtree: Subtree, rules: Rules) -> bool:
+        """Whether a subtree in which nothing has changed would be stored as it was."""
+        return _has_rules(subtree, rules)
+
+    def _tree(
+        self,
+        directory: Directory,
+        node: Node | None,
+        path: bytes,
+        outer: Rules,
+        also: bytes | None,
+        depth: int,
+    ) -> bytes:
+        self._count(0, directories=1)
         self._seen.add(path)
-        folder, rules, known = self._folder(directory, path, outer)
+        folder, rules, known = self._folder(directory, node, path, outer)
+        if node:
+            node.note_listed(directory.fd, folder)
+            # A repository's rules come from files that are not watched.
+            self._unwatched += folder.is_top or node.listing.found is None
+        self._index_uses += folder.tracked_key is not None
         for index, run in enumerate(folder.runs):
-            folder.runs[index] = self._refreshed(run, directory.fd, path, known)
-        self._note_folder(directory, path, folder, depth)
+            part = node.runs[run.names] if node else None
+            if part and part.found == run.leaf:
+                self._count(run.names.count(b"/") + 1)
+            else:
+                folder.runs[index] = self._refreshed(run, part, directory.fd, path, known)
+                self._unwatched += not (part and part.found)
+        self._note_folder(directory, node, path, folder, depth)
         wanted = entries_of(self.store, also) if also else {}
         names, ignored, others = folder.directories, folder.ignored, {}
         if wanted and ignored:
@@ -103,7 +141,7 @@ class Scan:
             name = marked.removesuffix(b"/")
             inner = rules if name == marked else rules.for_ignored_directory()
             also_tree = wanted[name].digest if name in wanted and wanted[name].is_directory else None
-            if entry := self._subdirectory(directory.fd, path, name, inner, also_tree, depth + 1):
+            if entry := self._subdirectory(directory.fd, node, path, name, inner, also_tree, depth + 1):
                 others[name] = entry
         leaves = (
             [run.leaf for run in folder.runs] + ignored + (put_leaves(self.store, others) if others else [])
@@ -111,8 +149,18 @@ class Scan:
         return self.store.put(b"".join(leaves))
 
     def _subdirectory(
-        self, parent: int, path: bytes, name: bytes, rules: Rules, also: bytes | None, depth: int
+        self,
+        parent: int,
+        above: Node | None,
+        path: bytes,
+        name: bytes,
+        rules: Rules,
+        also: bytes | None,
+        depth: int,
     ) -> Entry | None:
+        node = above.children.get(name) if above else None
+        if node and node.subtree and self._can_reuse(node.subtree, rules):
+            return self._reuse(node.subtree, path + name + b"/")
         if path + name + b"/" in NEVER_ENTERED:
             return _IGNORED
         if depth > MAX_DEPTH:
@@ -121,11 +169,35 @@ class Scan:
             directory = Directory.open(name, parent, TO_READ)
         except OSError as error:
             return self._failed(path + name, error)
+        files, entries, caches = self.files, self.entries, len(self._caches)
+        unwatched, index_uses = self._unwatched, self._index_uses
         try:
-            tree = self._tree(directory, path + name + b"/", rules, also, depth)
+            if node := above.child(name, directory.status) if above else None:
+                directory, node.subtree = self._watched(directory, node), None
+            tree = self._tree(directory, node, path + name + b"/", rules, also, depth)
         finally:
             directory.close()
-        return Entry(directory.status.st_mode, 0, tree, directory.status.st_uid, directory.status.st_gid)
+        entry = Entry(directory.status.st_mode, 0, tree, directory.status.st_uid, directory.status.st_gid)
+        if node and self._unwatched == unwatched:
+            files, entries = self.files - files, self.entries - entries
+            tracked_key = rules.tracked_key() if self._index_uses > index_uses else None
+            node.subtree = Subtree(
+                entry, rules.key, tracked_key, files, entries - files, self._caches[caches:]
+            )
+        return entry
+
+    def _reuse(self, subtree: Subtree, path: bytes) -> Entry:
+        self._count(subtree.files, subtree.directories)
+        self._reused.add(path)
+        self._caches += subtree.caches
+        self._index_uses += subtree.tracked_key is not None
+        return subtree.entry
+
+    def _watched(self, directory: Directory, node: Node) -> Directory:
+        """Watch a directory, and return it with a status from which any change has an event."""
+        if self.watches and not directory.was_chmodded and self.watches.watch_directory(node, directory.fd):
+            return directory._replace(status=os.fstat(directory.fd))
+        return directory
 
     def _take_ignored(
         self, ignored: dict[bytes, Entry], wanted: dict[bytes, Entry], fd: int, path: bytes
@@ -140,66 +212,69 @@ class Scan:
                     directories.append(name + b"/")
         return directories
 
-    def _folder(self, directory: Directory, path: bytes, outer: Rules) -> tuple[Folder, Rules, Known]:
+    def _folder(
+        self, directory: Directory, node: Node | None, path: bytes, outer: Rules
+    ) -> tuple[Folder, Rules, Known]:
         """Return a directory's current listing, its rules, and cached entries of files that changed runs."""
-        old, names = self.stat_cache.folders.get(path), None
-        if old and old.stamp == hash(stamp_fields(directory.status)):
-            listing, is_top, has_file = old.listing, old.is_top, old.has_ignore_file
+        old, names, fd = self.stat_cache.folders.get(path), None, directory.fd
+        touched = node.touched_since(old.listing) if node and old else None
+        if old and (touched is not None or old.stamp == hash(stamp_fields(directory.status))):
+            stamp, key, is_top, has_file = old.stamp, old.listing, old.is_top, old.has_ignore_file
         else:
-            names = _names(directory.fd)
-            listing = hash(names)
+            names = names_in(fd)
+            stamp, key = stamp_of(directory.status, self._began_ns), hash(names)
             is_top, has_file = ".git" in names or ".git/" in names, ".gitignore" in names
         rules = outer
         if self.ignore_loader and (is_top or has_file):
-            rules = self.ignore_loader.inside(outer, path, is_top=is_top, has_file=has_file, fd=directory.fd)
-        stamp = stamp_of(directory.status, self._began_ns)
-        is_same = old and old.listing == listing and old.rules_key == rules.key
-        if old and is_same and (old.tracked_key is None or old.tracked_key == rules.tracked_key()):
-            old.stamp = stamp
+            rules = self.ignore_loader.inside(outer, path, is_top=is_top, has_file=has_file, fd=fd)
+        if not (old and old.listing == key and _has_rules(old, rules)):
+            names = names_in(fd) if names is None else names
+            key, listing, added = hash(names), Listing(), frozenset(map(os.fsencode, names))
+        elif touched:
+            listing, added = Listing.of(old, self.store, without=touched), names_among(touched, fd)
+            stamp, key = UNSETTLED, hash((key, touched, added))
+        else:
+            old.stamp, old.is_top, old.has_ignore_file = stamp, is_top, has_file
             return old, rules, {}
-        folder = Folder(stamp, listing, is_top, has_file, rules.key, None, [], [], [])
-        listed = _names(directory.fd) if names is None else names
-        files = self._classify(folder, sorted(map(os.fsencode, listed)), path, rules)
+        listing.add(added, path, rules, self.check)
         earlier = {run.names: run for run in old.runs} if old else {}
-        folder.runs = [earlier.pop(joined, Run(joined)) for joined in map(b"/".join, split(files))]
+        runs = [earlier.pop(joined, Run(joined)) for joined in map(b"/".join, split(listing.files))]
         known = {name: seen for run in earlier.values() for name, seen in self._known(run).items()}
+        ignored = put_leaves(self.store, dict.fromkeys(listing.ignored, _IGNORED))
+        folder = Folder(
+            stamp, key, is_top, has_file, rules.key, listing.tracked_key, runs, listing.directories, ignored
+        )
         self.stat_cache.folders[path] = folder
         return folder, rules, known
 
-    def _classify(self, folder: Folder, names: list[bytes], path: bytes, rules: Rules) -> list[bytes]:
-        """Fill in the folder's subdirectories and ignored entries, and return its files."""
-        files, ignored = [], {}
-        for index, name in enumerate(names):
-            if index % 1024 == 0:
-                self.check()
-            if _SKIPPED_NAMES.fullmatch(name):
-                continue
-            if matches := rules.match(path, name):
-                folder.tracked_key = rules.tracked_key()
-            if matches and not rules.tracks(path, name):
-                ignored[name.removesuffix(b"/")] = _IGNORED
-            elif name.endswith(b"/"):
-                folder.directories.append(name if matches else name[:-1])
-            else:
-                files.append(name)
-        folder.ignored = put_leaves(self.store, ignored)
-        return files
-
-    def _refreshed(self, run: Run, fd: int, path: bytes, moved: Known) -> Run:
+    def _refreshed(self, run: Run, part: Part | None, fd: int, path: bytes, moved: Known) -> Run:
         names = run.names.split(b"/")
         self._count(len(names))
         lstat = os.lstat
-        statuses: list[os.stat_result | OSError]
         try:
             # Nearly all of a scan's time is spent on these lines.
             found = [lstat(name, dir_fd=fd) for name in names]
-            if max(map(_links_of, found)) > 1:
-                self._note_links(path, names, found)
-            if array("q", map(hash, map(stamp_fields, found))).tobytes() == run.stamps:
-                return run
-            statuses = list(found)
         except OSError:
-            statuses = [_status_or_error(name, fd) for name in names]
+            return self._reread(run, names, [_status_or_error(name, fd) for name in names], fd, path, moved)
+        unwatched = self._unwatched
+        if max(map(_links_of, found)) > 1:
+            self._unwatched += 1
+            self._note_links(path, names, found)
+        if array("q", map(hash, map(stamp_fields, found))).tobytes() != run.stamps:
+            run = self._reread(run, names, found, fd, path, moved)
+        if self.watches and part and self._unwatched == unwatched:
+            self.watches.watch_entries(part, run.leaf, fd, names, found)
+        return run
+
+    def _reread(
+        self,
+        run: Run,
+        names: list[bytes],
+        statuses: Sequence[os.stat_result | OSError],
+        fd: int,
+        path: bytes,
+        moved: Known,
+    ) -> Run:
         known = self._known(run) or moved
         stamps, entries = array("q"), []
         for name, status in zip(names, statuses, strict=True):
@@ -269,19 +344,22 @@ class Scan:
 
     def _failed(self, path: bytes, error: OSError) -> Entry | None:
         if error.errno == errno.ENOENT:
+            self._unwatched += 1
             return None
         if error.errno not in _UNREADABLE:
             raise error
         return self._skip(path, Reason.UNREADABLE)
 
     def _skip(self, path: bytes, reason: Reason) -> Entry:
+        self._unwatched += 1
         self.skipped.append((path, reason))
         return Entry.left_out(reason)
 
-    def _count(self, files: int) -> None:
+    def _count(self, files: int, directories: int = 0) -> None:
         self.check()
         self.files += files
-        if self.files + len(self._seen) > MAX_ENTRIES:
+        self.entries += files + directories
+        if self.entries > MAX_ENTRIES:
             raise ToolError(
                 ErrorCode.TOO_LARGE,
                 f"A checkpoint holds at most {MAX_ENTRIES} files and directories, and the workspace has "
@@ -289,12 +367,15 @@ class Scan:
             )
 
 
-def _names(fd: int) -> frozenset[str]:
-    """List a directory, with a slash after each subdirectory's name."""
-    with os.scandir(fd) as entries:
-        return frozenset(
-            [each.name + "/" if each.is_dir(follow_symlinks=False) else each.name for each in entries]
-        )
+def directories_of(path: bytes) -> list[bytes]:
+    """List each start of a path that ends in a slash."""
+    return [path[: at + 1] for at, byte in enumerate(path) if byte == ord("/")]
+
+
+def _has_rules(seen: Folder | Subtree, rules: Rules) -> bool:
+    return seen.rules_key == rules.key and (
+        seen.tracked_key is None or seen.tracked_key == rules.tracked_key()
+    )
 
 
 def _status_or_error(name: bytes, fd: int) -> os.stat_result | OSError:

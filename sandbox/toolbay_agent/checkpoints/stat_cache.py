@@ -39,7 +39,8 @@ class Folder:
 
     stamp: int
     listing: int
-    """The hash of all of its names. Another agent hashes them differently, and just classifies them again."""
+    """A hash of all of its names, or of an earlier hash and the names that came and went. Where the same
+    names get another hash, as they do in another agent, they are just classified again."""
     is_top: bool
     has_ignore_file: bool
     rules_key: bytes

@@ -9,11 +9,13 @@ from functools import cached_property
 
 from toolbay_agent.checkpoints.extras import ABSENT, WORKSPACE, Extras, View
 from toolbay_agent.checkpoints.fingerprints import Fingerprints
-from toolbay_agent.checkpoints.ignore_rules import GIT
+from toolbay_agent.checkpoints.ignore_rules import GIT, IGNORE_FILE, Rules
+from toolbay_agent.checkpoints.open_files import open_for_writing
 from toolbay_agent.checkpoints.permissions import Directory
 from toolbay_agent.checkpoints.scan import NEVER_ENTERED, NotOpened, Scan, status_in
 from toolbay_agent.checkpoints.stat_cache import Folder, stamp_fields, stamp_of
 from toolbay_agent.checkpoints.trees import Entry, Reason, entries_in
+from toolbay_agent.checkpoints.watches import Node, Part, Subtree
 from toolbay_agent.files.caches import is_cache
 from toolbay_agent.policy import MIB
 from toolbay_agent.realpath import real_path
@@ -40,7 +42,7 @@ class Survey(Scan):
     """The worktrees to scan."""
     made_worktrees: Collection[bytes]
     """All the worktrees that the session has made, which are only checked for existence."""
-    followed: Collection[bytes]
+    followed: set[bytes]
     """Paths to check even if they lie in an ignored directory or outside."""
     wanted: Collection[bytes]
     """The followed paths to store even if they are not small."""
@@ -51,6 +53,8 @@ class Survey(Scan):
     known: Contents
     read: Contents = field(default_factory=dict)
     extras: Extras = field(default_factory=Extras)
+    sampled: int = 0
+    """How many entries of the ignored directories the marks cover."""
     _inodes: dict[tuple[int, int], list[bytes]] = field(default_factory=dict)
     _names: dict[bytes, list[bytes]] = field(default_factory=dict)
     _small_files: int = 0
@@ -70,6 +74,7 @@ class Survey(Scan):
                 with contextlib.suppress(NotADirectoryError, PermissionError):
                     if top := self.run(self._absolute(path) + b"/", prior.digest if prior else None):
                         extras.tops[path] = top
+        extras.marks.update(dict.fromkeys(self._caches, _CACHE))
         view = View(self.store, tree, extras)
         for path in self.made_worktrees:
             is_apart = path in extras.tops or not view.in_tree(path)
@@ -83,7 +88,12 @@ class Survey(Scan):
         self.files, self.skipped = files, skipped
         return tree
 
-    def _note_folder(self, directory: Directory, path: bytes, folder: Folder, depth: int) -> None:
+    def _can_reuse(self, subtree: Subtree, rules: Rules) -> bool:
+        return super()._can_reuse(subtree, rules) and self.followed.isdisjoint(subtree.caches)
+
+    def _note_folder(
+        self, directory: Directory, node: Node | None, path: bytes, folder: Folder, depth: int
+    ) -> None:
         fd, start = directory.fd, self._key(path)
         if folder.is_top and (status := status_in(GIT, fd)):
             if stat.S_ISDIR(status.st_mode):
@@ -93,11 +103,15 @@ class Survey(Scan):
         for name in self._ignored_names(folder):
             key, inner = start + name, path + name + b"/"
             if is_cache(key) and key not in self.followed:
-                self.extras.marks[key] = _CACHE
-            elif inner in NEVER_ENTERED or inner in self._worktree_paths:
+                self._caches.append(key)
+                self._unwatched += name == IGNORE_FILE
                 continue
-            elif (status := status_in(name, fd)) and stat.S_ISDIR(status.st_mode):
-                self._mark_directory(key + b"/", Reason.IGNORED, depth)
+            self._unwatched += 1
+            if inner in NEVER_ENTERED or inner in self._worktree_paths:
+                continue
+            if (status := status_in(name, fd)) and stat.S_ISDIR(status.st_mode):
+                part = node.samples.setdefault(name, Part(node)) if node else None
+                self._mark_ignored_directory(key + b"/", name + b"/", fd, part, depth)
             elif status:
                 self._mark_file(key, name, fd, status, Reason.IGNORED)
 
@@ -137,11 +151,30 @@ class Survey(Scan):
             else:
                 self._mark_file(key, path, None, status, reason)
 
-    def _mark_directory(self, key: bytes, reason: Reason, depth: int) -> None:
+    def _mark_ignored_directory(
+        self, key: bytes, name: bytes, fd: int, part: Part | None, depth: int
+    ) -> None:
+        # A sample leaves out the worktrees in it, and which those are changes with no event.
+        if any(path.startswith(self._absolute(key)) for path in self._worktree_paths):
+            part = None
+        if part and isinstance(part.found, Entry):
+            self.extras.marks[key] = part.found
+            self.sampled += len(part.inodes)
+            return
+        seen = self._mark_directory(key, Reason.IGNORED, depth)
+        self.sampled += len(seen)
+        if self.watches and part and seen:
+            names, statuses = [name + inner for inner, _ in seen], [status for _, status in seen]
+            self.watches.watch_entries(part, self.extras.marks[key], fd, names, statuses)
+
+    def _mark_directory(self, key: bytes, reason: Reason, depth: int) -> list[tuple[bytes, os.stat_result]]:
         self.check()
         entries = _SAMPLED_ENTRIES[min(depth, len(_SAMPLED_ENTRIES) - 1)]
         path = self._absolute(key)
-        self.extras.marks[key] = self.fingerprints.of_directory(path, reason, entries, self._worktree_paths)
+        self.extras.marks[key], seen = self.fingerprints.of_directory(
+            path, reason, entries, self._worktree_paths
+        )
+        return seen
 
     def _mark_file(
         self, key: bytes, name: bytes, parent: int | None, status: os.stat_result, reason: Reason
@@ -188,17 +221,7 @@ class Survey(Scan):
     @cached_property
     def _being_written(self) -> set[tuple[int, int]]:
         """The files that other processes have open for writing, such as a server's log or its database."""
-        inodes, own = set(), str(os.getpid())
-        for process in os.listdir("/proc"):
-            if process.isdecimal() and process != own:
-                with contextlib.suppress(OSError):
-                    for fd in os.listdir(f"/proc/{process}/fd"):
-                        # The link's own mode tells how the file was opened.
-                        link = f"/proc/{process}/fd/{fd}"
-                        if os.lstat(link).st_mode & stat.S_IWUSR and os.readlink(link).startswith("/"):
-                            status = os.stat(link)
-                            inodes.add((status.st_dev, status.st_ino))
-        return inodes
+        return open_for_writing()
 
     @cached_property
     def _worktree_paths(self) -> set[bytes]:
