@@ -34,7 +34,8 @@ def writable_inodes() -> set[int] | None:
         for pid in pending:
             with contextlib.suppress(OSError):
                 # In this order, since a descriptor can become a mapping, and not the other way round.
-                inodes.update(each.st_ino for each in _descriptors(pid) if stat.S_ISREG(each.st_mode))
+                files = [each for each in _descriptors(pid) if stat.S_ISREG(each.st_mode)]
+                inodes.update(each.st_ino for each in files if each.st_nlink)
                 inodes.update(_mappings(pid))
                 done.add(pid)
             if pid not in done and _has_ended(pid):

@@ -143,6 +143,8 @@ class Watches:
         self._inotify = inotify.Inotify()
         self._parts: dict[int, Part] = {}
         self._displaced: set[Part] = set()
+        self._elsewhere: set[int] = set()
+        """Writable inodes that no part has, so that the same search is not made for each scan."""
         self._tops: dict[bytes, tuple[Node, list[mounts.Mount]]] = {}
         self._table = b""
 
@@ -170,8 +172,10 @@ class Watches:
             for event in events:
                 self._note(event)
         changed, self._displaced = self._displaced, set()
-        if writable:
-            changed.update(part for part in set(self._parts.values()) if not writable.isdisjoint(part.inodes))
+        if not writable <= self._elsewhere:
+            in_use = [part for part in set(self._parts.values()) if not writable.isdisjoint(part.inodes)]
+            self._elsewhere = writable.difference(*(part.inodes for part in in_use))
+            changed.update(in_use)
         for part in changed:
             part.invalidate()
         return True
@@ -204,6 +208,7 @@ class Watches:
         inodes = array("Q", map(_inode_of, statuses))
         part.found = found if part.inodes == inodes else None
         if not part.found:
+            self._elsewhere.difference_update(inodes)
             masks = [
                 _DIRECTORY | inotify.DONT_FOLLOW if stat.S_ISDIR(each.st_mode) else _FILE for each in statuses
             ]

@@ -227,6 +227,18 @@ def test_a_write_through_a_mapping_is_found(watched, holders, before, after):
     assert watched.tree != tree
 
 
+def test_a_mapped_file_that_is_moved_into_the_tree_is_followed(watched, holders):
+    watched.sh("echo old >../outside/h")
+    holders.append(holder := Holder(watched.root / "../outside/h"))
+    assert watched.rest() == 1
+    watched.sh("mv ../outside/h a/b")
+    watched.rest()
+    tree = watched.tree
+    holder.write("X")
+    watched.scan()
+    assert watched.tree != tree
+
+
 def test_a_mapping_that_begins_and_ends_between_two_scans_is_found(watched):
     tree, holder = watched.tree, Holder(watched.root / "a/b/f")
     holder.write("X")
