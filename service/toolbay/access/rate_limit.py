@@ -34,6 +34,8 @@ class Throttle(BufferAccount):
         self.snapshotting = asyncio.Semaphore(2)
         self.turns = asyncio.Lock()
         """For `pacing`."""
+        self.judges_inline_from = 0.0
+        """When its rules may next be applied on the event loop."""
         self._quota = quota
         self._open_requests = _OpenRequests()
         self._tokens = math.inf

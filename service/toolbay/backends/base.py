@@ -93,7 +93,7 @@ class SandboxState(StrEnum):
 
 
 class Connection(Protocol):
-    """The sandbox agent's standard input and output."""
+    """The sandbox agent's standard input and output. Inherit from this, to get `pump`."""
 
     earlier_end: str | None
     """Why the sandbox had ended, if it was started for this connection and the back end knows."""

@@ -1,7 +1,6 @@
 """Decides whether a call may run: hooks first, then the policy on what they made of it."""
 
 import codecs
-import contextlib
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -12,16 +11,16 @@ from pydantic import ValidationError
 from toolbay.backends.agent.channel import Channel
 from toolbay.calls.approvals import Approvals, ApprovalState
 from toolbay.calls.call import Call, CallFailed
+from toolbay.calls.judging import path_rules_for, verdict_on
 from toolbay.core.buffers import Buffers
 from toolbay.core.errors import Code, Problem
 from toolbay.core.pacing import SLICE, paced
 from toolbay.core.rights import Caller
 from toolbay.core.types import adapter
 from toolbay.policy.deadline import CannotJudge
-from toolbay.policy.evaluate import Verdict, judge
 from toolbay.policy.hooks import BeforeAnswer, HookFailed, Hooks
 from toolbay.policy.layers import Context, Layers, OnCredential
-from toolbay.policy.path_rules import select, skips_files
+from toolbay.policy.path_rules import skips_files
 from toolbay.policy.presets import Preset
 from toolbay.policy.rules import Decision
 from toolbay.policy.secret_scan import added_credentials
@@ -37,10 +36,6 @@ from toolbay_agent.grant import DEFAULT_GRANT, Grant
 from toolbay_agent.raw import control
 from toolbay_agent.rules.access import Access
 from toolbay_agent.tools import bash
-
-_INLINE_S = 0.003
-_INLINE_CHARS = 32 * 1024
-"""Rules get this long on the event loop, for arguments up to this size. A tenant's patterns may be slow."""
 
 
 def may_use(caller: Caller, policy: Layers, preset: Preset, context: Context, tool: Tool[Any, Any]) -> bool:
@@ -177,27 +172,12 @@ async def _reason_to_ask(call: Call, actions: list[Action]) -> str | None:
     """Get the reason that a call needs approval, or None if it is allowed. Raises CallFailed if denied."""
     session, to_ask = call.session, None
     for action in actions:
-        verdict = await _judge(call, action)
+        verdict = await verdict_on(call, action)
         if verdict.decision is Decision.DENY:
             raise CallFailed("denied", session.masker.text(verdict.reason))
         if verdict.decision is Decision.ASK:
             to_ask = session.masker.text(verdict.reason)
     return to_ask
-
-
-async def _judge(call: Call, action: Action) -> Verdict:
-    """Judge on the event loop if that takes only a moment, and otherwise in the tenant's share of threads."""
-    session = call.session
-    if _is_light(call, action):
-        verdict = judge(session.policy.rules, action, time_limit_s=_INLINE_S)
-        # A denial may be for lack of time.
-        if verdict.decision is not Decision.DENY:
-            return verdict
-    return await session.tenant.throttle.on_thread(judge, session.policy.rules, action)
-
-
-def _is_light(call: Call, action: Action) -> bool:
-    return call.weight + len(str(action.arguments.get("input", ""))) <= _INLINE_CHARS
 
 
 async def _grant_path_rules(call: Call, actions: list[Action], *, approved: bool) -> None:
@@ -206,13 +186,8 @@ async def _grant_path_rules(call: Call, actions: list[Action], *, approved: bool
     lists_changes = session.record.spec.checkpoints is CheckpointMode.AUTO
     if not (session.policy.has_path_rules and (definition.access or definition.walk or lists_changes)):
         return
-    layers, rules = None, session.policy.rules
-    if _is_light(call, actions[0]):
-        with contextlib.suppress(CannotJudge):
-            layers = select(rules, actions, approved=approved, time_limit_s=_INLINE_S)
     try:
-        if layers is None:
-            layers = await session.tenant.throttle.on_thread(select, rules, actions, approved=approved)
+        layers = await path_rules_for(call, actions, approved=approved)
     except CannotJudge as error:
         raise denied(f"the rules can't judge this call, because {error}.") from None
     if layers:
@@ -222,7 +197,7 @@ async def _grant_path_rules(call: Call, actions: list[Action], *, approved: bool
 async def _withhold_commands(call: Call) -> None:
     """Forbid a tool's own commands, which rules can't see, unless the rules allow `bash` outright."""
     session = call.session
-    verdict = await _judge(call, Action(bash.TOOL.name, {}, session.cwd, session.home))
+    verdict = await verdict_on(call, Action(bash.TOOL.name, {}, session.cwd, session.home))
     if verdict.decision is not Decision.ALLOW:
         call.grant = replace(call.grant, may_run_commands=False)
 

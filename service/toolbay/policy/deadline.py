@@ -1,10 +1,20 @@
 """The time that one judgement may take, and what is raised when a call can't be judged."""
 
 import time
+from contextvars import ContextVar
+
+is_hurried = ContextVar("is_hurried", default=False)
+"""Set for a judgement on the event loop."""
 
 
 class CannotJudge(Exception):
     """The call is too large, too deep or too slow to judge. The message completes "because …"."""
+
+
+def refuse_if_hurried() -> None:
+    """Call this before a step that no deadline can interrupt, such as compiling a pattern."""
+    if is_hurried.get():
+        raise CannotJudge("it needs a thread")
 
 
 class Deadline:

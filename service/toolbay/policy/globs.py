@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
-from toolbay.policy.deadline import Deadline
+from toolbay.policy.deadline import Deadline, refuse_if_hurried
 from toolbay_agent.rules.globs import ANYTHING, Automaton, Step, choices, path_steps, skip, steps_of
 
 SOME_TEXT = "\ud800"
@@ -103,12 +103,14 @@ def _longest_literal(steps: Sequence[Step]) -> str:
 
 @lru_cache(maxsize=1024)
 def name_glob(pattern: str) -> Glob:
+    refuse_if_hurried()
     return Glob([list(steps_of(pattern, stop=()))])
 
 
 @lru_cache(maxsize=1024)
 def command_glob(pattern: str) -> Glob:
     """Compile a glob over words joined by BREAK. A last word `*` also matches no word at all."""
+    refuse_if_hurried()
     alternatives: list[list[Step]] = []
     for choice in choices(pattern):
         words = _words(choice)
@@ -132,6 +134,7 @@ def count_assignments(pattern: str) -> int:
 @lru_cache(maxsize=1024)
 def path_glob(pattern: str, home: str, *, below: bool = False) -> Glob:
     """Compile a glob over a normalised absolute path ending in `/`. `below` adds what is under a match."""
+    refuse_if_hurried()
     return Glob(path_steps(pattern, home, below=below))
 
 

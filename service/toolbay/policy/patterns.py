@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import regex
 
-from toolbay.policy.deadline import CannotJudge, Deadline
+from toolbay.policy.deadline import CannotJudge, Deadline, refuse_if_hurried
 
 MAX_EXPANDED_SIZE = 20_000
 MAX_SEARCHED_CHARS = 4 * 1024 * 1024
@@ -57,4 +57,5 @@ def search(pattern: str, text: str, deadline: Deadline) -> bool:
 
 @lru_cache(maxsize=512)
 def _compiled(pattern: str) -> regex.Pattern[str]:
+    refuse_if_hurried()
     return regex.compile(pattern, cache_pattern=False)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
-from toolbay.policy.deadline import CannotJudge, Deadline
+from toolbay.policy.deadline import CannotJudge, Deadline, refuse_if_hurried
 from toolbay.policy.globs import is_known, readable, unmarked
 from toolbay.policy.masking import NO_SECRETS
 from toolbay.policy.paths import PathResolver, absolute
@@ -202,6 +202,8 @@ class Subjects:
 def _patched_paths(patch: str, access: Access) -> list[str]:
     if len(patch) > MAX_PATCH_CHARS:
         raise CannotJudge(f"the patch has more than {MAX_PATCH_CHARS} characters")
+    if patch:
+        refuse_if_hurried()
     try:
         return [unmarked(path) for path in touched_paths(patch, access)]
     except ToolError:

@@ -175,15 +175,15 @@ def too_many_values() -> Problem:
     return Problem(Code.BODY_TOO_LARGE, f"The body is over the limit of {MAX_JSON_VALUES} JSON values.")
 
 
-def count_response(scope: Scope, size: int) -> None:
+def count_response(scope: Scope, size: int, *, only_reads: bool = False) -> None:
     """Count a large answer toward its tenant's memory, or refuse it.
 
-    A 429 invites a repeat, so it is only for a request that a repeat would not run again.
+    A 429 invites a repeat, so it is only for a request that a repeat would not run again, or that only reads.
     """
     if size <= SLICE:
         return
     buffers = request_buffers.get()
-    is_repeatable = scope["method"] == "GET" or b"idempotency-key" in scope["state"]["headers"]
+    is_repeatable = only_reads or scope["method"] == "GET" or b"idempotency-key" in scope["state"]["headers"]
     if not (is_repeatable or buffers.has_room(size)):
         raise Problem(
             ErrorCode.RESULT_NOT_KEPT,

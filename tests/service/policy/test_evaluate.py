@@ -1,10 +1,12 @@
+import contextvars
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.judging import allow, ask, decide, deny, layer, verdict
+from tests.support.judging import PATIENCE_S, allow, ask, decide, deny, layer, verdict
+from toolbay.policy.deadline import is_hurried
 from toolbay.policy.evaluate import judge
 from toolbay.policy.patterns import MAX_SEARCHED_CHARS
 from toolbay.policy.shell.parser import MAX_INPUT_CHARS, MAX_LINE_CHARS
@@ -364,6 +366,24 @@ def test_a_pattern_that_runs_out_of_time_denies_the_call(rule):
     rules = layer(rule(arguments={"content": r"^(a|aa)+\1b$|^(a|a)*\2c"}, priority=1), ask(tools=["write"]))
     found = judge([rules], Action("write", {"content": "a" * 200 + "!bc"}, "/", "/"), time_limit_s=0.05)
     assert (found.decision, "took more than 0.05 s" in found.reason) == ("deny", True)
+
+
+@pytest.mark.parametrize(
+    ("rule", "tool", "arguments"),
+    [
+        (deny(path="~/{a,b}{a,b}"), "read", {"path": "a"}),
+        (deny(path="x"), "patch", {"patch": "*** Begin Patch\n*** Delete File: a\n*** End Patch\n"}),
+    ],
+)
+def test_a_hurried_judgement_compiles_and_parses_nothing_that_could_outlast_it(rule, tool, arguments):
+    action = Action(tool, arguments, "/workspace", f"/a home that only {tool} has")
+    hurried = contextvars.copy_context()
+    hurried.run(is_hurried.set, True)
+    layers = [layer(rule)]
+    assert "needs a thread" in hurried.run(judge, layers, action, time_limit_s=PATIENCE_S).reason
+    assert judge(layers, action, time_limit_s=PATIENCE_S).decision == "allow"
+    again = hurried.run(judge, layers, action, time_limit_s=PATIENCE_S)
+    assert again.decision == ("deny" if tool == "patch" else "allow")
 
 
 def test_threads_can_judge_at_once():

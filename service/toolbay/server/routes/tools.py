@@ -25,7 +25,7 @@ from toolbay.server.routing import (
     read_json,
     session_router,
 )
-from toolbay_agent.definition import Tool
+from toolbay_agent.definition import Risk, Tool
 from toolbay_agent.raw.custom import CustomData
 
 MAX_CALL_BYTES = 32 * MIB
@@ -50,7 +50,7 @@ class ToolRoute(APIRoute):
         answer = result.__pydantic_serializer__.to_json(result)
         # Only the answer is counted while it waits to be read.
         del given, result
-        count_response(scope, len(answer))
+        count_response(scope, len(answer), only_reads=tool.risk is Risk.READ)
         headers = [(b"content-length", b"%d" % len(answer)), (b"content-type", b"application/json")]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send({"type": "http.response.body", "body": answer})
