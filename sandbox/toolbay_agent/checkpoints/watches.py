@@ -25,6 +25,7 @@ _SELF = inotify.ATTRIB | inotify.MOVE_SELF
 _FILE = _SELF | inotify.MODIFY | inotify.CLOSE_WRITE | inotify.DONT_FOLLOW | inotify.ONE_SHOT
 _NAMES = inotify.CREATE | inotify.DELETE | inotify.MOVED_FROM | inotify.MOVED_TO
 _DIRECTORY = _SELF | _NAMES
+_MAX_EVENTS = 32_768
 _MAX_TOUCHED = 1024
 _inode_of = operator.attrgetter("st_ino")
 
@@ -168,9 +169,14 @@ class Watches:
             self._table = table
             if any(mounts.mounts_of(path, table) != found for path, (_, found) in self._tops.items()):
                 self.forget()
+        count = 0
         while events := self._inotify.read():
             for event in events:
                 self._note(event)
+            if (count := count + len(events)) > _MAX_EVENTS:
+                # They may come faster than they are read.
+                self._lose_track()
+                break
         changed, self._displaced = self._displaced, set()
         if not writable <= self._elsewhere:
             in_use = [part for part in set(self._parts.values()) if not writable.isdisjoint(part.inodes)]
@@ -216,8 +222,7 @@ class Watches:
 
     def _note(self, event: inotify.Event) -> None:
         if event.mask & inotify.OVERFLOW:
-            self.forget()
-            self.is_spent = True
+            self._lose_track()
         elif part := self._parts.get(event.watch):
             if event.mask & inotify.IGNORED:
                 del self._parts[event.watch]
@@ -225,6 +230,10 @@ class Watches:
                 part.invalidate()
             elif event.mask & _NAMES:
                 part.node.note_touched(os.fsencode(event.name))
+
+    def _lose_track(self) -> None:
+        self.forget()
+        self.is_spent = True
 
     def _add(self, part: Part, fd: int, wanted: list[tuple[bytes, int]]) -> bool:
         if not part.node.is_local or self.is_refused or self.is_spent:

@@ -254,7 +254,9 @@ class Draft:
         if self._path is None:
             return False
         backup = steps.temporary_path(os.path.dirname(self._real)) if reversible else None
-        old = _hold(self._real) if status.st_size <= _MAX_DEFERRED_BYTES else None
+        # NFS and FUSE, which have no device, show an open file that was replaced under a name of their own.
+        may_hold = status.st_size <= _MAX_DEFERRED_BYTES and os.major(status.st_dev)
+        old = _hold(self._real) if may_hold else None
         try:
             _copy_metadata(self._real if old is None else old, status, self._content.fileno(), mode)
             if backup:

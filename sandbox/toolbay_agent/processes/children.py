@@ -69,7 +69,6 @@ class Children:
         self._lock = threading.Lock()
         self._spawned = os.eventfd(0)
         """Wakes the reaper, which can't wait for a child while there is none."""
-        self._null = os.open(os.devnull, os.O_RDWR)
         self._running: dict[int, Child] = {}
         self._tags = itertools.count(descendants.FIRST_TAG)
         threading.Thread(target=self._reap, name="reaper", daemon=True).start()
@@ -92,11 +91,13 @@ class Children:
         """
         if user and user.is_current():
             user = None
-        streams = [self._null if fd == DEVNULL else fd for fd in (stdin, stdout, stderr)]
         self.health.restore()
         with self._lock:
             tag = next(self._tags)
             descendants.tag_next_child(tag)
+            # One for each child, or the flags that a command sets on it would reach the next.
+            null = mounts.open_fd(os.devnull, os.O_RDWR)
+            streams = [null if fd == DEVNULL else fd for fd in (stdin, stdout, stderr)]
             try:
                 pid = start_process(argv, cwd=cwd, env=env, streams=streams, pass_fds=pass_fds, user=user)
             except OSError as error:
@@ -104,6 +105,7 @@ class Children:
                     raise self.at_process_limit() from error
                 raise
             finally:
+                os.close(null)
                 # Also after a failure: orphans from outside, such as `docker exec`, may hold the last PIDs.
                 os.eventfd_write(self._spawned, 1)
             child = self._running[pid] = Child(pid, tag)

@@ -18,7 +18,7 @@ from tests.support.watched import Holder, Watched, inotify_use
 from toolbay_agent.checkpoints import change_tracker, mounts, open_files, watch_budget
 from toolbay_agent.checkpoints.watch_budget import WatchBudget
 from toolbay_agent.errors import ErrorCode, ToolError
-from toolbay_agent.files.inotify import Inotify
+from toolbay_agent.files.inotify import Event, Inotify
 
 TREE = """
 mkdir -p a/b/c d/b/c empty node_modules a/b/__pycache__ ../outside
@@ -89,6 +89,13 @@ def test_a_scan_looks_only_where_something_has_changed(watched):
     with mock.patch("os.scandir", wraps=os.scandir) as scandir:
         assert watched.desk.ok("checkpoints.take").data["files"] == 1514
     scandir.assert_not_called()
+
+
+def test_events_that_never_end_give_a_full_scan_and_no_hang(watched):
+    watched.sh("echo more >>a/b/c/f")
+    unknown = Event(watch=-2, mask=0, cookie=0, name="")
+    with mock.patch.object(Inotify, "read", return_value=[unknown] * 1000):
+        assert watched.scan() >= ENTRIES
 
 
 STEPS = {

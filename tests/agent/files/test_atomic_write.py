@@ -105,7 +105,7 @@ def test_a_save_is_whole_before_its_deferred_clean_up_which_frees_the_old_file(t
     deferred = []
     save(str(tmp_path / "f"), [b"new"], defer=deferred.append)
     assert tree_of(tmp_path) == {"f": (b"new", False)}
-    assert replaced_files() == (size < CHUNK_BYTES)
+    assert replaced_files() == (size < CHUNK_BYTES and os.major(tmp_path.stat().st_dev) != 0)
     for action in deferred:
         action()
     assert replaced_files() == 0

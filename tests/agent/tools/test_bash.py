@@ -25,6 +25,11 @@ def test_exit_and_exec_end_only_their_own_call(box):
     assert box.sh("echo b") == "b\n"
 
 
+def test_a_flag_that_a_command_sets_on_its_input_reaches_no_later_one(box):
+    box.sh("python3 -c 'import os; os.set_blocking(0, False)'")
+    assert box.sh("python3 -c 'import os; print(os.get_blocking(0))'") == "True\n"
+
+
 def test_a_signal_is_told_from_an_exit_code(box):
     result = box.call("bash", command="kill -TERM $$")
     assert (result.data["exit_code"], result.data["signal"], result.data["timed_out"]) == (None, 15, False)
