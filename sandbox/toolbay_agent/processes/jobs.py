@@ -52,6 +52,7 @@ class Jobs:
         self._lock = threading.RLock()
         self._start_lock = threading.Lock()
         self._jobs: dict[str, Job] = {}
+        self._shed_bytes = 0
         self._unchecked_bytes = 0
         self._forget_at = 0
         self._changed_at: float | None = None
@@ -164,15 +165,21 @@ class Jobs:
         """Return the disk space that kept output takes."""
         return sum(spool.disk_bytes for job in self.all() for spool in job.transcript.spools)
 
-    def shed_output(self, size_bytes: int) -> int:
-        """Delete this much kept output, that of the oldest ended jobs first. Return the bytes freed."""
+    def shed_output(self, size_bytes: int) -> None:
+        """Delete this much kept output, that of the oldest ended jobs first."""
         with self._lock:
             spools = [(bool(job.ended), spool) for job in self.all() for spool in job.transcript.spools]
             before = self.output_bytes()
             while (left := self.output_bytes()) > max(before - size_bytes, 0):
                 oldest = next((spool for ended, spool in spools if ended and spool.disk_bytes), None)
                 (oldest or max((spool for _, spool in spools), key=lambda spool: spool.disk_bytes)).shed()
-            return before - left
+            self._shed_bytes += before - left
+
+    def take_shed_bytes(self) -> int:
+        """Return how much output has been shed since this was last asked."""
+        with self._lock:
+            shed, self._shed_bytes = self._shed_bytes, 0
+            return shed
 
     def all(self) -> list[Job]:
         with self._lock:

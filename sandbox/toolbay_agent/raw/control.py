@@ -59,7 +59,7 @@ class ShedArguments(Arguments):
 @dataclass(frozen=True, kw_only=True)
 class Shed(Data):
     size_bytes: int = field(metadata={"ge": 0})
-    """How much kept output was deleted."""
+    """How much kept output was deleted, now or since the last such request."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,7 +134,9 @@ def _activity(arguments: NoArguments, call: Call) -> Activity:
 def _shed(arguments: ShedArguments, call: Call) -> Shed:
     from toolbay_agent.processes.jobs import Jobs
 
-    return Shed(size_bytes=call.session.part(Jobs).shed_output(arguments.size_bytes))
+    (jobs := call.session.part(Jobs)).shed_output(arguments.size_bytes)
+    # The disk guard may have shed some since the service measured, which must not pass for files.
+    return Shed(size_bytes=jobs.take_shed_bytes())
 
 
 def _disk(arguments: NoArguments, call: Call) -> DiskStatus:
