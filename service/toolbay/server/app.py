@@ -36,7 +36,7 @@ class _App(FastAPI):
         if scope.get("method") == "HEAD":
             return await _head_as_get(self, scope, receive, send)
         scope["app"] = self
-        router = self._routers.get(scope["path"].rpartition("/")[2]) or self._routers[None]
+        router = self._routers.get(scope["path"].rstrip("/").rpartition("/")[2]) or self._routers[None]
         try:
             await router.app(scope, receive, send)
         except errors.FRAMEWORK_ERRORS as error:
@@ -63,7 +63,7 @@ class _App(FastAPI):
 
 def _ending(route: BaseRoute) -> str | None:
     """Get the last part of a route's path, or None if that is a parameter."""
-    last: str = getattr(route, "path_format", "{}").rpartition("/")[2]
+    last: str = getattr(route, "path_format", "{}").rstrip("/").rpartition("/")[2]
     return None if "}" in last else last
 
 
