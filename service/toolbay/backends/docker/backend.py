@@ -144,7 +144,10 @@ class DockerBackend:
         await self._store.work("confirm", name=name)
 
     async def list_provisional(self) -> set[str]:
-        return await self._containers.never_started() | await self._store.names("provisional")
+        # The engine may finish making a container after its creation was given up and its files removed.
+        # Files are stored before their container is made, so containers are listed first.
+        late = await self._containers.awaiting_files() - await self._store.names("sandboxes")
+        return late | await self._containers.never_started() | await self._store.names("provisional")
 
     async def describe(self, sandbox: SandboxId) -> Description:
         found = await self._sandboxes.get(sandbox)

@@ -167,6 +167,14 @@ class Containers:
                 keys.add(key)
         return keys
 
+    async def awaiting_files(self) -> set[str]:
+        """List the containers that have never started, and whose files should be in the store."""
+        return {
+            key
+            for key, listed in (await self._list()).items()
+            if listed["State"] == "created" and labels.STORAGE in listed["Labels"]
+        }
+
     @contextlib.asynccontextmanager
     async def scratch(self, configuration: Json) -> AsyncIterator[str]:
         """Yield the id of a new, stopped container, which lasts as long as the block."""

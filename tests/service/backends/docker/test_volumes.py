@@ -3,10 +3,11 @@
 import pytest
 
 from tests.support.images import busybox_image, derived_image, large_workspace_image
-from tests.support.parts import engine
+from tests.support.parts import engine, eventually
 from tests.support.server import toolbay_after
 from tests.support.store import helpers
 from tests.support.tenants import refusal
+from toolbay.backends.docker.labels import SANDBOX
 
 WRITE = "mkdir d && cd d && export V=1 && for f in f ~/f /tmp/f; do echo kept > $f; done"
 READ = "cat f ~/f /tmp/f; echo $V"
@@ -39,6 +40,21 @@ def test_a_session_whose_container_is_removed_comes_back_whole(docker_server, op
     assert engine().api.inspect_container(container_of(docker_server, box))["HostConfig"]["PidsLimit"] == 77
     stop(box)
     assert "removed" not in box.sh("true")
+
+
+def test_a_container_that_is_made_after_its_creation_was_given_up_is_swept(own_server):
+    server = own_server("docker", lifetimes={"sweep_interval_s": 1})
+    box = server.session(image=busybox_image())
+    model = engine().api.inspect_container(container_of(server, box))
+    labels, key = model["Config"]["Labels"], "0" * 20
+    late = engine().api.create_container(
+        model["Image"],
+        ["true"],
+        name=model["Name"].replace(labels[SANDBOX], key),
+        labels=labels | {SANDBOX: key, "toolbay.session": "ses_given_up"},
+    )
+    eventually(lambda: late["Id"] not in [each["Id"] for each in server.containers()])
+    assert box.sh("echo kept") == "kept\n"
 
 
 def test_a_session_that_could_change_its_layer_is_told_what_went_with_it(docker_server, open_box):
